@@ -1,0 +1,33 @@
+"""Multi30k English to German, lower-cased and tokenised: the form that papers score.
+
+    python train.py --config multi30k --workdir runs/m30k
+"""
+
+from transformer.config import (
+    Config,
+    DataConfig,
+    DecodeConfig,
+    ModelConfig,
+    OptimizerConfig,
+    TrainConfig,
+)
+
+
+def get_config() -> Config:
+    return Config(
+        data=DataConfig(corpus="multi30k", vocab_size=5000, max_length=80, bleu_tokenize="none"),
+        model=ModelConfig(
+            width=128,
+            heads=4,
+            feed_forward_width=256,
+            encoder_layers=4,
+            decoder_layers=2,
+            norm_position="pre",
+            dropout=0.2,
+        ),
+        optimizer=OptimizerConfig(
+            name="muon", learning_rate=0.006, schedule="linear", warmup_steps=100, weight_decay=0.1
+        ),
+        train=TrainConfig(steps=None, minutes=30, batch_tokens=2048),
+        decode=DecodeConfig(beam_size=5),
+    )

@@ -1,0 +1,58 @@
+"""The `transformer` command: flags, messages and exit codes. Each subcommand has a file."""
+
+import importlib
+import logging
+import os
+import sys
+from collections.abc import Sequence
+
+from tqdm import tqdm
+
+import transformer
+from transformer.errors import InputError, suggestion
+
+COMMANDS = {
+    "train": "train a model, or resume training",
+    "decode": "translate text with a model",
+}
+
+
+class _Messages(logging.Handler):
+    """Writes to standard error, above any progress bar."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        label = "warning: " if record.levelno >= logging.WARNING else ""
+        tqdm.write(label + record.getMessage(), file=sys.stderr)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Runs a command, and returns its exit code."""
+    name, *arguments = (sys.argv[1:] if argv is None else argv) or ["--help"]
+    if name == "--version":
+        print(transformer.__version__)
+        return 0
+    if name in ("-h", "--help"):
+        print("usage: transformer COMMAND [--help | FLAGS]\n")
+        print(*(f"  {command:10}{summary}" for command, summary in COMMANDS.items()), sep="\n")
+        return 0
+
+    log, messages = logging.getLogger("transformer"), _Messages()
+    log.setLevel(logging.INFO)
+    log.addHandler(messages)
+    log.propagate = False
+    try:
+        if name not in COMMANDS:
+            known = ", ".join(COMMANDS)
+            raise InputError(f"{name} is not a command ({known}).{suggestion(name, COMMANDS)}")
+        importlib.import_module(f"transformer.cli.{name}").main(arguments)
+    except BrokenPipeError:  # The reader, such as `head`, has seen enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (InputError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2 if isinstance(error, InputError) else 1
+    except KeyboardInterrupt:
+        return 130
+    finally:
+        log.removeHandler(messages)
+        log.propagate = True
+    return 0

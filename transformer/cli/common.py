@@ -1,0 +1,106 @@
+"""What the commands share: flag parsing, the output stream and the compilation cache."""
+
+import contextlib
+import json
+import logging
+import shlex
+import shutil
+import sys
+import textwrap
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import BinaryIO
+
+from absl import flags
+
+from transformer import files
+from transformer.errors import InputError, suggestion
+
+log = logging.getLogger(__name__)
+
+
+def parse(
+    values: flags.FlagValues,
+    arguments: Sequence[str],
+    usage: str,
+    required: Sequence[str] = (),
+    more_help: Callable[[], str] = str,
+) -> None:
+    """Fills `values` from `arguments`, or prints the help and exits."""
+    if {"-h", "--help"} & set(arguments):
+        entries = "".join(help_entry(f"--{name}", values[name].help or "") for name in values)
+        print(f"{usage}\n{entries}{more_help()}", end="")
+        raise SystemExit(0)
+    try:
+        _, *stray = values(["transformer", *arguments])
+    except flags.UnrecognizedFlagError as error:
+        hint = suggestion(f"--{error.flagname}", [f"--{name}" for name in values])
+        raise InputError(f"There is no flag --{error.flagname}.{hint}") from None
+    except flags.Error as error:
+        raise InputError(str(error)) from None
+    if stray:
+        raise InputError(f"Unexpected argument {stray[0]!r}; see --help.")
+    for name in required:
+        if not values[name].value:
+            raise InputError(f"--{name} is required: {values[name].help}.")
+
+
+def define_model(values: flags.FlagValues) -> None:
+    flags.DEFINE_string("model", None, "a run directory", values)
+    which = "a run's best on validation, or its latest checkpoint's"
+    flags.DEFINE_enum("weights", "best", ["best", "average", "last"], which, values)
+
+
+def json_line(row: object) -> str:
+    """JSON that stays one line even for a reader that splits at Unicode's other line breaks."""
+    breaks = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
+    return json.dumps(row, ensure_ascii=False).translate(breaks)
+
+
+def help_entry(name: str, description: str) -> str:
+    width = min(shutil.get_terminal_size().columns, 110)
+    indent = " " * 34
+    return textwrap.fill(description, width, initial_indent=f"  {name:31} ", subsequent_indent=indent) + "\n"
+
+
+def command_line(command: str, *arguments: object) -> str:
+    """Another of our commands, spelled the way that the user started this one."""
+    program = Path(sys.argv[0])
+    python = Path(sys.executable)
+    with contextlib.suppress(ValueError):
+        python = python.relative_to(Path.cwd())
+    if program.name == "train.py":
+        start = [python, program.with_name(f"{command}.py")]
+    elif program.name == "__main__.py":
+        start = [python, Path("-m"), Path("transformer"), Path(command)]
+    else:
+        start = [Path("transformer"), Path(command)]
+    return shlex.join(map(str, [*start, *arguments]))
+
+
+@contextlib.contextmanager
+def output_stream(path: str | None, inputs: Sequence[str | None]) -> Iterator[BinaryIO]:
+    """Standard output, or a file that is replaced only on success and is none of the `inputs`."""
+    if path is None:
+        yield sys.stdout.buffer
+        return
+    output = Path(path).expanduser()
+    if output.is_file() and any(p and output.samefile(Path(p).expanduser()) for p in inputs):
+        raise InputError(f"--output {path} is also an input; it would be overwritten.")
+    with files.replacing(output) as stream:
+        yield stream
+
+
+def keep_compiled_programs() -> None:
+    """Turns on JAX's persistent compilation cache, unless the user has set it up already."""
+    import jax
+
+    if jax.config.jax_compilation_cache_dir is None:
+        directory = files.cache_dir() / "compiled"
+        try:
+            directory.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            log.warning("Compiled programs cannot be kept in %s: %s.", directory, error.strerror)
+            return
+        jax.config.update("jax_compilation_cache_dir", str(directory))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)

@@ -1,0 +1,112 @@
+"""usage: transformer decode --model MODEL [--input FILE] [--output FILE] [FLAGS]
+
+Translates each line, or continues it with a language model. Output line N answers input line N.
+Search flags default to the model's own settings.
+"""
+
+import dataclasses
+import itertools
+import logging
+import sys
+import typing
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from absl import flags
+from tqdm import tqdm
+
+from transformer.cli import common
+from transformer.config import DataConfig, DecodeConfig
+from transformer.data import text
+from transformer.errors import InputError
+from transformer.metrics import reported
+from transformer.schema import describe
+
+if TYPE_CHECKING:
+    from transformer.inference import Hypothesis
+
+log = logging.getLogger(__name__)
+
+_WINDOW = 4096  # Lines that are read, sorted by length and written together.
+
+
+def main(arguments: Sequence[str]) -> None:
+    values = _flags()
+    common.parse(values, arguments, __doc__, required=["model"])
+    given = [name for name in DecodeConfig.kinds() if values[name].present]
+    options = {name: DecodeConfig.parse(name, values[name].value) for name in given}
+
+    lines, total, references = text.stream_lines(values.input), None, None
+    if values.reference:
+        references, sources = text.read_lines(values.reference), list(lines)
+        lines, total = iter(sources), len(sources)
+        text.check_aligned(values.input or "standard input", total, values.reference, len(references))
+        if not references:
+            raise InputError(f"{values.reference} is empty, so there is nothing to score.")
+
+    from transformer import inference
+
+    common.keep_compiled_programs()
+    translator = inference.load(values.model, weights=values.weights)
+    n_best = translator.decode_config(**options).n_best
+    typing_in = values.input is None and references is None and sys.stdin.isatty()
+    if typing_in:
+        log.info("Type a line and press Enter; Ctrl-D ends. The first takes longest.")
+
+    best, count, cut_off = [], 0, 0
+    with (
+        common.output_stream(values.output, [values.input, values.reference]) as output,
+        tqdm(total=total, unit=" lines", leave=False, disable=typing_in or None) as bar,
+    ):
+        while window := list(itertools.islice(lines, 1 if typing_in else _WINDOW)):
+            results = translator.search(
+                window,
+                prefix=values.prefix,
+                target_prefix=values.target_prefix,
+                first_line=count + 1,
+                on_progress=bar.update,
+                **options,
+            )
+            bar.clear()
+            for found in results:
+                count += 1
+                cut_off += found[0].cut_off
+                row = _json_row(count, found, n_best) if values.format == "jsonl" else _text_row(found)
+                output.write(row.encode() + b"\n")
+            output.flush()
+            if references:
+                best += [found[0].text for found in results]
+
+    if cut_off:
+        log.warning("%d of %d outputs stopped at the length limit (--max_length).", cut_off, count)
+    if references:
+        tokenize = values.bleu_tokenize or translator.config.data.bleu_tokenize
+        log.info("%s", reported.bleu(best, references, tokenize).summary)
+
+
+def _flags() -> flags.FlagValues:
+    values = flags.FlagValues()
+    common.define_model(values)
+    flags.DEFINE_string("input", None, "plain or gzipped text; default: standard input", values)
+    flags.DEFINE_string("output", None, "default: standard output", values)
+    flags.DEFINE_enum("format", "text", ["text", "jsonl"], "jsonl adds scores", values)
+    flags.DEFINE_string("reference", None, "print sacreBLEU against this file", values)
+    tokenizers = typing.get_args(DataConfig.kinds()["bleu_tokenize"])
+    flags.DEFINE_enum("bleu_tokenize", None, tokenizers, "default: as in validation", values)
+    flags.DEFINE_string("prefix", None, "text put before each input line", values)
+    flags.DEFINE_string("target_prefix", "", "text that each output starts with", values)
+    for field in dataclasses.fields(DecodeConfig):
+        description = f"{field.metadata['help']} ({describe(DecodeConfig.kinds()[field.name])})"
+        flags.DEFINE_string(field.name, None, description, values)
+    return values
+
+
+def _text_row(found: Sequence["Hypothesis"]) -> str:
+    """The hypotheses between tabs. A line break or tab inside one becomes a space."""
+    return "\t".join(" ".join(one.text.splitlines()).replace("\t", " ") for one in found)
+
+
+def _json_row(line: int, found: Sequence["Hypothesis"], n_best: int) -> str:
+    hypotheses = [dataclasses.asdict(one) for one in found]
+    row = {"line": line, **hypotheses[0], **({"n_best": hypotheses} if n_best > 1 else {})}
+    return common.json_line(row)

@@ -1,0 +1,71 @@
+"""usage: transformer train --config PRESET_OR_FILE --workdir DIR [--config.SECTION.FIELD=VALUE ...]
+
+Trains a model. The same command again resumes it.
+"""
+
+import dataclasses
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+from absl import flags
+
+from transformer import presets
+from transformer.cli import common
+from transformer.config import Config
+from transformer.errors import InputError
+from transformer.schema import describe
+
+log = logging.getLogger(__name__)
+
+_OVERRIDE = "--config."
+
+
+def main(arguments: Sequence[str]) -> None:
+    values = flags.FlagValues()
+    known = ", ".join(presets.names())
+    flags.DEFINE_string("config", None, f"a Python file or a preset ({known})", values)
+    flags.DEFINE_string("workdir", None, "the run's directory", values)
+    overrides, rest = _split_overrides(arguments)
+    common.parse(values, rest, __doc__, ["config", "workdir"], _fields_help)
+
+    if overrides.keys() & {"train.steps", "train.minutes"}:  # Replaces the config's own budget.
+        overrides = {"train.steps": None, "train.minutes": None} | overrides
+    config = presets.load_config(values.config).replace(overrides)
+
+    from transformer.training.loop import train
+
+    common.keep_compiled_programs()
+    run = train(config, values.workdir)
+    decode = ["--model", run.directory]
+    if (run.directory / "test.en").exists():
+        decode += ["--input", run.directory / "test.en", "--reference", run.directory / "test.de"]
+    log.info("Done. To use the model:\n  %s", common.command_line("decode", *decode))
+
+
+def _split_overrides(arguments: Sequence[str]) -> tuple[dict[str, Any], list[str]]:
+    """Takes out `--config.a.b=value` and `--config.a.b value`, which absl cannot know of."""
+    overrides, rest, remaining = {}, [], list(arguments)
+    while remaining:
+        argument = remaining.pop(0)
+        if not argument.startswith(_OVERRIDE):
+            rest.append(argument)
+            continue
+        name, equals, text = argument.removeprefix(_OVERRIDE).partition("=")
+        if not equals:
+            if not remaining or remaining[0].startswith("--"):
+                raise InputError(f"{argument} needs a value, as in {argument}=VALUE.")
+            text = remaining.pop(0)
+        overrides[name] = Config.parse(name, text)
+    return overrides, rest
+
+
+def _fields_help() -> str:
+    text = "\nFields to set with --config.SECTION.FIELD=VALUE. A preset has defaults of its own.\n"
+    for section in vars(Config()).values():
+        text += "\n"
+        for field in dataclasses.fields(section):
+            kind = describe(section.kinds()[field.name])
+            description = f"{field.metadata['help']} ({kind}; default {field.default!r})"
+            text += common.help_entry(section.path + field.name, description)
+    return text

@@ -1,0 +1,206 @@
+"""Every option of a run, with its default, meaning and bounds."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from transformer.errors import InputError
+from transformer.schema import Section, option
+
+MAX_SEED = 2**31 - 1
+
+
+@dataclass(frozen=True)
+class ModelConfig(Section):
+    """The architecture. The defaults are the base model of Vaswani et al. (2017)."""
+
+    path = "model."
+
+    family: Literal["encoder_decoder", "decoder_only"] = option(
+        "encoder_decoder", "a translator, or a language model"
+    )
+    vocab_size: int = option(0, "rows of the embeddings; 0: as the tokenizer has", at_least=0)
+    width: int = option(512, "size of the residual stream (d_model)", at_least=2)
+    heads: int = option(8, "attention heads", at_least=1)
+    head_width: int | None = option(None, "size of a head (d_k); none: width / heads", at_least=1)
+    feed_forward_width: int = option(2048, "inner size of a feed-forward block", at_least=1)
+    encoder_layers: int = option(6, "encoder depth", at_least=1)
+    decoder_layers: int = option(6, "decoder depth", at_least=1)
+    max_length: int = option(1024, "most tokens the encoder or the decoder takes", at_least=2)
+
+    norm_position: Literal["post", "pre"] = option(
+        "post", "normalise after each residual sum, or before each block and at the end"
+    )
+    norm: Literal["layer", "rms"] = option("layer", "kind of normalisation")
+    norm_epsilon: float = option(1e-5, "added to the variance", above=0)
+    embedding_norm: bool = option(False, "normalise the embeddings, as BART does")
+    activation: Literal["relu", "gelu", "gelu_tanh", "silu"] = option(
+        "relu", "feed-forward non-linearity"
+    )
+    gated: bool = option(False, "multiply the activation by a second projection")
+    bias: bool = option(True, "biases in attention and feed-forward projections")
+    scale_attention: bool = option(True, "divide attention scores by sqrt(d_k)")
+
+    positions: Literal["sinusoidal", "learned", "t5", "none"] = option(
+        "sinusoidal", "how the model learns of word order"
+    )
+    relative_buckets: int = option(32, "distance buckets of t5 positions", at_least=4)
+    relative_max_distance: int = option(128, "where t5 positions' last bucket ends", at_least=2)
+
+    share_embeddings: bool = option(True, "one embedding table for source and target")
+    tie_embeddings: bool = option(True, "the target table is also the output projection")
+    scale_embeddings: bool = option(True, "multiply embeddings by sqrt(width)")
+    scale_output: bool = option(False, "divide the decoder's output by sqrt(width), as T5 does")
+    output_bias: bool = option(False, "add a bias to the logits")
+
+    dropout: float = option(0.1, "on embeddings and each block's output", at_least=0, below=1)
+    attention_dropout: float = option(0.0, "on attention weights", at_least=0, below=1)
+    activation_dropout: float = option(0.0, "inside feed-forward blocks", at_least=0, below=1)
+    dtype: Literal["auto", "float32", "bfloat16"] = option(
+        "auto", "compute type; auto: bfloat16 on accelerators. Weights stay float32"
+    )
+
+    @property
+    def depth(self) -> int:
+        """The size of one head's queries, keys and values."""
+        return self.head_width or self.width // self.heads
+
+    @property
+    def has_encoder(self) -> bool:
+        return self.family != "decoder_only"
+
+    def check(self) -> None:
+        if self.head_width is None and self.width % self.heads:
+            raise InputError(
+                f"model.heads ({self.heads}) must divide model.width ({self.width}), "
+                "unless model.head_width is set."
+            )
+        if self.positions == "t5" and self.relative_max_distance <= self.relative_buckets // 2:
+            raise InputError(
+                "model.relative_max_distance must be more than half of model.relative_buckets."
+            )
+
+
+@dataclass(frozen=True)
+class DataConfig(Section):
+    """Where the text comes from, and how it becomes tokens."""
+
+    path = "data."
+
+    corpus: Literal["files", "synthetic", "multi30k", "multi30k_raw"] = option(
+        "files", "a built-in corpus; your own files override it"
+    )
+    dir: str | None = option(None, "where the built-in corpus lies; none: download to the cache")
+    train_source: str | None = option(None, "source sentences, one a line, plain or gzipped")
+    train_target: str | None = option(None, "their translations, or a language model's text")
+    valid_source: str | None = option(None, "validation sources; none: hold out training pairs")
+    valid_target: str | None = option(None, "their translations, or a language model's text")
+    held_out: int = option(1000, "pairs to hold out, up to a tenth of the corpus", at_least=1)
+    source_prefix: str = option("", "text put before every source, such as a T5 task")
+    max_length: int = option(256, "pairs with more tokens on a side are dropped", at_least=2)
+    vocab_size: int = option(8000, "most pieces that the tokenizer learns", at_least=4)
+    subwords: Literal["bpe", "unigram"] = option("bpe", "SentencePiece's algorithm")
+    bleu_tokenize: Literal["13a", "none", "intl", "zh", "char"] = option(
+        "13a", "sacreBLEU's tokenizer; none for text that is already tokenised"
+    )
+
+
+@dataclass(frozen=True)
+class OptimizerConfig(Section):
+    """The update rule and its schedule."""
+
+    path = "optimizer."
+
+    name: Literal["adam", "muon"] = option(
+        "adam", "muon orthogonalises the updates of the blocks' matrices, with Adam for the rest"
+    )
+    learning_rate: float = option(7e-4, "the peak rate, at the end of the warm-up", above=0)
+    schedule: Literal["inverse_sqrt", "linear"] = option(
+        "inverse_sqrt", "the paper's decay, or a straight line to zero at the end of the budget"
+    )
+    warmup_steps: int = option(4000, "steps of linear warm-up", at_least=1)
+    beta1: float = option(0.9, "decay of the gradient's mean", at_least=0, below=1)
+    beta2: float = option(0.98, "decay of Adam's second moment", at_least=0, below=1)
+    epsilon: float = option(1e-9, "Adam's epsilon", above=0)
+    weight_decay: float = option(0.0, "decoupled decay of matrices", at_least=0)
+    clip_norm: float | None = option(1.0, "largest global gradient norm", above=0)
+
+
+@dataclass(frozen=True)
+class TrainConfig(Section):
+    """The budget and the rhythm of a run."""
+
+    path = "train."
+
+    steps: int | None = option(100_000, "budget in updates", at_least=1)
+    minutes: float | None = option(None, "budget in wall-clock time, over all restarts", above=0)
+    batch_tokens: int = option(4096, "target tokens in one update, over all devices", at_least=1)
+    accumulation: int = option(1, "compute each update in this many slices", at_least=1)
+    label_smoothing: float = option(0.1, "mass spread over the vocabulary", at_least=0, below=1)
+    average_decay: float = option(
+        0.999, "decay of the weights' moving average; 0: no averaging", at_least=0, below=1
+    )
+    seed: int = option(0, "fixes the start, data order and dropout", at_least=0, at_most=MAX_SEED)
+    init_from: str | None = option(None, "fine-tune this run, checkpoint folder or Hub model")
+    log_every: int = option(50, "steps between log rows", at_least=1)
+    validate_every: int = option(1000, "steps between validations", at_least=1)
+    checkpoint_every: int = option(1000, "steps between checkpoints", at_least=1)
+    keep_checkpoints: int = option(2, "newest checkpoints to keep", at_least=1)
+
+    def check(self) -> None:
+        if self.steps is None and self.minutes is None:
+            raise InputError("Training needs a budget: set train.steps or train.minutes.")
+
+
+@dataclass(frozen=True)
+class DecodeConfig(Section):
+    """How output is searched for. Lengths are in generated tokens, the end token included."""
+
+    path = "decode."
+
+    search: Literal["beam", "greedy", "sample"] = option("beam", "the search")
+    beam_size: int = option(4, "hypotheses kept at each step", at_least=1, at_most=1024)
+    n_best: int = option(1, "hypotheses, or samples, given for each line", at_least=1, at_most=1024)
+    max_length: int | None = option(
+        None, "most output tokens; none: length_ratio * source tokens + length_margin", at_least=1
+    )
+    length_ratio: float = option(2.0, "see max_length", at_least=0)
+    length_margin: int = option(16, "see max_length", at_least=1)
+    length_penalty: float = option(1.0, "exponent of the length that divides a score")
+    length_form: Literal["power", "gnmt"] = option("power", "that length: n, or (5 + n) / 6")
+    stop: Literal["full", "heuristic", "exact"] = option(
+        "heuristic",
+        "end a beam search once beam_size hypotheses have finished (full), and no live one is "
+        "better now (heuristic), or can ever be (exact)",
+    )
+
+    temperature: float = option(1.0, "sampling: divides the logits", above=0)
+    top_k: int | None = option(None, "sampling: keep the k likeliest tokens", at_least=1)
+    top_p: float = option(1.0, "sampling: keep the fewest tokens of this mass", above=0, at_most=1)
+    seed: int = option(0, "sampling: the random seed", at_least=0, at_most=MAX_SEED)
+
+    min_length: int = option(0, "tokens before the end token is allowed", at_least=0)
+    no_repeat_ngram: int = option(0, "forbid a repeated n-gram of this size; 0: off", at_least=0)
+    repetition_penalty: float = option(1.0, "above 1 discourages tokens already used", above=0)
+    forced_first_token: int | None = option(None, "id that must open the output", at_least=0)
+    forced_last_token: int | None = option(None, "id forced at the length limit", at_least=0)
+    banned_tokens: tuple[int, ...] = option((), "ids never generated")
+    renormalize: bool = option(False, "beam search: normalise again after these rules")
+
+    batch_size: int = option(32, "most lines on one device at a time", at_least=1)
+
+    def check(self) -> None:
+        if self.search == "beam" and self.n_best > self.beam_size:
+            raise InputError(f"n_best ({self.n_best}) cannot exceed beam_size ({self.beam_size}).")
+        if self.search == "greedy" and self.n_best > 1:
+            raise InputError("Greedy search finds one output; for n_best, search with a beam.")
+
+
+@dataclass(frozen=True)
+class Config(Section):
+    """A whole run. A config file is a Python file whose `get_config()` returns one."""
+
+    model: ModelConfig = field(default_factory=ModelConfig)
+    data: DataConfig = field(default_factory=DataConfig)
+    optimizer: OptimizerConfig = field(default_factory=OptimizerConfig)
+    train: TrainConfig = field(default_factory=TrainConfig)
+    decode: DecodeConfig = field(default_factory=DecodeConfig)

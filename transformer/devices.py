@@ -1,0 +1,86 @@
+"""Data parallelism: the one place that knows how many devices there are."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from transformer.interface import Tree
+
+_AXIS = "devices"
+
+
+def count() -> int:
+    return jax.local_device_count()
+
+
+def describe() -> str:
+    return f"{count()} x {jax.local_devices()[0].device_kind}"
+
+
+def compute_dtype(name: str) -> Any:
+    """The dtype that `model.dtype` means on this machine."""
+    if name == "auto":
+        name = "float32" if jax.default_backend() == "cpu" else "bfloat16"
+    return jnp.dtype(name)
+
+
+def parallel(
+    function: Callable[..., Any],
+    *,
+    split: Sequence[bool],
+    replicated_result: bool = False,
+    donate: Sequence[int] = (),
+    static: Sequence[int] = (),
+) -> Callable[..., Any]:
+    """Compiles `function` to run on all devices.
+
+    An argument marked in `split` has a leading device axis (see `shard`). The others, such as
+    weights, are the same everywhere and have none, so they never need to be unreplicated.
+    """
+    return jax.pmap(
+        function,
+        axis_name=_AXIS,
+        in_axes=tuple(0 if is_split else None for is_split in split),
+        out_axes=None if replicated_result else 0,
+        donate_argnums=tuple(donate),
+        static_broadcasted_argnums=tuple(static),
+    )
+
+
+def total(tree: Tree) -> Tree:
+    """Inside `parallel`: the sum over devices."""
+    return jax.lax.psum(tree, _AXIS)
+
+
+def index() -> jax.Array:
+    """Inside `parallel`: which device this is."""
+    return jax.lax.axis_index(_AXIS)
+
+
+def replicate(tree: Tree) -> Tree:
+    """Puts a copy on every device once, so that calls to `parallel` need not."""
+    mesh = jax.sharding.Mesh(np.array(jax.local_devices()), (_AXIS,))
+    return jax.device_put(tree, jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec()))
+
+
+def shard(tree: Tree, slices: int | None = None) -> Tree:
+    """[batch, ...] -> [devices, rows, ...], or [devices, slices, rows, ...].
+
+    Rows of zeros, which are padding, make up an uneven batch.
+    """
+    leading = (count(),) if slices is None else (count(), slices)
+
+    def split(array: np.ndarray) -> np.ndarray:
+        missing = -len(array) % int(np.prod(leading))
+        array = np.pad(array, [(0, missing)] + [(0, 0)] * (array.ndim - 1))
+        return array.reshape(*leading, -1, *array.shape[1:])
+
+    return jax.tree.map(split, tree)
+
+
+def unshard(tree: Tree) -> Tree:
+    """[devices, rows, ...] -> [batch, ...], on the host."""
+    return jax.tree.map(np.concatenate, jax.device_get(tree))

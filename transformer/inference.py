@@ -1,0 +1,167 @@
+"""Text in, text out."""
+
+import dataclasses
+import logging
+import typing
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+from transformer import devices, generation
+from transformer.config import DecodeConfig
+from transformer.errors import InputError
+from transformer.runs import Run, Trained, Weights
+
+log = logging.getLogger(__name__)
+
+# Without `max_length`, a language model continues a prompt by at most this many tokens.
+_CONTINUATION = 64
+
+
+@dataclasses.dataclass(frozen=True)
+class Hypothesis:
+    text: str
+    score: float  # The log-probability, normalised for length.
+    tokens: list[int]  # The generated ids, with the end token if there was one.
+    cut_off: bool  # The length limit ended it.
+
+
+class Translator:
+    """A model with its tokenizer. A decoder-only model continues its input instead."""
+
+    def __init__(self, trained: Trained) -> None:
+        self.config, self.tokenizer = trained.config, trained.tokenizer
+        self.params = devices.replicate(trained.params)
+
+    def translate(self, lines: Iterable[str], **options: Any) -> list[str]:
+        """The best output for each line. It takes the options of `search`."""
+        return [found[0].text for found in self.search(lines, **options)]
+
+    def search(
+        self,
+        lines: Iterable[str],
+        *,
+        prefix: str | None = None,
+        target_prefix: str = "",
+        first_line: int = 1,
+        on_progress: Callable[[int], object] = lambda lines: None,
+        **options: Any,
+    ) -> list[list[Hypothesis]]:
+        """The `n_best` hypotheses of each line, best first, or for sampling as they were drawn.
+
+        Args:
+            lines: One sentence or prompt each. A blank one gets one empty hypothesis.
+            prefix: Put before each line; by default the one that the model was trained with.
+            target_prefix: Every output starts with this text.
+            first_line: The number of the first line, for messages and for seeding samples.
+            on_progress: Called with the number of lines that were just finished.
+            **options: Fields of `DecodeConfig`, in place of the model's own settings.
+        """
+        config, lines = self.decode_config(**options), _checked(lines)
+        prefix = self.config.data.source_prefix if prefix is None else prefix
+        requests = [
+            self._request(prefix, line, target_prefix, number, config)
+            for number, line in enumerate(lines, first_line)
+            if line.strip()
+        ]
+        on_progress(len(lines) - len(requests))
+        outputs = generation.generate(
+            self.config.model, self.params, config, self.tokenizer.special.end, requests, on_progress
+        )
+        results = [[Hypothesis("", 0.0, [], False)] for _ in lines]
+        for request, found in zip(requests, outputs, strict=True):
+            if not found:
+                raise InputError(f"Line {request.line}: the search options rule out every output.")
+            results[request.line - first_line] = [
+                self._hypothesis(request, output, target_prefix, config) for output in found
+            ]
+        return results
+
+    def decode_config(self, **options: Any) -> DecodeConfig:
+        """The model's own settings with `options` over them.
+
+        Where no search is named, `beam_size` asks for beam search and a sampling option for
+        sampling.
+        """
+        sampling = sorted(options.keys() & {"temperature", "top_k", "top_p"})
+        if "beam_size" in options or sampling:
+            options.setdefault("search", "beam" if "beam_size" in options else "sample")
+        if sampling and options["search"] != "sample":
+            raise InputError(f"{sampling[0]} is for sampling, not for {options['search']} search.")
+        config = self.config.decode.replace(options)
+        for name in ("forced_first_token", "forced_last_token", "banned_tokens"):
+            value = getattr(config, name)
+            for token in value if isinstance(value, tuple) else [value or 0]:
+                if not 0 <= token < self.config.model.vocab_size:
+                    raise InputError(
+                        f"{name}: there is no token {token} in a vocabulary of "
+                        f"{self.config.model.vocab_size}."
+                    )
+        return config
+
+    def _request(
+        self, prefix: str, line: str, target_prefix: str, number: int, config: DecodeConfig
+    ) -> generation.Request:
+        tokenizer, longest = self.tokenizer, self.config.model.max_length
+        source = None
+        if self.config.model.has_encoder:
+            source = tokenizer.sentence(prefix + line.strip())
+            if len(source) > longest:
+                log.warning(
+                    "Line %d has %d tokens; only its first %d are read.", number, len(source), longest
+                )
+                source = source[: longest - 1] + source[-1:]
+            prompt = [tokenizer.special.start]
+            if target_prefix:
+                prompt += tokenizer.opening + tokenizer.encode(target_prefix.rstrip(), target=True)
+            limit = int(config.length_ratio * len(source)) + config.length_margin
+        else:
+            prompt = [] if tokenizer.special.bare_prompts else [tokenizer.special.start]
+            prompt += tokenizer.encode(prefix + line + target_prefix, target=True)
+            limit = _CONTINUATION
+        if len(prompt) > longest:
+            raise InputError(
+                f"Line {number}: the prompt has {len(prompt)} tokens, and the model takes {longest}."
+            )
+        limit = config.max_length or max(limit, config.min_length + 1)
+        return generation.Request(source, prompt, min(limit, longest - len(prompt) + 1), number)
+
+    def _hypothesis(
+        self,
+        request: generation.Request,
+        output: generation.Output,
+        target_prefix: str,
+        config: DecodeConfig,
+    ) -> Hypothesis:
+        # With the prompt, because a piece's text can depend on what precedes it.
+        text = self.tokenizer.decode(request.prompt + output.tokens)
+        if request.source is None:
+            text = target_prefix + text.removeprefix(self.tokenizer.decode(request.prompt))
+        ended = output.tokens[-1] == self.tokenizer.special.end
+        forced = config.forced_last_token is not None and len(output.tokens) == request.limit
+        return Hypothesis(text, output.score, output.tokens, cut_off=forced or not ended)
+
+
+def open_model(model: str | Path, weights: Weights = "best") -> Trained:
+    if weights not in typing.get_args(Weights):
+        raise InputError(f"weights must be best, average or last, not {weights!r}.")
+    run = Run(model)
+    if not run.exists():
+        raise InputError(f"{model} is not a run directory: it has no run.json.")
+    return run.load(weights)
+
+
+def load(model: str | Path, *, weights: Weights = "best") -> Translator:
+    """Opens a run directory.
+
+    Args:
+        model: Its path.
+        weights: The best on validation, or the latest checkpoint's average or last ones.
+    """
+    return Translator(open_model(model, weights))
+
+
+def _checked(lines: Iterable[str]) -> list[str]:
+    if isinstance(lines, str):
+        raise TypeError("Pass a list of strings, not one string.")
+    return list(lines)

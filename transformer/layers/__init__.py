@@ -1,0 +1,1 @@
+"""The parts of a Transformer: plain functions under thin Flax modules."""

@@ -1,0 +1,58 @@
+"""From token ids to vectors, and back to logits (Vaswani et al., 2017, section 3.4)."""
+
+import math
+from typing import NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from transformer.config import ModelConfig
+
+
+class Projection(NamedTuple):
+    """The output layer. It is apart from the model so that the loss can apply it in chunks."""
+
+    table: jax.Array  # [vocab, width]
+    bias: jax.Array | None  # [vocab]
+
+    def logits(self, features: jax.Array) -> jax.Array:
+        """[..., width] -> float32 [..., vocab]."""
+        table = self.table.astype(features.dtype)
+        logits = jnp.einsum("...w,vw->...v", features, table, preferred_element_type=jnp.float32)
+        return logits if self.bias is None else logits + self.bias
+
+
+class Embeddings(nn.Module):
+    """Up to three tables: target; source, unless shared; output, unless tied."""
+
+    config: ModelConfig
+
+    def setup(self) -> None:
+        config = self.config
+
+        def table(name: str) -> jax.Array:
+            initializer = nn.initializers.normal(config.width**-0.5)
+            return jnp.asarray(self.param(name, initializer, (config.vocab_size, config.width)))
+
+        self.target_table = table("target")
+        own_source = config.has_encoder and not config.share_embeddings
+        self.source_table = table("source") if own_source else self.target_table
+        self.output_table = self.target_table if config.tie_embeddings else table("output")
+        self.bias = (
+            self.param("output_bias", nn.initializers.zeros, (config.vocab_size,))
+            if config.output_bias
+            else None
+        )
+
+    def embed_source(self, ids: jax.Array) -> jax.Array:
+        return self._scaled(self.source_table[ids])
+
+    def embed_target(self, ids: jax.Array) -> jax.Array:
+        return self._scaled(self.target_table[ids])
+
+    def projection(self) -> Projection:
+        return Projection(self.output_table, self.bias)
+
+    def _scaled(self, x: jax.Array) -> jax.Array:
+        return x * math.sqrt(self.config.width) if self.config.scale_embeddings else x

@@ -1,0 +1,59 @@
+"""A stack of layers: the encoder, or the decoder."""
+
+from collections.abc import Sequence
+
+import flax.linen as nn
+import jax
+
+from transformer import devices
+from transformer.config import ModelConfig
+from transformer.layers.attention import KeyValues
+from transformer.layers.basic import Dropout, norm
+from transformer.layers.blocks import Encoded, Layer
+from transformer.layers.cache import Cache
+from transformer.layers.positions import SCHEMES
+
+
+class Stack(nn.Module):
+    config: ModelConfig
+    size: int  # How many layers.
+    causal: bool
+
+    def setup(self) -> None:
+        self.positions = SCHEMES[self.config.positions](self.config, self.causal)
+        self.embedding_norm = norm(self.config)
+        self.dropout = Dropout(self.config.dropout)
+        self.layers = [Layer(self.config) for _ in range(self.size)]
+        self.final_norm = norm(self.config)
+
+    def __call__(
+        self,
+        x: jax.Array,  # Embeddings, [batch, queries, width].
+        positions: jax.Array,  # [batch, queries]
+        mask: jax.Array,  # [batch, queries, keys]
+        encoded: Sequence[Encoded] | None = None,  # From `attend_to`.
+        cache: Cache | None = None,  # With a slot claimed for each query.
+    ) -> tuple[jax.Array, tuple[KeyValues, ...]]:
+        """Returns the output, in the shape of x, and each layer's keys and values."""
+        x = self.positions.embed(x, positions).astype(devices.compute_dtype(self.config.dtype))
+        if self.config.embedding_norm:
+            x = self.embedding_norm(x)
+        x = self.dropout(x)
+
+        bias = self.positions.score_bias(positions, cache.positions if cache else positions)
+        slot = cache.used - x.shape[1] if cache else 0
+        memories = []
+        for i, layer in enumerate(self.layers):
+            past = cache.layers[i] if cache else None
+            x, memory = layer(x, mask, bias, encoded[i] if encoded else None, past, slot)
+            memories.append(memory)
+
+        if self.config.norm_position == "pre":
+            x = self.final_norm(x)
+        return x, tuple(memories)
+
+    def attend_to(self, encoder_output: jax.Array, mask: jax.Array) -> tuple[Encoded, ...]:
+        """Projects the encoder's output for each layer: once, however many steps follow."""
+        return tuple(
+            Encoded(layer.cross_attention.project(encoder_output), mask) for layer in self.layers
+        )

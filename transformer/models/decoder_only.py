@@ -1,0 +1,83 @@
+"""A Transformer decoder on its own: a language model."""
+
+import math
+from collections.abc import Sequence
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from transformer import masks
+from transformer.config import ModelConfig
+from transformer.interface import Batch, Prompt, Tokens
+from transformer.layers.blocks import Encoded
+from transformer.layers.cache import Cache
+from transformer.layers.embeddings import Embeddings, Projection
+from transformer.layers.stack import Stack
+
+Context = Sequence[Encoded] | None
+
+
+class DecoderOnly(nn.Module):
+    """Predicts each token from those before it. Bound to weights, it is a `Stepper`."""
+
+    config: ModelConfig
+
+    def setup(self) -> None:
+        self.embeddings = Embeddings(self.config)
+        self.decoder = Stack(self.config, self.config.decoder_layers, causal=True)
+
+    def __call__(self, batch: Batch) -> jax.Array:
+        """Teacher-forced logits, [batch, length, vocab]."""
+        features, projection = self.features(batch)
+        return projection.logits(features)
+
+    def features(self, batch: Batch) -> tuple[jax.Array, Projection]:
+        """The decoder's output [batch, length, width], and what turns it into logits."""
+        target = batch.target
+        x, _ = self.decoder(
+            self.embeddings.embed_target(target.ids),
+            target.positions,
+            masks.decoder_mask(target.segments),
+            self.context(batch.source, target.segments),
+        )
+        return self._scaled(x), self.embeddings.projection()
+
+    def context(self, source: Tokens | None, target_segments: jax.Array) -> Context:
+        """What the decoder attends to besides itself."""
+        return None
+
+    def start(self, prompt: Prompt, beams: int) -> tuple[Context, Cache]:
+        ids, positions, segments = prompt.target
+        batch, length = ids.shape
+        context = self.context(prompt.source, segments[:, -1:])
+        _, layers = self.decoder(
+            self.embeddings.embed_target(ids), positions, masks.decoder_mask(segments), context
+        )
+        # The last token is left out, for the first `step` to read on every beam.
+        return context, Cache(
+            layers=jax.tree.map(lambda x: x[:, :, :-1], layers),
+            positions=positions[:, :-1],
+            visible=jnp.broadcast_to(
+                masks.padding_mask(segments[:, :-1]), (batch, beams, length - 1)
+            ),
+            next_position=positions[:, -1:],
+            used=jnp.int32(length - 1),
+        )
+
+    def step(self, context: Context, state: Cache, tokens: jax.Array) -> tuple[jax.Array, Cache]:
+        positions = jnp.broadcast_to(state.next_position, tokens.shape)
+        state = state.claim()
+        x, layers = self.decoder(
+            self.embeddings.embed_target(tokens), positions, state.visible, context, state
+        )
+        return self.embeddings.projection().logits(self._scaled(x)), state._replace(layers=layers)
+
+    def grow(self, state: Cache, steps: int) -> Cache:
+        return state.grow(steps)
+
+    def reorder(self, state: Cache, parents: jax.Array) -> Cache:
+        return state.reorder(parents)
+
+    def _scaled(self, x: jax.Array) -> jax.Array:
+        return x / math.sqrt(self.config.width) if self.config.scale_output else x

@@ -1,0 +1,57 @@
+"""The update rule and the learning-rate schedules."""
+
+import math
+
+import jax
+import optax
+
+from transformer.config import OptimizerConfig
+from transformer.interface import Tree
+
+
+def learning_rate(config: OptimizerConfig, step: int, progress: float) -> float:
+    """The rate of update `step`, counted from 1, when a share `progress` of the budget is spent.
+
+    The host computes it, because a compiled step cannot read the clock of a time budget.
+    With a peak of (width * warmup)^-0.5, "inverse_sqrt" is equation 3 of the paper:
+    width^-0.5 * min(step^-0.5, step * warmup^-1.5).
+    """
+    warmup = step / config.warmup_steps
+    if config.schedule == "inverse_sqrt":
+        return config.learning_rate * min(warmup, 1 / math.sqrt(warmup))
+    return config.learning_rate * min(warmup, 1.0) * max(1 - progress, 0.0)
+
+
+def build(config: OptimizerConfig) -> optax.GradientTransformation:
+    """Gradients to a direction; the step subtracts it, times the learning rate."""
+    direction = optax.scale_by_adam(config.beta1, config.beta2, config.epsilon)
+    if config.name == "muon":
+        direction = optax.partition({"matrix": _muon(config), "rest": direction}, _muon_labels)
+    return optax.chain(
+        optax.clip_by_global_norm(config.clip_norm) if config.clip_norm else optax.identity(),
+        direction,
+        optax.add_decayed_weights(
+            config.weight_decay, mask=lambda params: jax.tree.map(lambda p: p.ndim > 1, params)
+        ),
+    )
+
+
+def _muon(config: OptimizerConfig) -> optax.GradientTransformation:
+    # An orthogonal matrix has an RMS of max(shape)^-0.5. Brought to Adam's usual 0.2, both
+    # rules can share a learning rate (Liu et al., 2025).
+    def like_adam(update: jax.Array, _: object) -> jax.Array:
+        return update * 0.2 * math.sqrt(max(update.shape))
+
+    def as_matrices(updates: Tree) -> Tree:
+        return jax.tree.map(lambda _: optax.contrib.MuonDimensionNumbers(), updates)
+
+    return optax.chain(
+        optax.contrib.scale_by_muon(beta=config.beta1, weight_dimension_numbers=as_matrices),
+        optax.stateless_with_tree_map(like_adam),
+    )
+
+
+def _muon_labels(params: Tree) -> Tree:
+    return jax.tree.map_with_path(
+        lambda path, _: "matrix" if path[-1].key == "kernel" else "rest", params
+    )

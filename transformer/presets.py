@@ -1,0 +1,38 @@
+"""Finds a config by a preset's name or a file's path."""
+
+import runpy
+import traceback
+from pathlib import Path
+
+from transformer.config import Config
+from transformer.errors import InputError, suggestion
+
+# `configs/` lies beside the package in a checkout, and inside it once installed.
+_PACKAGE = Path(__file__).parent
+DIRECTORY = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
+
+
+def names() -> list[str]:
+    return sorted(path.stem for path in DIRECTORY.glob("[!_]*.py"))
+
+
+def load_config(name_or_path: str | Path) -> Config:
+    """What the file's `get_config()` returns."""
+    name = str(name_or_path)
+    path = DIRECTORY / f"{name}.py" if name in names() else Path(name).expanduser()
+    if not path.is_file():
+        raise InputError(
+            f"The config {name} is neither a file nor a preset ({', '.join(names())})."
+            + suggestion(path.stem, names())
+        )
+    try:
+        get_config = runpy.run_path(str(path)).get("get_config")
+        config = get_config() if get_config else None
+    except Exception as error:  # The user's own code may raise anything.
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [f", line {frame.lineno}" for frame in frames if frame.filename == str(path)]
+        cause = error if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+        raise InputError(f"{path}{''.join(lines[-1:])}: {cause}") from error
+    if not isinstance(config, Config):
+        raise InputError(f"{path} must define get_config(), returning a transformer.config.Config.")
+    return config

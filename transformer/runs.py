@@ -1,0 +1,153 @@
+"""The run directory. docs/runs.md describes its format."""
+
+import contextlib
+import dataclasses
+import fcntl
+import importlib.metadata
+import json
+import os
+import subprocess
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+from transformer import files, models, tokenizer
+from transformer.checkpoints import Checkpoints
+from transformer.config import Config
+from transformer.errors import InputError
+from transformer.interface import Tree
+from transformer.tokenizer import Tokenizer
+
+FORMAT_VERSION = 1
+METRICS, SAMPLES = "metrics.jsonl", "samples.jsonl"
+
+Weights = Literal["best", "average", "last"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Trained:
+    """All that decoding needs, whether it came from a run or from a published checkpoint."""
+
+    config: Config
+    tokenizer: Tokenizer
+    params: Tree
+
+
+class Run:
+    """One training run on disk. Nothing in it refers to where it lies."""
+
+    def __init__(self, directory: str | Path) -> None:
+        self.directory = Path(directory).expanduser()
+        self.checkpoints = Checkpoints(self.directory / "checkpoints")
+        self.best = Checkpoints(self.directory / "best")
+
+    def exists(self) -> bool:
+        return (self.directory / "run.json").is_file()
+
+    def description(self) -> dict[str, Any]:
+        description = files.read_json(self.directory / "run.json")
+        version = description.get("format_version")
+        if not isinstance(version, int):
+            raise InputError(f"{self.directory} holds a run.json that is not one of ours.")
+        if version > FORMAT_VERSION:
+            raise InputError(
+                f"{self.directory} has run format {version}, and this release reads up to "
+                f"{FORMAT_VERSION}. Upgrade transformer."
+            )
+        return description
+
+    def config(self) -> Config:
+        self.description()
+        path = self.directory / "config.json"
+        sections = files.read_json(path)
+        try:
+            return Config().replace(
+                {f"{s}.{name}": v for s, values in sections.items() for name, v in values.items()}
+            )
+        except (InputError, AttributeError) as error:
+            raise InputError(f"{path}: {error}") from None
+
+    def tokenizer(self) -> Tokenizer:
+        return tokenizer.load(self.directory / "tokenizer")
+
+    def load(self, weights: Weights = "best") -> Trained:
+        """The run's model. Before the first validation, "best" means "average"."""
+        config = self.config()
+        if weights == "best" and self.best.steps():
+            checkpoints, name = self.best, "params"
+        else:
+            checkpoints, name = self.checkpoints, "params" if weights == "last" else "average"
+        if not checkpoints.steps():
+            raise InputError(f"{self.directory} has no checkpoint yet.")
+        shapes = {name: models.param_shapes(config.model)}
+        trees, _ = checkpoints.restore(checkpoints.steps()[-1], shapes)
+        return Trained(config, self.tokenizer(), trees[name])
+
+    def check_usable(self) -> None:
+        """Refuses a path that is neither one of our runs nor free for one."""
+        if self.exists():
+            return
+        if self.directory.exists() and not self.directory.is_dir():
+            raise InputError(f"The work directory {self.directory} is a file.")
+        if any(not path.name.endswith(files.PARTIAL) for path in self.directory.glob("*")):
+            raise InputError(
+                f"The work directory {self.directory} is not empty, and holds no run to resume. "
+                "Choose another --workdir."
+            )
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """Makes the directory, and keeps other trainers out of it while the block runs."""
+        try:
+            self.directory.mkdir(parents=True, exist_ok=True)
+            descriptor = os.open(self.directory, os.O_RDONLY)
+        except OSError as error:
+            raise InputError(f"Cannot use {self.directory}: {error.strerror}.") from None
+        try:
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise InputError(f"Another process is training in {self.directory}.") from None
+            except OSError:
+                pass  # Some network file systems have no locks.
+            yield
+        finally:
+            os.close(descriptor)
+
+    def create(self, corpus_hashes: Mapping[str, str]) -> None:
+        libraries = ("jax", "flax", "optax", "orbax-checkpoint", "sentencepiece", "sacrebleu")
+        description = {
+            "format_version": FORMAT_VERSION,
+            "commit": _commit(),
+            "libraries": {name: importlib.metadata.version(name) for name in libraries},
+            "corpus": dict(corpus_hashes),
+        }
+        files.write_json(self.directory / "run.json", description)
+
+    def save_config(self, config: Config) -> None:
+        files.write_json(self.directory / "config.json", dataclasses.asdict(config))
+
+    def append(self, name: str, row: Mapping[str, Any]) -> None:
+        """Adds a row, which has a "step", to METRICS or SAMPLES."""
+        with (self.directory / name).open("a", encoding="utf-8") as stream:
+            stream.write(json.dumps(row, ensure_ascii=False) + "\n")
+
+    def rewind(self, step: int) -> None:
+        """Forgets what an interrupted process recorded after its last checkpoint, at `step`."""
+        self.best.delete_after(step)
+        for path in (self.directory / METRICS, self.directory / SAMPLES):
+            if path.exists():
+                rows = path.read_bytes().split(b"\n")[:-1]  # What has no newline was cut short.
+                files.write(path, b"".join(r + b"\n" for r in rows if json.loads(r)["step"] <= step))
+
+
+def _commit() -> str | None:
+    """The commit of this package, if it runs from a checkout."""
+    root = Path(__file__).parents[1]
+    if not (root / ".git").exists():
+        return None
+    try:
+        result = subprocess.run(["git", "rev-parse", "HEAD"], cwd=root, capture_output=True)
+    except OSError:
+        return None
+    return result.stdout.decode().strip() if result.returncode == 0 else None

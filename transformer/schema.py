@@ -1,0 +1,151 @@
+"""Frozen dataclasses that check their own fields, and their way to and from text and JSON."""
+
+import dataclasses
+import functools
+import math
+import operator
+import types
+import typing
+from collections.abc import Mapping
+from typing import Any, ClassVar, Literal, Self, TypeVar
+
+from transformer.errors import InputError, suggestion
+
+T = TypeVar("T")
+
+_BOUNDS = {
+    "at_least": operator.ge,
+    "above": operator.gt,
+    "at_most": operator.le,
+    "below": operator.lt,
+}
+_KINDS = {bool: "true or false", int: "an integer", float: "a number", str: "text"}
+_BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
+
+
+def option(default: T, description: str, **bounds: float) -> T:
+    """A field with its help text and bounds (`at_least`, `above`, `at_most`, `below`)."""
+    return dataclasses.field(default=default, metadata={"help": description, "bounds": bounds})
+
+
+@dataclasses.dataclass(frozen=True)
+class Section:
+    """A group of options. Types and bounds are checked on construction, then `check` runs."""
+
+    path: ClassVar[str] = ""  # What messages put before a field's name.
+
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            name, kind = self.path + field.name, self.kinds()[field.name]
+            value = getattr(self, field.name)
+            if isinstance(value, list):  # JSON has no tuples.
+                value = tuple(value)
+                object.__setattr__(self, field.name, value)
+            if not _is_a(value, kind):
+                raise InputError(f"{name} must be {describe(kind)}, not {value!r}.")
+            for word, bound in field.metadata.get("bounds", {}).items():
+                if value is not None and not _BOUNDS[word](value, bound):
+                    raise InputError(
+                        f"{name} must be {word.replace('_', ' ')} {bound}, not {value}."
+                    )
+        self.check()
+
+    def check(self) -> None:
+        """Raises InputError where fields contradict each other."""
+
+    @classmethod
+    def kinds(cls) -> dict[str, Any]:
+        """The type of every field, by dotted name, those of nested sections included."""
+        return _kinds(cls)
+
+    def values(self) -> dict[str, Any]:
+        """Every option by its dotted name; the inverse of `replace`."""
+        return {
+            name: operator.attrgetter(name)(self)
+            for name, kind in self.kinds().items()
+            if not dataclasses.is_dataclass(kind)
+        }
+
+    def replace(self, changes: Mapping[str, Any] | None = None, /, **fields: Any) -> Self:
+        """A copy with changes: `replace(steps=5)`, or by dotted name, `replace({"a.b": 5})`."""
+        direct: dict[str, Any] = {}
+        nested: dict[str, dict[str, Any]] = {}
+        for name, value in {**(changes or {}), **fields}.items():
+            self._kind(name)
+            section, dot, rest = name.partition(".")
+            if dot:
+                nested.setdefault(section, {})[rest] = value
+            else:
+                direct[name] = value
+        for section, values in nested.items():
+            direct[section] = direct.get(section, getattr(self, section)).replace(values)
+        return dataclasses.replace(self, **direct)
+
+    @classmethod
+    def parse(cls, name: str, text: str) -> Any:
+        """The value that `text`, as typed on a command line, means for the field `name`."""
+        kind = cls._kind(name)
+        try:
+            return _parse(text, kind)
+        except (ValueError, KeyError):
+            raise InputError(f"{cls.path}{name} must be {describe(kind)}, not {text!r}.") from None
+
+    @classmethod
+    def _kind(cls, name: str) -> Any:
+        kinds = cls.kinds()
+        if name not in kinds:
+            leaf = name.rpartition(".")[2]
+            elsewhere = [known for known in kinds if known.endswith("." + leaf)]
+            hint = f" Did you mean {elsewhere[0]}?" if elsewhere else suggestion(name, kinds)
+            raise InputError(f"There is no config field {cls.path}{name}.{hint}")
+        return kinds[name]
+
+
+def describe(kind: Any) -> str:
+    """A type in words."""
+    if _is_optional(kind):
+        return f"{describe(typing.get_args(kind)[0])} or none"
+    if typing.get_origin(kind) is Literal:
+        return "one of " + ", ".join(typing.get_args(kind))
+    if typing.get_origin(kind) is tuple:
+        return "integers separated by commas"
+    return _KINDS.get(kind) or f"a {kind.__name__}"
+
+
+@functools.cache
+def _kinds(section: Any) -> dict[str, Any]:
+    hints = typing.get_type_hints(section)
+    kinds = {}
+    for field in dataclasses.fields(section):
+        kind = kinds[field.name] = hints[field.name]
+        if dataclasses.is_dataclass(kind):
+            kinds |= {f"{field.name}.{name}": inner for name, inner in _kinds(kind).items()}
+    return kinds
+
+
+def _is_optional(kind: Any) -> bool:
+    return typing.get_origin(kind) in (types.UnionType, typing.Union)
+
+
+def _is_a(value: Any, kind: Any) -> bool:
+    if _is_optional(kind):
+        return value is None or _is_a(value, typing.get_args(kind)[0])
+    if typing.get_origin(kind) is Literal:
+        return value in typing.get_args(kind)
+    if typing.get_origin(kind) is tuple:
+        return isinstance(value, tuple) and all(_is_a(item, int) for item in value)
+    if isinstance(value, bool):
+        return kind is bool
+    if kind is float:
+        return isinstance(value, int | float) and math.isfinite(value)
+    return isinstance(value, kind)
+
+
+def _parse(text: str, kind: Any) -> Any:
+    if _is_optional(kind):
+        return None if text.lower() in ("none", "") else _parse(text, typing.get_args(kind)[0])
+    if typing.get_origin(kind) is tuple:
+        return tuple(int(item) for item in text.split(",") if item)
+    if kind is bool:
+        return _BOOLEANS[text.lower()]
+    return kind(text) if kind in (int, float) else text

@@ -1,0 +1,64 @@
+"""How much of a run's steps or minutes is spent."""
+
+import time
+from collections.abc import Callable
+
+from transformer.config import TrainConfig
+
+
+class Budget:
+    """Whichever of `train.steps` and `train.minutes` runs out first.
+
+    The host queues steps ahead of the devices, so its clock alone would run late. Between two
+    waits for the devices, the time at which a step will be done is foreseen from the last pace.
+    """
+
+    def __init__(self, config: TrainConfig, clock: Callable[[], float] = time.monotonic) -> None:
+        self._config, self._clock = config, clock
+        self._origin = clock()
+        self._mark = (0, 0.0)  # A step that the devices had finished, and the seconds then.
+        self._pace = 0.0  # Seconds a step.
+        self.reserve = 0.0  # Seconds kept back for the last validation and checkpoint.
+
+    def resume(self, seconds: float) -> None:
+        """Counts the time that earlier processes spent on this run."""
+        self._origin -= seconds
+
+    def seconds(self) -> float:
+        return self._clock() - self._origin
+
+    def mark(self, step: int) -> None:
+        """Notes that the devices stand idle after `step`."""
+        self._mark = (step, self.seconds())
+
+    def measure(self, step: int, *, typical: bool = True) -> float:
+        """Marks `step`, and returns the seconds since the last mark.
+
+        They set the pace, unless they were not `typical`, as when they include compilation.
+        """
+        last_step, then = self._mark
+        self.mark(step)
+        taken = self._mark[1] - then
+        if typical:
+            self._pace = taken / (step - last_step)
+        return taken
+
+    def spent(self, step: int) -> float:
+        """The share that is gone once `step` is done. The run ends at 1."""
+        shares = [step / self._config.steps] if self._config.steps else []
+        if self._config.minutes:
+            shares.append((self._foreseen(step) + self.reserve) / (60 * self._config.minutes))
+        return max(shares)
+
+    def seconds_left(self, step: int) -> float | None:
+        """None while there is no pace to go by."""
+        left = []
+        if self._config.steps and self._pace:
+            left.append((self._config.steps - step) * self._pace)
+        if self._config.minutes:
+            left.append(60 * self._config.minutes - self._foreseen(step))
+        return max(min(left), 0.0) if left else None
+
+    def _foreseen(self, step: int) -> float:
+        last_step, then = self._mark
+        return max(self.seconds(), then + (step - last_step) * self._pace)
