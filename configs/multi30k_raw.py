@@ -1,0 +1,12 @@
+"""Multi30k English to German as it was written: cased text in, cased text out.
+
+    python train.py --config multi30k_raw --workdir runs/m30k_raw
+"""
+
+from transformer.config import Config
+from transformer.presets import load_config
+
+
+def get_config() -> Config:
+    changes = {"data.corpus": "multi30k_raw", "data.bleu_tokenize": "13a"}
+    return load_config("multi30k").replace(changes)
