@@ -1,6 +1,6 @@
 """Multi30k English to German, lower-cased and tokenised: the form that papers score.
 
-    python train.py --config multi30k --workdir runs/m30k
+python train.py --config multi30k --workdir runs/m30k
 """
 
 from transformer.config import (

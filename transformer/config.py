@@ -7,6 +7,8 @@ from transformer.errors import InputError
 from transformer.schema import Section, option
 
 MAX_SEED = 2**31 - 1
+# The fields of ModelConfig that may change without changing what its weights mean.
+TRAINING_ONLY = ("dropout", "attention_dropout", "activation_dropout", "dtype")
 
 
 @dataclass(frozen=True)
@@ -174,7 +176,7 @@ class DecodeConfig(Section):
     )
 
     temperature: float = option(1.0, "sampling: divides the logits", above=0)
-    top_k: int | None = option(None, "sampling: keep the k likeliest tokens", at_least=1)
+    top_k: int = option(0, "sampling: keep the k likeliest tokens; 0: all", at_least=0)
     top_p: float = option(1.0, "sampling: keep the fewest tokens of this mass", above=0, at_most=1)
     seed: int = option(0, "sampling: the random seed", at_least=0, at_most=MAX_SEED)
 

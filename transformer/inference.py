@@ -2,15 +2,16 @@
 
 import dataclasses
 import logging
-import typing
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-from transformer import devices, generation
+from transformer import devices, generation, scoring
 from transformer.config import DecodeConfig
+from transformer.data.text import check_aligned
 from transformer.errors import InputError
-from transformer.runs import Run, Trained, Weights
+from transformer.loading import open_model
+from transformer.runs import Trained, Weights
 
 log = logging.getLogger(__name__)
 
@@ -24,6 +25,13 @@ class Hypothesis:
     score: float  # The log-probability, normalised for length.
     tokens: list[int]  # The generated ids, with the end token if there was one.
     cut_off: bool  # The length limit ended it.
+
+
+@dataclasses.dataclass(frozen=True)
+class Score:
+    score: float  # The natural log-probability of the whole target, its end token included.
+    pieces: list[str]
+    piece_scores: list[float]
 
 
 class Translator:
@@ -66,7 +74,12 @@ class Translator:
         ]
         on_progress(len(lines) - len(requests))
         outputs = generation.generate(
-            self.config.model, self.params, config, self.tokenizer.special.end, requests, on_progress
+            self.config.model,
+            self.params,
+            config,
+            self.tokenizer.special.end,
+            requests,
+            on_progress,
         )
         results = [[Hypothesis("", 0.0, [], False)] for _ in lines]
         for request, found in zip(requests, outputs, strict=True):
@@ -76,6 +89,37 @@ class Translator:
                 self._hypothesis(request, output, target_prefix, config) for output in found
             ]
         return results
+
+    def score(
+        self, sources: Iterable[str] | None, targets: Iterable[str], *, prefix: str | None = None
+    ) -> list[Score]:
+        """How likely each target is, given its source.
+
+        For a language model the sources are prompts, and may be None.
+        """
+        model, targets = self.config.model, _checked(targets)
+        if sources is None and model.has_encoder:
+            raise InputError("This model translates, so scoring needs a source for each target.")
+        sources = [""] * len(targets) if sources is None else _checked(sources)
+        check_aligned("The source", len(sources), "the target", len(targets))
+        prefix = self.config.data.source_prefix if prefix is None else prefix
+        pairs = []
+        for number, (source, target) in enumerate(zip(sources, targets, strict=True), 1):
+            ids = self.tokenizer.sentence(
+                target.strip() if model.has_encoder else target, target=True
+            )
+            pair = scoring.Pair(*self._inputs(prefix, source, ""), ids)
+            length = max(len(pair.source or ()), len(pair.prompt) + len(ids) - 1)
+            if length > model.max_length:
+                raise InputError(
+                    f"Line {number} has {length} tokens, and the model takes {model.max_length}."
+                )
+            pairs.append(pair)
+        results = scoring.log_probs(model, self.params, pairs, self.config.decode.batch_size)
+        return [
+            Score(sum(scores), [self.tokenizer.piece(token) for token in pair.target], scores)
+            for pair, scores in zip(pairs, results, strict=True)
+        ]
 
     def decode_config(self, **options: Any) -> DecodeConfig:
         """The model's own settings with `options` over them.
@@ -99,29 +143,36 @@ class Translator:
                     )
         return config
 
+    def _inputs(
+        self, prefix: str, line: str, target_prefix: str
+    ) -> tuple[list[int] | None, list[int]]:
+        """What the encoder reads, and what the decoder has read before its first prediction."""
+        tokenizer, start = self.tokenizer, [self.tokenizer.special.start]
+        if not self.config.model.has_encoder:
+            ids = tokenizer.encode(prefix + line + target_prefix, target=True)
+            return None, ids if ids and tokenizer.special.bare_prompts else start + ids
+        if target_prefix.strip():
+            start += tokenizer.opening + tokenizer.encode(target_prefix.strip(), target=True)
+        return tokenizer.sentence(prefix + line.strip()), start
+
     def _request(
         self, prefix: str, line: str, target_prefix: str, number: int, config: DecodeConfig
     ) -> generation.Request:
-        tokenizer, longest = self.tokenizer, self.config.model.max_length
-        source = None
-        if self.config.model.has_encoder:
-            source = tokenizer.sentence(prefix + line.strip())
+        source, prompt = self._inputs(prefix, line, target_prefix)
+        longest, limit = self.config.model.max_length, _CONTINUATION
+        if source is not None:
             if len(source) > longest:
                 log.warning(
-                    "Line %d has %d tokens; only its first %d are read.", number, len(source), longest
+                    "Line %d has %d tokens; only its first %d are read.",
+                    number,
+                    len(source),
+                    longest,
                 )
                 source = source[: longest - 1] + source[-1:]
-            prompt = [tokenizer.special.start]
-            if target_prefix:
-                prompt += tokenizer.opening + tokenizer.encode(target_prefix.rstrip(), target=True)
             limit = int(config.length_ratio * len(source)) + config.length_margin
-        else:
-            prompt = [] if tokenizer.special.bare_prompts else [tokenizer.special.start]
-            prompt += tokenizer.encode(prefix + line + target_prefix, target=True)
-            limit = _CONTINUATION
         if len(prompt) > longest:
             raise InputError(
-                f"Line {number}: the prompt has {len(prompt)} tokens, and the model takes {longest}."
+                f"Line {number}: the prompt has {len(prompt)} tokens; the model takes {longest}."
             )
         limit = config.max_length or max(limit, config.min_length + 1)
         return generation.Request(source, prompt, min(limit, longest - len(prompt) + 1), number)
@@ -142,21 +193,12 @@ class Translator:
         return Hypothesis(text, output.score, output.tokens, cut_off=forced or not ended)
 
 
-def open_model(model: str | Path, weights: Weights = "best") -> Trained:
-    if weights not in typing.get_args(Weights):
-        raise InputError(f"weights must be best, average or last, not {weights!r}.")
-    run = Run(model)
-    if not run.exists():
-        raise InputError(f"{model} is not a run directory: it has no run.json.")
-    return run.load(weights)
-
-
 def load(model: str | Path, *, weights: Weights = "best") -> Translator:
-    """Opens a run directory.
+    """Opens a model.
 
     Args:
-        model: Its path.
-        weights: The best on validation, or the latest checkpoint's average or last ones.
+        model: A run directory, a transformers folder, or the name of a model on the Hub.
+        weights: Of a run: the best on validation, or the latest checkpoint's average or last ones.
     """
     return Translator(open_model(model, weights))
 

@@ -44,6 +44,10 @@ class Run:
     def exists(self) -> bool:
         return (self.directory / "run.json").is_file()
 
+    def is_recorded(self) -> bool:
+        """config.json is written last: without it, a run was cut short before its first step."""
+        return self.exists() and (self.directory / "config.json").exists()
+
     def description(self) -> dict[str, Any]:
         description = files.read_json(self.directory / "run.json")
         version = description.get("format_version")
@@ -138,7 +142,9 @@ class Run:
         for path in (self.directory / METRICS, self.directory / SAMPLES):
             if path.exists():
                 rows = path.read_bytes().split(b"\n")[:-1]  # What has no newline was cut short.
-                files.write(path, b"".join(r + b"\n" for r in rows if json.loads(r)["step"] <= step))
+                files.write(
+                    path, b"".join(r + b"\n" for r in rows if json.loads(r)["step"] <= step)
+                )
 
 
 def _commit() -> str | None:

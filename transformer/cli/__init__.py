@@ -14,6 +14,8 @@ from transformer.errors import InputError, suggestion
 COMMANDS = {
     "train": "train a model, or resume training",
     "decode": "translate text with a model",
+    "score": "give the log-probability of translations",
+    "export": "write a run as a transformers folder",
 }
 
 

@@ -9,12 +9,15 @@ import sys
 import textwrap
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
 from absl import flags
 
 from transformer import files
 from transformer.errors import InputError, suggestion
+
+if TYPE_CHECKING:
+    from transformer.inference import Translator
 
 log = logging.getLogger(__name__)
 
@@ -46,9 +49,19 @@ def parse(
 
 
 def define_model(values: flags.FlagValues) -> None:
-    flags.DEFINE_string("model", None, "a run directory", values)
+    flags.DEFINE_string(
+        "model", None, "a run directory, a transformers folder or a Hub name", values
+    )
     which = "a run's best on validation, or its latest checkpoint's"
     flags.DEFINE_enum("weights", "best", ["best", "average", "last"], which, values)
+
+
+def load_model(values: flags.FlagValues) -> "Translator":
+    """The model that the flags of `define_model` name."""
+    from transformer.inference import load
+
+    keep_compiled_programs()
+    return load(values.model, weights=values.weights)
 
 
 def json_line(row: object) -> str:
@@ -60,7 +73,10 @@ def json_line(row: object) -> str:
 def help_entry(name: str, description: str) -> str:
     width = min(shutil.get_terminal_size().columns, 110)
     indent = " " * 34
-    return textwrap.fill(description, width, initial_indent=f"  {name:31} ", subsequent_indent=indent) + "\n"
+    return (
+        textwrap.fill(description, width, initial_indent=f"  {name:31} ", subsequent_indent=indent)
+        + "\n"
+    )
 
 
 def command_line(command: str, *arguments: object) -> str:

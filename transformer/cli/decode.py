@@ -40,14 +40,13 @@ def main(arguments: Sequence[str]) -> None:
     if values.reference:
         references, sources = text.read_lines(values.reference), list(lines)
         lines, total = iter(sources), len(sources)
-        text.check_aligned(values.input or "standard input", total, values.reference, len(references))
+        text.check_aligned(
+            values.input or "standard input", total, values.reference, len(references)
+        )
         if not references:
             raise InputError(f"{values.reference} is empty, so there is nothing to score.")
 
-    from transformer import inference
-
-    common.keep_compiled_programs()
-    translator = inference.load(values.model, weights=values.weights)
+    translator = common.load_model(values)
     n_best = translator.decode_config(**options).n_best
     typing_in = values.input is None and references is None and sys.stdin.isatty()
     if typing_in:
@@ -71,7 +70,11 @@ def main(arguments: Sequence[str]) -> None:
             for found in results:
                 count += 1
                 cut_off += found[0].cut_off
-                row = _json_row(count, found, n_best) if values.format == "jsonl" else _text_row(found)
+                row = (
+                    _json_row(count, found, n_best)
+                    if values.format == "jsonl"
+                    else _text_row(found)
+                )
                 output.write(row.encode() + b"\n")
             output.flush()
             if references:

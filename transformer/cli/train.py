@@ -12,7 +12,7 @@ from absl import flags
 
 from transformer import presets
 from transformer.cli import common
-from transformer.config import Config
+from transformer.config import TRAINING_ONLY, Config
 from transformer.errors import InputError
 from transformer.schema import describe
 
@@ -32,6 +32,9 @@ def main(arguments: Sequence[str]) -> None:
     if overrides.keys() & {"train.steps", "train.minutes"}:  # Replaces the config's own budget.
         overrides = {"train.steps": None, "train.minutes": None} | overrides
     config = presets.load_config(values.config).replace(overrides)
+    for section, _, field in (name.partition(".") for name in overrides):
+        if config.train.init_from and section == "model" and field not in TRAINING_ONLY:
+            log.warning("model.%s is ignored: train.init_from sets the architecture.", field)
 
     from transformer.training.loop import train
 

@@ -48,7 +48,9 @@ def _own_files(
         raise InputError(f"data.{split}_{given} is set, so data.{split}_{missing} must be too.")
     pairs = Parallel.read(source or None, target)
     if not pairs.without_empty():
-        raise InputError(f"There is no usable text in {' and '.join(filter(None, (source, target)))}.")
+        raise InputError(
+            f"There is no usable text in {' and '.join(filter(None, (source, target)))}."
+        )
     return pairs
 
 

@@ -18,7 +18,7 @@ class Budget:
         self._origin = clock()
         self._mark = (0, 0.0)  # A step that the devices had finished, and the seconds then.
         self._pace = 0.0  # Seconds a step.
-        self.reserve = 0.0  # Seconds kept back for the last validation and checkpoint.
+        self.reserve = 0.0  # Seconds kept back for the last validation.
 
     def resume(self, seconds: float) -> None:
         """Counts the time that earlier processes spent on this run."""

@@ -60,14 +60,17 @@ class _Trainer:
             log.info("This run ended at step %d. Raise its budget to go on.", notes.step)
             return
         preparation.record(self.prepared, self.run)
-        self.run.rewind(notes.step)
+        self.run.rewind(notes.step or -1)
         self.budget.resume(notes.seconds)
 
         start = self.prepared.tokenizer.special.start
         batches = Batches(self.prepared.train, config.train.batch_tokens, start, config.train.seed)
         self._announce(batches)
         if self.state is None:
-            self.state = initial_state(config, models.initial_params(config.model, config.train.seed))
+            params = self.prepared.start_params or models.initial_params(
+                config.model, config.train.seed
+            )
+            self.state = initial_state(config, params)
         self.state = devices.replicate(self.state)
         with _deferred_signals() as signals, contextlib.closing(Display()) as display:
             self._loop(batches, display, signals)
@@ -76,9 +79,15 @@ class _Trainer:
         config, notes, budget = self.config, self.notes, self.budget
         train_step, validator = make_train_step(config), Validator(self.prepared)
         pending: list[StepMetrics] = []  # Still on the devices: reading them would mean waiting.
+        if config.train.init_from and not notes.step:
+            self._validate(validator)  # The figures to beat.
         budget.mark(notes.step)
-        for taken, (batch, cursor) in zip(itertools.count(1), batches.forever(Cursor(*notes.cursor))):
-            rate = optimizer.learning_rate(config.optimizer, notes.step + 1, budget.spent(notes.step))
+        for taken, (batch, cursor) in zip(
+            itertools.count(1), batches.forever(Cursor(*notes.cursor))
+        ):
+            rate = optimizer.learning_rate(
+                config.optimizer, notes.step + 1, budget.spent(notes.step)
+            )
             notes.step, notes.cursor = notes.step + 1, cursor
             step = notes.step
             self.state, metrics = train_step(self.state, batch, step, rate)
@@ -96,12 +105,9 @@ class _Trainer:
             display.advance(step, budget.spent(step), budget.seconds_left(step))
 
             if saving:
-                began = budget.seconds()
                 if validating:
                     self._validate(validator)
                 self._save()
-                if validating:
-                    budget.reserve = budget.seconds() - began
                 budget.mark(step)
             if stopping:
                 log.info("Saved step %d. The same command resumes.", step)
@@ -115,7 +121,7 @@ class _Trainer:
         for number, one in enumerate(metrics, step - len(metrics) + 1):
             if not math.isfinite(one.loss + one.gradient_norm):
                 raise InputError(
-                    f"The loss or its gradient is not finite at step {number}. Nothing after it was "
+                    f"The loss or its gradient is not finite at step {number}. Nothing later is "
                     "saved. Lower optimizer.learning_rate, or raise optimizer.warmup_steps."
                 )
         tokens = sum(int(one.tokens) for one in metrics)
@@ -131,6 +137,7 @@ class _Trainer:
         return row
 
     def _validate(self, validator: Validator) -> None:
+        began = self.budget.seconds()
         step, result = self.notes.step, validator(self.state.average)
         row = {"step": step, **result.metrics, "seconds": round(self.budget.seconds(), 2)}
         self.run.append(runs.METRICS, row)
@@ -144,6 +151,7 @@ class _Trainer:
         figures = "  ".join(f"{name} {value:.3f}" for name, value in result.metrics.items())
         log.info("step %d  %s%s", step, figures, "  (best so far)" * is_best)
         log.info("  %(source)s\n  -> %(output)s", result.samples[0])
+        self.budget.reserve = self.budget.seconds() - began
 
     def _save(self) -> None:
         self.notes.seconds = self.budget.seconds()
@@ -156,9 +164,12 @@ class _Trainer:
 
     def _restore(self) -> tuple[TrainState, Notes]:
         shapes = jax.eval_shape(
-            lambda params: initial_state(self.config, params), models.param_shapes(self.config.model)
+            lambda params: initial_state(self.config, params),
+            models.param_shapes(self.config.model),
         )
-        trees, notes = self.run.checkpoints.restore(self.run.checkpoints.steps()[-1], shapes._asdict())
+        trees, notes = self.run.checkpoints.restore(
+            self.run.checkpoints.steps()[-1], shapes._asdict()
+        )
         return TrainState(**trees), Notes(**notes)
 
     def _nothing_to_do(self) -> bool:
@@ -183,6 +194,13 @@ class _Trainer:
             devices.describe(),
         )
         log.info("Batches: %d packed rows of %d target tokens.", batches.rows, batches.capacity[-1])
+        parts = devices.count() * train.accumulation
+        if -batches.rows % parts > batches.rows / 10:
+            log.warning(
+                "They do not divide among %d devices times slices, so padding is added. Raise "
+                "train.batch_tokens, or lower train.accumulation.",
+                parts,
+            )
         verb = f"Resuming from step {self.notes.step}" if self.notes.step else "Starting"
         log.info("%s, with a budget of %s. Compiling.", verb, " or ".join(limits))
 

@@ -4,11 +4,13 @@ import dataclasses
 import logging
 
 from transformer import files
-from transformer.config import Config
+from transformer.config import TRAINING_ONLY, Config
 from transformer.data import sources
 from transformer.data.examples import Examples, tokenize
 from transformer.data.parallel import Corpus, Parallel
 from transformer.errors import InputError
+from transformer.interface import Tree
+from transformer.loading import open_model
 from transformer.runs import Run
 from transformer.tokenizer import SentencePieceTokenizer, Tokenizer
 
@@ -29,35 +31,39 @@ class Prepared:
     corpus: Corpus
     train: Examples
     valid: Examples
+    start_params: Tree | None  # From `train.init_from`, unless the run is past its start.
 
 
 def prepare(config: Config, run: Run) -> Prepared:
     """Reads and tokenises the corpus, and checks that `run` is free or is this same run."""
     run.check_usable()
-    if run.exists():
-        run.description()
-    # config.json is written last, so a run without it was cut short before its first step.
-    resuming = (run.directory / "config.json").exists()
-    if resuming:
-        _check_same_config(_with_vocabulary(config, run.tokenizer()), run)
+    start, tokenizer = None, None
+    if config.train.init_from and not run.checkpoints.steps():
+        start = open_model(config.train.init_from)
+        config, tokenizer = _fine_tuning(config, start.config), start.tokenizer
+    if run.is_recorded():
+        tokenizer = run.tokenizer()
+        if config.train.init_from and start is None:
+            config = _fine_tuning(config, run.config())
+        _check_same_config(_with_vocabulary(config, tokenizer), run)
+
     corpus = sources.load(config.data, with_sources=config.model.has_encoder)
     if run.exists():
         _check_same_corpus(corpus, run)
-
-    if resuming:
-        tokenizer = run.tokenizer()
-    else:
+    if tokenizer is None:
         lines = [line for side in corpus.train.sides for line in side]
-        tokenizer = SentencePieceTokenizer.train(lines, config.data.vocab_size, config.data.subwords)
+        tokenizer = SentencePieceTokenizer.train(
+            lines, config.data.vocab_size, config.data.subwords
+        )
     config = _with_vocabulary(config, tokenizer)
     train = _examples("Training", corpus.train, tokenizer, config)
     valid = _examples("Validation", corpus.valid, tokenizer, config)
-    return Prepared(config, tokenizer, corpus, train, valid)
+    return Prepared(config, tokenizer, corpus, train, valid, start.params if start else None)
 
 
 def record(prepared: Prepared, run: Run) -> None:
     """Writes what describes the run, and a built-in corpus's test set for the user to decode."""
-    if not (run.directory / "config.json").exists():
+    if not run.is_recorded():
         run.create(_hashes(prepared.corpus))
         prepared.tokenizer.save(run.directory / "tokenizer")
         if test := prepared.corpus.test:
@@ -66,9 +72,23 @@ def record(prepared: Prepared, run: Run) -> None:
     run.save_config(prepared.config)
 
 
+def _fine_tuning(config: Config, origin: Config) -> Config:
+    """`config` with the architecture of `origin`, and what else belongs to its vocabulary."""
+    own = {name: getattr(config.model, name) for name in TRAINING_ONLY}
+    return config.replace(
+        {
+            "model": origin.model.replace(own),
+            "data.subwords": origin.data.subwords,
+            "data.source_prefix": config.data.source_prefix or origin.data.source_prefix,
+            "decode.banned_tokens": config.decode.banned_tokens or origin.decode.banned_tokens,
+        }
+    )
+
+
 def _with_vocabulary(config: Config, tokenizer: Tokenizer) -> Config:
     size = config.model.vocab_size or tokenizer.vocab_size
-    if size < tokenizer.vocab_size:
+    # A published tokenizer may have spare tokens that its model lacks, as BART's <mask>.
+    if size < tokenizer.vocab_size and not config.train.init_from:
         raise InputError(
             f"model.vocab_size ({size}) is less than the tokenizer's {tokenizer.vocab_size} "
             "pieces. To learn fewer, set data.vocab_size instead."

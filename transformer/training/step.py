@@ -56,7 +56,9 @@ def make_train_step(
             return jax.tree.map(jnp.add, total, new), None
 
         zeros = (jnp.zeros(()), jax.tree.map(jnp.zeros_like, params))
-        return jax.lax.scan(add_slice, zeros, (slices, jax.random.split(key, train.accumulation)))[0]
+        return jax.lax.scan(add_slice, zeros, (slices, jax.random.split(key, train.accumulation)))[
+            0
+        ]
 
     def update(
         state: TrainState, slices: Batch, step: jax.Array, learning_rate: jax.Array

@@ -36,7 +36,9 @@ class Validator:
         self._prepared = prepared
         self._text = prepared.corpus.valid.without_empty()
         tokens = config.train.batch_tokens // config.train.accumulation
-        self._batches = list(Batches(prepared.valid, tokens, prepared.tokenizer.special.start, 0).once())
+        self._batches = list(
+            Batches(prepared.valid, tokens, prepared.tokenizer.special.start, 0).once()
+        )
         model = models.build(config.model)
 
         def summed_loss(params: Tree, batch: Batch) -> tuple[jax.Array, jax.Array]:
@@ -65,6 +67,8 @@ class Validator:
             metrics["valid_perplexity"] = math.exp(min(loss, 700))
         samples = [
             {"source": source, "output": output, "reference": reference}
-            for source, output, reference in zip(inputs[:_SAMPLES], outputs, text.targets, strict=False)
+            for source, output, reference in zip(
+                inputs[:_SAMPLES], outputs, text.targets, strict=False
+            )
         ]
         return Validation(metrics, samples)

@@ -1,0 +1,29 @@
+"""usage: transformer export --model RUN --output FOLDER
+
+Writes a run as a folder that Hugging Face transformers opens.
+"""
+
+import logging
+from collections.abc import Sequence
+
+from absl import flags
+
+from transformer.cli import common
+
+log = logging.getLogger(__name__)
+
+
+def main(arguments: Sequence[str]) -> None:
+    values = flags.FlagValues()
+    common.define_model(values)
+    flags.DEFINE_string("output", None, "a new folder", values)
+    common.parse(values, arguments, __doc__, required=["model", "output"])
+
+    from transformer.loading import open_model
+    from transformer.pretrained.exporting import export
+
+    trained = open_model(values.model, values.weights)
+    architecture = export(trained, values.output)
+    log.info("Wrote %s, a %s.", values.output, architecture.class_name)
+    if prefix := trained.config.data.source_prefix:
+        log.info("It was trained with %r before each source; put that there yourself.", prefix)

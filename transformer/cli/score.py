@@ -1,0 +1,36 @@
+"""usage: transformer score --model MODEL --source FILE --target FILE [FLAGS]
+
+Prints the log-probability (base e) of each target line, given its source line.
+"""
+
+import dataclasses
+from collections.abc import Sequence
+
+from absl import flags
+
+from transformer.cli import common
+from transformer.data import text
+
+
+def main(arguments: Sequence[str]) -> None:
+    values = flags.FlagValues()
+    common.define_model(values)
+    flags.DEFINE_string(
+        "source", None, "the sources; for a language model, optional prompts", values
+    )
+    flags.DEFINE_string("target", None, "the lines to score", values)
+    flags.DEFINE_string("output", None, "default: standard output", values)
+    flags.DEFINE_enum("format", "text", ["text", "jsonl"], "jsonl adds each token's", values)
+    flags.DEFINE_string("prefix", None, "text put before each source line", values)
+    common.parse(values, arguments, __doc__, required=["model", "target"])
+    sources = text.read_lines(values.source) if values.source else None
+    targets = text.read_lines(values.target)
+    if sources is not None:
+        text.check_aligned(values.source, len(sources), values.target, len(targets))
+
+    with common.output_stream(values.output, [values.source, values.target]) as output:
+        scores = common.load_model(values).score(sources, targets, prefix=values.prefix)
+        for line, score in enumerate(scores, 1):
+            row = {"line": line, **dataclasses.asdict(score)}
+            printed = common.json_line(row) if values.format == "jsonl" else f"{score.score:.6f}"
+            output.write(printed.encode() + b"\n")

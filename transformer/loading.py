@@ -1,0 +1,37 @@
+"""From the name of a model, ours or published, to its config, tokenizer and weights."""
+
+import typing
+from pathlib import Path
+
+from transformer.errors import InputError
+from transformer.pretrained import importing
+from transformer.runs import Run, Trained, Weights
+
+
+def open_model(model: str | Path, weights: Weights = "best") -> Trained:
+    """Opens a run directory, a transformers folder, or else a model on the Hub."""
+    if weights not in typing.get_args(Weights):
+        raise InputError(f"weights must be best, average or last, not {weights!r}.")
+    run, path = Run(model), Path(model).expanduser()
+    if run.exists():
+        return run.load(weights)
+    if path.is_file():
+        raise InputError(f"{model} is a file; a model is a directory.")
+    if path.is_dir() and not (path / "config.json").exists():
+        raise InputError(f"{model} holds no model: it has neither a run.json nor a config.json.")
+    if not path.exists() and _means_a_path(model):
+        raise InputError(f"There is no directory {model}.")
+    return importing.load(model)
+
+
+def _means_a_path(model: str | Path) -> bool:
+    """A mistyped path should get its own message, and should not be sent to the Hub."""
+    name = str(model)
+    owner, slash, rest = name.partition("/")
+    return (
+        isinstance(model, Path)
+        or name.startswith(("/", ".", "~"))
+        or "/" in rest
+        or owner == "runs"
+        or bool(slash and any(Run(path).exists() for path in Path(owner).glob("*")))
+    )

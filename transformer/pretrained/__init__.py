@@ -1,0 +1,1 @@
+"""Checkpoints in the format of Hugging Face transformers, read and written without it."""

@@ -1,0 +1,255 @@
+"""Each published architecture, as values of our ModelConfig and a table of weight names.
+
+One description serves both to import and to export.
+"""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from transformer.config import ModelConfig
+from transformer.errors import InputError
+
+_ACTIVATIONS = {  # Theirs: ours. Export writes the first that fits.
+    "relu": "relu",
+    "gelu": "gelu",
+    "gelu_new": "gelu_tanh",
+    "gelu_pytorch_tanh": "gelu_tanh",
+    "gelu_fast": "gelu_tanh",
+    "swish": "silu",
+    "silu": "silu",
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Architecture:
+    model_type: str
+    class_name: str
+    # Our values that the architecture dictates.
+    fixed: Mapping[str, Any]
+    # Their config key: our field, and their default. Keys of one field must agree.
+    keys: Mapping[str, tuple[str, Any]]
+    # Regular expressions that, in order, turn the dotted path of a weight of ours into theirs.
+    names: Mapping[str, str]
+    # Their keys that we support at this value only.
+    requires: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    # Our fields that show in which weights there are, and so may take any value.
+    free: tuple[str, ...] = ("tie_embeddings",)
+    prefix: str = ""  # Of all their weight names, but for the output layer's.
+    transposed: bool = True  # PyTorch's Linear keeps [out, in].
+    position_offset: int = 0  # Unused first rows of a position table.
+
+    def read(self, theirs: Mapping[str, Any]) -> ModelConfig:
+        """Our config for their config.json."""
+        for key, supported in self.requires.items():
+            if theirs.get(key, supported) != supported:
+                raise InputError(f"{key} = {theirs[key]!r} is not supported.")
+        ours, origin = dict(self.fixed), {}
+        for key, (field, default) in self.keys.items():
+            value = default if theirs.get(key) is None else theirs[key]
+            if field in origin and value != ours[field]:
+                raise InputError(f"{origin[field]} and {key} differ, which is not supported.")
+            ours[field], origin[field] = value, key
+        ours = self._after_reading(ours, theirs)
+        if ours["activation"] not in _ACTIVATIONS:
+            raise InputError(f"The activation {ours['activation']!r} is not supported.")
+        return ModelConfig(**{**ours, "activation": _ACTIVATIONS[ours["activation"]]})
+
+    def write(self, config: ModelConfig) -> dict[str, Any]:
+        """Their config.json for our config, as near as it can say it."""
+        ours = dataclasses.asdict(config)
+        ours["activation"] = next(k for k, v in _ACTIVATIONS.items() if v == config.activation)
+        return {
+            "model_type": self.model_type,
+            "architectures": [self.class_name],
+            "is_encoder_decoder": config.has_encoder,
+            "tie_word_embeddings": config.tie_embeddings,
+            **{key: ours[field] for key, (field, _) in self.keys.items()},
+        }
+
+    def _after_reading(self, ours: dict[str, Any], theirs: Mapping[str, Any]) -> dict[str, Any]:
+        """Fills in the values that depend on others."""
+        return ours
+
+
+class _T5(Architecture):
+    def _after_reading(self, ours: dict[str, Any], theirs: Mapping[str, Any]) -> dict[str, Any]:
+        kind = theirs.get("feed_forward_proj", "relu")
+        activation = "gelu_new" if kind == "gated-gelu" else kind.removeprefix("gated-")
+        tied = theirs.get("tie_word_embeddings", True)
+        return ours | {
+            "decoder_layers": ours["decoder_layers"] or ours["encoder_layers"],
+            "gated": kind.startswith("gated-"),
+            "activation": theirs.get("dense_act_fn", activation),
+            "scale_output": theirs.get("scale_decoder_outputs", tied),
+            "max_length": 4096,  # Relative positions have no limit of their own.
+        }
+
+    def write(self, config: ModelConfig) -> dict[str, Any]:
+        activation = {"gelu_tanh": "gelu_new"}.get(config.activation, config.activation)
+        return super().write(config) | {
+            "d_kv": config.depth,
+            "feed_forward_proj": ("gated-" * config.gated + activation).replace(
+                "d-gelu_new", "d-gelu"
+            ),
+            "dense_act_fn": activation,
+            "scale_decoder_outputs": config.scale_output,
+        }
+
+
+class _GPT2(Architecture):
+    def _after_reading(self, ours: dict[str, Any], theirs: Mapping[str, Any]) -> dict[str, Any]:
+        return ours | {"feed_forward_width": ours["feed_forward_width"] or 4 * ours["width"]}
+
+
+_LEAVES = {r"\.(kernel|scale|table)$": ".weight"}
+_EMBEDDINGS = {
+    r"^embeddings\.source": "encoder.embed_tokens.weight",
+    r"^embeddings\.target": "decoder.embed_tokens.weight",
+    r"^embeddings\.output$": "lm_head.weight",
+}
+
+T5 = _T5(
+    model_type="t5",
+    class_name="T5ForConditionalGeneration",
+    fixed={
+        "norm_position": "pre",
+        "norm": "rms",
+        "bias": False,
+        "scale_attention": False,
+        "scale_embeddings": False,
+        "positions": "t5",
+    },
+    keys={
+        "vocab_size": ("vocab_size", 32128),
+        "d_model": ("width", 512),
+        "d_kv": ("head_width", 64),
+        "d_ff": ("feed_forward_width", 2048),
+        "num_heads": ("heads", 8),
+        "num_layers": ("encoder_layers", 6),
+        "num_decoder_layers": ("decoder_layers", None),
+        "relative_attention_num_buckets": ("relative_buckets", 32),
+        "relative_attention_max_distance": ("relative_max_distance", 128),
+        "layer_norm_epsilon": ("norm_epsilon", 1e-6),
+        "dropout_rate": ("dropout", 0.1),
+    },
+    names={
+        **_EMBEDDINGS,
+        r"positions": "block.0.layer.0.SelfAttention.relative_attention_bias",
+        r"final_norm": "final_layer_norm",
+        r"layers_(\d+)": r"block.\1.layer",
+        r"\.(self_)": r".0.\1",
+        r"\.(cross_)": r".1.\1",
+        r"^(encoder.*)\.(feed_forward)": r"\1.1.\2",
+        r"^(decoder.*)\.(feed_forward)": r"\1.2.\2",
+        r"\w+_residual\.norm": "layer_norm",
+        r"self_attention\.(.)\w+": r"SelfAttention.\1",
+        r"cross_attention\.(.)\w+": r"EncDecAttention.\1",
+        r"feed_forward\.up": "DenseReluDense.{up}",
+        r"feed_forward\.gate": "DenseReluDense.wi_1",
+        r"feed_forward\.down": "DenseReluDense.wo",
+        **_LEAVES,
+    },
+    free=("tie_embeddings", "max_length"),
+)
+
+BART = Architecture(
+    model_type="bart",
+    class_name="BartForConditionalGeneration",
+    fixed={"positions": "learned", "embedding_norm": True},
+    keys={
+        "vocab_size": ("vocab_size", 50265),
+        "d_model": ("width", 1024),
+        "encoder_attention_heads": ("heads", 16),
+        "decoder_attention_heads": ("heads", 16),
+        "encoder_ffn_dim": ("feed_forward_width", 4096),
+        "decoder_ffn_dim": ("feed_forward_width", 4096),
+        "encoder_layers": ("encoder_layers", 12),
+        "decoder_layers": ("decoder_layers", 12),
+        "max_position_embeddings": ("max_length", 1024),
+        "activation_function": ("activation", "gelu"),
+        "scale_embedding": ("scale_embeddings", False),
+        "dropout": ("dropout", 0.1),
+        "attention_dropout": ("attention_dropout", 0.0),
+        "activation_dropout": ("activation_dropout", 0.0),
+    },
+    names={
+        **_EMBEDDINGS,
+        r"^embeddings\.output_bias": "final_logits_bias",
+        r"positions": "embed_positions",
+        r"embedding_norm": "layernorm_embedding",
+        r"final_norm": "layer_norm",
+        r"layers_(\d+)": r"layers.\1",
+        r"self_residual\.norm": "self_attn_layer_norm",
+        r"cross_residual\.norm": "encoder_attn_layer_norm",
+        r"feed_forward_residual\.norm": "final_layer_norm",
+        r"self_attention": "self_attn",
+        r"cross_attention": "encoder_attn",
+        r"attn\.(q|k|v|out)\w+": r"attn.\1_proj",
+        r"feed_forward\.up": "fc1",
+        r"feed_forward\.down": "fc2",
+        **_LEAVES,
+    },
+    free=("tie_embeddings", "output_bias"),
+    prefix="model.",
+    position_offset=2,
+)
+
+MARIAN = dataclasses.replace(
+    BART,
+    model_type="marian",
+    class_name="MarianMTModel",
+    fixed={"positions": "sinusoidal"},
+    keys={**BART.keys, "share_encoder_decoder_embeddings": ("share_embeddings", True)},
+)
+
+# The 2017 model with pre-norm, which our own presets are.
+PEGASUS = dataclasses.replace(
+    BART,
+    model_type="pegasus",
+    class_name="PegasusForConditionalGeneration",
+    fixed={"positions": "sinusoidal", "norm_position": "pre"},
+)
+
+GPT2 = _GPT2(
+    model_type="gpt2",
+    class_name="GPT2LMHeadModel",
+    fixed={
+        "family": "decoder_only",
+        "norm_position": "pre",
+        "positions": "learned",
+        "scale_embeddings": False,
+    },
+    keys={
+        "vocab_size": ("vocab_size", 50257),
+        "n_embd": ("width", 768),
+        "n_head": ("heads", 12),
+        "n_inner": ("feed_forward_width", None),
+        "n_layer": ("decoder_layers", 12),
+        "n_positions": ("max_length", 1024),
+        "activation_function": ("activation", "gelu_new"),
+        "layer_norm_epsilon": ("norm_epsilon", 1e-5),
+        "scale_attn_weights": ("scale_attention", True),
+        "resid_pdrop": ("dropout", 0.1),
+        "attn_pdrop": ("attention_dropout", 0.1),
+    },
+    names={
+        r"^embeddings\.target": "wte.weight",
+        r"^embeddings\.output$": "lm_head.weight",
+        r"decoder\.positions": "wpe",
+        r"decoder\.final_norm": "ln_f",
+        r"decoder\.layers_(\d+)": r"h.\1",
+        r"self_residual\.norm": "ln_1",
+        r"feed_forward_residual\.norm": "ln_2",
+        r"self_attention\.(query|key|value)": "attn.c_attn",  # The three side by side.
+        r"self_attention\.output": "attn.c_proj",
+        r"feed_forward\.up": "mlp.c_fc",
+        r"feed_forward\.down": "mlp.c_proj",
+        **_LEAVES,
+    },
+    requires={"scale_attn_by_inverse_layer_idx": False, "add_cross_attention": False},
+    prefix="transformer.",
+    transposed=False,
+)
+
+ARCHITECTURES = {one.model_type: one for one in (T5, BART, MARIAN, PEGASUS, GPT2)}

@@ -1,0 +1,88 @@
+"""Writes a model as a folder that transformers opens."""
+
+import json
+import os
+import shutil
+from pathlib import Path
+from typing import Any
+
+from transformer import files
+from transformer.config import TRAINING_ONLY, ModelConfig
+from transformer.errors import InputError
+from transformer.pretrained import settings, weights
+from transformer.pretrained.architectures import ARCHITECTURES, Architecture
+from transformer.pretrained.vocabulary import tokenizer_files
+from transformer.runs import Trained
+
+
+def export(trained: Trained, directory: str | Path) -> Architecture:
+    """Writes a new folder, whole or not at all, and returns the architecture that it is in."""
+    import safetensors.numpy
+
+    directory, config = Path(directory).expanduser(), trained.config
+    if directory.exists() and (not directory.is_dir() or any(directory.iterdir())):
+        raise InputError(f"{directory} exists already. Choose another --output.")
+    architecture = counterpart(config.model)
+    special = trained.tokenizer.special
+    start = "decoder_start_token_id" if config.model.has_encoder else "bos_token_id"
+    ids = {"eos_token_id": special.end, "pad_token_id": _padding(trained), start: special.start}
+    limit = min(config.data.max_length, config.model.max_length - 1)
+    documents: dict[str, Any] = {
+        "config.json": architecture.write(config.model) | ids | {"forced_eos_token_id": None},
+        "generation_config.json": settings.write(config.decode, config.model, limit) | ids,
+    }
+    contents = {name: json.dumps(value, indent=2).encode() for name, value in documents.items()}
+    contents |= tokenizer_files(trained)
+    tensors = weights.write(architecture, config.model, trained.params)
+    contents["model.safetensors"] = safetensors.numpy.save(tensors, metadata={"format": "pt"})
+
+    partial = Path(f"{directory.resolve()}.{os.getpid()}{files.PARTIAL}")
+    try:
+        for name, content in contents.items():
+            files.write(partial / name, content)
+        partial.replace(directory.resolve())
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+    return architecture
+
+
+def counterpart(config: ModelConfig) -> Architecture:
+    """The architecture that can say `config`: written in its terms, it reads back the same."""
+    obstacles = {name: _obstacles(one, config) for name, one in ARCHITECTURES.items()}
+    related = [name for name in obstacles if not any("model.family" in o for o in obstacles[name])]
+    nearest = min(related, key=lambda name: len(obstacles[name]))
+    if obstacles[nearest]:
+        raise InputError(
+            f"transformers has no counterpart of this model. The nearest is {nearest}, but "
+            f"{'; '.join(obstacles[nearest])}."
+        )
+    return ARCHITECTURES[nearest]
+
+
+def _obstacles(architecture: Architecture, config: ModelConfig) -> list[str]:
+    theirs = architecture.write(config)
+    if config.width % config.heads and "d_kv" not in theirs:
+        return [f"model.head_width is {config.head_width} where it needs width / heads"]
+    ours, back = _essence(config), _essence(architecture.read(theirs))
+    return [
+        f"model.{name} is {value} where it needs {back[name]}"
+        for name, value in ours.items()
+        if back.get(name, value) != value and name not in architecture.free
+    ]
+
+
+def _essence(config: ModelConfig) -> dict[str, Any]:
+    """The fields that bear on this model's output."""
+    idle = [*TRAINING_ONLY]
+    if config.positions != "t5":
+        idle += ["relative_buckets", "relative_max_distance"]
+    if not config.has_encoder:
+        idle += ["encoder_layers", "share_embeddings"]
+    values = config.values() | {"head_width": config.depth}
+    return {name: value for name, value in values.items() if name not in idle}
+
+
+def _padding(trained: Trained) -> int:
+    tokenizer = trained.tokenizer
+    pads = (token for token in range(tokenizer.vocab_size) if tokenizer.piece(token) == "<pad>")
+    return next(pads, tokenizer.special.end)

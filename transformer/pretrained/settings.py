@@ -1,0 +1,122 @@
+"""Their generation_config.json and our DecodeConfig."""
+
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+from transformer.config import DecodeConfig, ModelConfig
+
+log = logging.getLogger(__name__)
+
+_RENAMED = {  # Theirs: ours.
+    "num_return_sequences": "n_best",
+    "max_new_tokens": "max_length",
+    "min_new_tokens": "min_length",
+    "length_penalty": "length_penalty",
+    "temperature": "temperature",
+    "top_k": "top_k",
+    "top_p": "top_p",
+    "no_repeat_ngram_size": "no_repeat_ngram",
+    "repetition_penalty": "repetition_penalty",
+    "forced_bos_token_id": "forced_first_token",
+    "forced_eos_token_id": "forced_last_token",
+    "renormalize_logits": "renormalize",
+}
+_STOPS = {True: "full", False: "heuristic", "never": "exact"}
+_TRANSLATED = (
+    *("num_beams", "do_sample", "early_stopping", "max_length", "min_length"),
+    *("suppress_tokens", "bad_words_ids"),
+)
+# Settings that we lack, each with the value at which it does nothing.
+_UNSUPPORTED = {
+    **dict.fromkeys(("typical_p", "encoder_repetition_penalty", "num_beam_groups"), 1),
+    **dict.fromkeys(("epsilon_cutoff", "eta_cutoff", "diversity_penalty", "penalty_alpha"), 0),
+    "guidance_scale": 1,
+    "encoder_no_repeat_ngram_size": 0,
+    "exponential_decay_length_penalty": None,
+    "begin_suppress_tokens": None,
+}
+_NO_BEARING_ON_OUTPUT = (
+    *("_", "transformers_version", "use_cache", "cache_", "output_", "return_dict", "assistant_"),
+    *("num_assistant", "target_lookbehind", "low_memory", "compile_config", "disable_compile"),
+    *("bos_token_id", "pad_token_id", "eos_token_id", "decoder_start_token_id"),
+)
+
+
+def among(model_config: Mapping[str, Any]) -> dict[str, Any]:
+    """The generation settings in a config.json, where older checkpoints keep them."""
+    known = (*_RENAMED, *_TRANSLATED, *_UNSUPPORTED)
+    return {key: value for key, value in model_config.items() if key in known}
+
+
+def read(settings: Mapping[str, Any], model: ModelConfig) -> DecodeConfig:
+    """Our defaults for a checkpoint. Each setting that cannot be kept is named in a warning."""
+    theirs = {key: value for key, value in settings.items() if value is not None}
+    ignored = [
+        key
+        for key, value in theirs.items()
+        if key not in (*_RENAMED, *_TRANSLATED)
+        and not key.startswith(_NO_BEARING_ON_OUTPUT)
+        and value not in (False, _UNSUPPORTED.get(key), [])
+    ]
+    ours: dict[str, Any] = {"top_k": 50, "stop": _STOPS[theirs.get("early_stopping", False)]}
+
+    # Their plain lengths count the decoder's prompt. Only a lone start token can be taken off.
+    for key in ("max_length", "min_length"):
+        if theirs.get(key) and model.has_encoder:
+            ours[key] = theirs[key] - 1
+        elif theirs.get(key) and key.replace("length", "new_tokens") not in theirs:
+            ignored.append(f"{key} (with the prompt counted)")
+    ours |= {field: theirs[key] for key, field in _RENAMED.items() if key in theirs}
+
+    beams = theirs.get("num_beams", 1)
+    ours["search"] = "sample" if theirs.get("do_sample") else "beam" if beams > 1 else "greedy"
+    if beams > 1:
+        ours["beam_size"] = beams
+        if theirs.get("do_sample"):
+            ignored.append("num_beams (together with do_sample)")
+
+    words = theirs.get("bad_words_ids", [])
+    banned = [*theirs.get("suppress_tokens", []), *(word[0] for word in words if len(word) == 1)]
+    if any(len(word) > 1 for word in words):
+        ignored.append("bad_words_ids (of several tokens)")
+    for key in ("eos_token_id", "forced_eos_token_id"):
+        if isinstance(theirs.get(key), list) and len(theirs[key]) > 1:
+            ignored.append(f"{key} (all but the first)")
+    if "forced_last_token" in ours:
+        ours["forced_last_token"] = first(ours["forced_last_token"])
+
+    for name in ignored:
+        log.warning("The checkpoint's generation setting %s is not supported; it is ignored.", name)
+    return DecodeConfig(**ours, banned_tokens=tuple(banned))
+
+
+def write(config: DecodeConfig, model: ModelConfig, default_limit: int) -> dict[str, Any]:
+    """Their settings for ours. They have no limit that follows the source: `default_limit`."""
+    if config.search == "beam" and config.length_form != "power":
+        log.warning(
+            "transformers has no decode.length_form=%s; it will use power.", config.length_form
+        )
+    defaults = DecodeConfig()
+    sampling = ("temperature", "top_k", "top_p")
+    skipped = (*sampling * (config.search != "sample"), "max_length")
+    theirs = {
+        key: getattr(config, field)
+        for key, field in _RENAMED.items()
+        if field not in skipped and getattr(config, field) != getattr(defaults, field)
+    }
+    limit = config.max_length or default_limit
+    theirs |= {"max_length": limit + 1} if model.has_encoder else {"max_new_tokens": limit}
+    if config.search == "beam":
+        theirs["num_beams"] = config.beam_size
+        theirs["early_stopping"] = next(k for k, stop in _STOPS.items() if stop == config.stop)
+    elif config.search == "sample":
+        theirs |= {"do_sample": True, "top_k": config.top_k}
+    if config.banned_tokens:
+        theirs["bad_words_ids"] = [[token] for token in config.banned_tokens]
+    return theirs
+
+
+def first(token: int | list[int]) -> int:
+    """They allow a list wherever an end token goes."""
+    return token[0] if isinstance(token, list) else token

@@ -1,0 +1,64 @@
+"""A model's tokenizer as the files that transformers' AutoTokenizer opens."""
+
+import json
+
+from transformer.runs import Trained
+from transformer.tokenizer import SentencePieceTokenizer
+from transformer.tokenizer.published import SETTINGS
+from transformer.tokenizer.trained import SPACE_MARK
+
+
+def tokenizer_files(trained: Trained) -> dict[str, bytes]:
+    """A published tokenizer's own files, or ours rewritten as a tokenizer.json."""
+    tokenizer, config = trained.tokenizer, trained.config
+    if not isinstance(tokenizer, SentencePieceTokenizer):
+        return tokenizer.contents
+    settings = {
+        "tokenizer_class": "PreTrainedTokenizerFast",
+        "pad_token": "<pad>",
+        "eos_token": "</s>",
+        "unk_token": "<unk>",
+        "split_special_tokens": True,  # "</s>" in a text stays text.
+        "clean_up_tokenization_spaces": False,
+        "model_input_names": ["input_ids", "attention_mask"],
+        "model_max_length": config.model.max_length,
+        "padding_side": "right" if config.model.has_encoder else "left",
+    }
+    converted = _as_json(tokenizer, config.data.subwords, config.model.has_encoder)
+    return {
+        **tokenizer.contents,
+        "tokenizer.json": converted.encode(),
+        SETTINGS: json.dumps(settings, indent=2).encode(),
+    }
+
+
+def _as_json(tokenizer: SentencePieceTokenizer, algorithm: str, has_encoder: bool) -> str:
+    import tokenizers
+    from tokenizers import decoders, models, normalizers, processors
+
+    pieces = tokenizer.scored_pieces()
+    ids = {piece: token for token, (piece, _) in enumerate(pieces)}
+    if algorithm == "bpe":
+        # SentencePiece joins any two neighbours that spell a piece, the earliest piece first.
+        splits = ((piece[:i], piece[i:]) for piece in ids for i in range(1, len(piece)))
+        merges = [(left, right) for left, right in splits if left in ids and right in ids]
+        result = tokenizers.Tokenizer(models.BPE(ids, merges, byte_fallback=True))
+    else:
+        result = tokenizers.Tokenizer(models.Unigram(pieces, ids["<unk>"], byte_fallback=True))
+    result.add_special_tokens(["<pad>", "</s>", "<unk>"])
+    result.normalizer = normalizers.Sequence(
+        [normalizers.Prepend(SPACE_MARK), normalizers.Replace(" ", SPACE_MARK)]
+    )
+    result.post_processor = processors.TemplateProcessing(
+        single="$A </s>" if has_encoder else "<pad> $A",
+        special_tokens=[(name, ids[name]) for name in ("<pad>", "</s>")],
+    )
+    result.decoder = decoders.Sequence(
+        [
+            decoders.Replace(SPACE_MARK, " "),
+            decoders.ByteFallback(),
+            decoders.Fuse(),
+            decoders.Strip(" ", 1, 0),
+        ]
+    )
+    return str(result.to_str())

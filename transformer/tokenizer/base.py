@@ -1,0 +1,59 @@
+"""What every tokenizer offers."""
+
+import abc
+import dataclasses
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import ClassVar
+
+from transformer import files
+
+
+@dataclasses.dataclass(frozen=True)
+class SpecialTokens:
+    start: int  # What the decoder reads first.
+    end: int
+    opening: int | None = None  # Begins every source and target, as BART's <s> does.
+    bare_prompts: bool = False  # A language model's prompt has no start token, as in GPT-2.
+
+
+class Tokenizer(abc.ABC):
+    """A vocabulary, made from files that it keeps in order to save them again."""
+
+    kind: ClassVar[str]
+    file_names: ClassVar[tuple[str, ...]]
+    optional_file_names: ClassVar[tuple[str, ...]] = ()
+
+    def __init__(self, contents: Mapping[str, bytes], special: SpecialTokens) -> None:
+        self.contents = dict(contents)
+        self.special = special
+
+    @property
+    @abc.abstractmethod
+    def vocab_size(self) -> int: ...
+
+    @abc.abstractmethod
+    def encode(self, text: str, *, target: bool = False) -> list[int]:
+        """Ids with no special tokens added. A few tokenizers treat the target side apart."""
+
+    @abc.abstractmethod
+    def decode(self, ids: Sequence[int]) -> str:
+        """The text of `ids`, without special tokens."""
+
+    @abc.abstractmethod
+    def piece(self, token: int) -> str:
+        """One token as the vocabulary spells it."""
+
+    def sentence(self, text: str, *, target: bool = False) -> list[int]:
+        """A whole sentence, as the encoder reads it or the decoder should write it."""
+        return [*self.opening, *self.encode(text, target=target), self.special.end]
+
+    @property
+    def opening(self) -> list[int]:
+        return [] if self.special.opening is None else [self.special.opening]
+
+    def save(self, directory: Path) -> None:
+        for name, content in self.contents.items():
+            files.write(directory / name, content)
+        description = {"kind": self.kind, **dataclasses.asdict(self.special)}
+        files.write_json(directory / "special_tokens.json", description)

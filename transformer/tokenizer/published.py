@@ -1,0 +1,100 @@
+"""The tokenizers of published checkpoints, from their own files, as transformers applies them."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+
+import sentencepiece
+
+from transformer.tokenizer.base import SpecialTokens, Tokenizer
+from transformer.tokenizer.trained import SPACE_MARK
+
+SETTINGS = "tokenizer_config.json"
+
+
+class JsonTokenizer(Tokenizer):
+    """A `tokenizer.json`, as T5, BART and GPT-2 have."""
+
+    kind = "json"
+    file_names = ("tokenizer.json",)
+    optional_file_names = (SETTINGS,)
+
+    def __init__(self, contents: Mapping[str, bytes], special: SpecialTokens) -> None:
+        import tokenizers
+        from tokenizers.pre_tokenizers import Metaspace, WhitespaceSplit
+
+        super().__init__(contents, special)
+        settings = json.loads(contents.get(SETTINGS, b"{}"))
+        self._backend = tokenizers.Tokenizer.from_buffer(contents["tokenizer.json"])
+        self._backend.no_padding()
+        self._backend.no_truncation()
+        self._backend.encode_special_tokens = settings.get("split_special_tokens", False)
+        # T5's files differ in this, and transformers overrides them all alike.
+        if settings.get("tokenizer_class", "").startswith("T5Tokenizer"):
+            steps = [WhitespaceSplit(), Metaspace()]
+            self._backend.pre_tokenizer = tokenizers.pre_tokenizers.Sequence(steps)
+        is_bpe = isinstance(self._backend.model, tokenizers.models.BPE)
+        self._tidy = settings.get("clean_up_tokenization_spaces") and not is_bpe
+
+    @property
+    def vocab_size(self) -> int:
+        return int(self._backend.get_vocab_size())
+
+    def frame(self) -> list[int]:
+        """The special tokens that the file itself puts around a text."""
+        return list(self._backend.encode("").ids)
+
+    def encode(self, text: str, *, target: bool = False) -> list[int]:
+        return list(self._backend.encode(text, add_special_tokens=False).ids)
+
+    def decode(self, ids: Sequence[int]) -> str:
+        text = self._backend.decode(list(ids), skip_special_tokens=True)
+        return _tidied(text) if self._tidy else str(text)
+
+    def piece(self, token: int) -> str:
+        return str(self._backend.id_to_token(token))
+
+
+class MarianTokenizer(Tokenizer):
+    """A SentencePiece model for each side, and one table that numbers the pieces of both."""
+
+    kind = "marian"
+    file_names = ("source.spm", "target.spm", "vocab.json")
+    optional_file_names = (SETTINGS,)
+
+    def __init__(self, contents: Mapping[str, bytes], special: SpecialTokens) -> None:
+        super().__init__(contents, special)
+        settings = json.loads(contents.get(SETTINGS, b"{}"))
+        if settings.get("separate_vocabs"):
+            raise ValueError("separate_vocabs is not supported.")
+        self._source = sentencepiece.SentencePieceProcessor(model_proto=contents["source.spm"])
+        self._target = sentencepiece.SentencePieceProcessor(model_proto=contents["target.spm"])
+        self._ids: dict[str, int] = json.loads(contents["vocab.json"])
+        self._pieces = {token: piece for piece, token in self._ids.items()}
+        self._unknown = self._ids["<unk>"]
+        self._tidy = settings.get("clean_up_tokenization_spaces")
+
+    @property
+    def vocab_size(self) -> int:
+        return len(self._ids)
+
+    def encode(self, text: str, *, target: bool = False) -> list[int]:
+        # A multilingual model is told the language to write by one token, such as >>deu<<.
+        language = re.findall(r"^>>.*?<<", text)
+        text = text.removeprefix("".join(language))
+        pieces = (self._target if target else self._source).encode(text, out_type=str)
+        return [self._ids.get(piece, self._unknown) for piece in language + pieces]
+
+    def decode(self, ids: Sequence[int]) -> str:
+        pieces = [p for p in map(self.piece, ids) if p not in ("<unk>", "</s>", "<pad>")]
+        text = str(self._target.decode_pieces(pieces)).replace(SPACE_MARK, " ").strip()
+        return _tidied(text) if self._tidy else text
+
+    def piece(self, token: int) -> str:
+        return self._pieces.get(token, "<unk>")
+
+
+def _tidied(text: str) -> str:
+    """What `clean_up_tokenization_spaces` asks for: no space before punctuation and clitics."""
+    text = re.sub(r" ([.?!,])", r"\1", text).replace(" ' ", "'")
+    return re.sub(r" (n't|'m|'s|'ve|'re)", r"\1", text)
