@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 DEMO := runs/quickstart
 
-.PHONY: install demo test lint check-install
+.PHONY: install demo test lint check-install parity
 
 install: .venv/installed
 
@@ -26,6 +26,9 @@ lint: .venv/installed-dev
 
 check-install: .venv/installed-dev
 	bash tests/check_install.sh
+
+parity: .venv/installed-dev
+	$(BIN)/python -m tests.pretrained.full_size logits
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: make PYTHON=python3.11 ...")'

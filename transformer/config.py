@@ -1,6 +1,7 @@
 """Every option of a run, with its default, meaning and bounds."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field, fields
 from typing import Literal
 
 from transformer.errors import InputError
@@ -9,6 +10,13 @@ from transformer.schema import Section, option
 MAX_SEED = 2**31 - 1
 # The fields of ModelConfig that may change without changing what its weights mean.
 TRAINING_ONLY = ("dropout", "attention_dropout", "activation_dropout", "dtype")
+_LSTM_ONLY = ("bidirectional", "reverse_source", "lstm_attention")
+_ANY_FAMILY = (
+    *("family", "vocab_size", "width", "encoder_layers", "decoder_layers", "max_length"),
+    *("share_embeddings", "tie_embeddings", "scale_embeddings", "output_bias", "dropout", "dtype"),
+)
+# Any preset sets these. A family with no use for them lets them be, so that it is one change away.
+_SET_BY_PRESETS = ("heads", "feed_forward_width", "encoder_layers", "norm_position")
 
 
 @dataclass(frozen=True)
@@ -17,8 +25,8 @@ class ModelConfig(Section):
 
     path = "model."
 
-    family: Literal["encoder_decoder", "decoder_only"] = option(
-        "encoder_decoder", "a translator, or a language model"
+    family: Literal["encoder_decoder", "decoder_only", "lstm"] = option(
+        "encoder_decoder", "a Transformer that translates, a language model, or an LSTM translator"
     )
     vocab_size: int = option(0, "rows of the embeddings; 0: as the tokenizer has", at_least=0)
     width: int = option(512, "size of the residual stream (d_model)", at_least=2)
@@ -41,12 +49,21 @@ class ModelConfig(Section):
     gated: bool = option(False, "multiply the activation by a second projection")
     bias: bool = option(True, "biases in attention and feed-forward projections")
     scale_attention: bool = option(True, "divide attention scores by sqrt(d_k)")
+    attention: str = option("dot_product", "a name in layers.attention.VARIANTS")
 
-    positions: Literal["sinusoidal", "learned", "t5", "none"] = option(
+    positions: Literal["sinusoidal", "learned", "rotary", "t5", "disentangled", "none"] = option(
         "sinusoidal", "how the model learns of word order"
     )
     relative_buckets: int = option(32, "distance buckets of t5 positions", at_least=4)
-    relative_max_distance: int = option(128, "where t5 positions' last bucket ends", at_least=2)
+    relative_max_distance: int = option(
+        128, "t5 and disentangled positions tell no greater distances apart", at_least=2
+    )
+
+    bidirectional: bool = option(False, "LSTM: half of the encoder reads right to left")
+    reverse_source: bool = option(False, "LSTM: the encoder reads right to left")
+    lstm_attention: Literal["none", "dot", "general", "concat"] = option(
+        "general", "LSTM: how the decoder scores the encoder's states"
+    )
 
     share_embeddings: bool = option(True, "one embedding table for source and target")
     tie_embeddings: bool = option(True, "the target table is also the output projection")
@@ -70,12 +87,42 @@ class ModelConfig(Section):
     def has_encoder(self) -> bool:
         return self.family != "decoder_only"
 
+    def unused_fields(self) -> list[str]:
+        """The fields that mean nothing to this family."""
+        if self.family == "lstm":
+            return [name for name in self.kinds() if name not in _ANY_FAMILY + _LSTM_ONLY]
+        return [*_LSTM_ONLY, *(() if self.has_encoder else ("encoder_layers", "share_embeddings"))]
+
+    def refuse_unused(self, names: Iterable[str]) -> None:
+        for name in names:
+            if name in self.unused_fields():
+                raise InputError(f"model.{name} does not apply to model.family={self.family}.")
+
     def check(self) -> None:
+        changed = (f.name for f in fields(self) if getattr(self, f.name) != f.default)
+        self.refuse_unused(name for name in changed if name not in _SET_BY_PRESETS)
+        if self.family == "lstm":
+            self._check_lstm()
+        else:
+            self._check_transformer()
+
+    def _check_lstm(self) -> None:
+        if self.bidirectional and self.reverse_source:
+            raise InputError(
+                "model.reverse_source needs model.bidirectional=false: "
+                "a bidirectional encoder reads both ways already."
+            )
+        if self.bidirectional and self.width % 2:
+            raise InputError(f"model.bidirectional needs an even model.width, not {self.width}.")
+
+    def _check_transformer(self) -> None:
         if self.head_width is None and self.width % self.heads:
             raise InputError(
                 f"model.heads ({self.heads}) must divide model.width ({self.width}), "
                 "unless model.head_width is set."
             )
+        if self.positions == "rotary" and self.depth % 2:
+            raise InputError(f"Rotary positions need an even model.head_width, not {self.depth}.")
         if self.positions == "t5" and self.relative_max_distance <= self.relative_buckets // 2:
             raise InputError(
                 "model.relative_max_distance must be more than half of model.relative_buckets."
@@ -138,6 +185,16 @@ class TrainConfig(Section):
     batch_tokens: int = option(4096, "target tokens in one update, over all devices", at_least=1)
     accumulation: int = option(1, "compute each update in this many slices", at_least=1)
     label_smoothing: float = option(0.1, "mass spread over the vocabulary", at_least=0, below=1)
+    teacher_forcing: float = option(
+        1.0,
+        "share of decoder inputs that are gold at the end of training; the rest are the model's "
+        "own choices",
+        at_least=0,
+        at_most=1,
+    )
+    teacher_forcing_schedule: Literal["linear", "sigmoid", "constant"] = option(
+        "linear", "how that share falls from 1 over the budget"
+    )
     average_decay: float = option(
         0.999, "decay of the weights' moving average; 0: no averaging", at_least=0, below=1
     )
@@ -159,7 +216,7 @@ class DecodeConfig(Section):
 
     path = "decode."
 
-    search: Literal["beam", "greedy", "sample"] = option("beam", "the search")
+    search: Literal["beam", "greedy", "sample", "exhaustive"] = option("beam", "the search")
     beam_size: int = option(4, "hypotheses kept at each step", at_least=1, at_most=1024)
     n_best: int = option(1, "hypotheses, or samples, given for each line", at_least=1, at_most=1024)
     max_length: int | None = option(
@@ -173,6 +230,9 @@ class DecodeConfig(Section):
         "heuristic",
         "end a beam search once beam_size hypotheses have finished (full), and no live one is "
         "better now (heuristic), or can ever be (exact)",
+    )
+    search_budget: int = option(
+        50_000, "exhaustive search: prefixes to extend for a line before giving up", at_least=1
     )
 
     temperature: float = option(1.0, "sampling: divides the logits", above=0)
@@ -193,8 +253,10 @@ class DecodeConfig(Section):
     def check(self) -> None:
         if self.search == "beam" and self.n_best > self.beam_size:
             raise InputError(f"n_best ({self.n_best}) cannot exceed beam_size ({self.beam_size}).")
-        if self.search == "greedy" and self.n_best > 1:
-            raise InputError("Greedy search finds one output; for n_best, search with a beam.")
+        if self.search in ("greedy", "exhaustive") and self.n_best > 1:
+            raise InputError(
+                f"n_best needs beam search or sampling: {self.search} finds one output."
+            )
 
 
 @dataclass(frozen=True)

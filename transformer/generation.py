@@ -13,6 +13,7 @@ from transformer.data.rows import lay_out
 from transformer.interface import Prompt, Tree
 from transformer.search import loop
 from transformer.search.beam import BeamSearch
+from transformer.search.exhaustive import Best, ExhaustiveSearch
 from transformer.search.greedy import GreedySearch, Sampling
 
 _FIRST_STAGE = 32  # Steps that the cache has room for at first. It then doubles as needed.
@@ -28,6 +29,7 @@ class Request(NamedTuple):
 class Output(NamedTuple):
     tokens: list[int]
     score: float
+    exact: bool | None = None  # Of exhaustive search: whether it proved that none is better.
 
 
 def generate(
@@ -39,26 +41,31 @@ def generate(
     on_batch: Callable[[int], object] = lambda size: None,
 ) -> list[list[Output]]:
     """Each request's `n_best` outputs; fewer only if the limit and the rules allow no more."""
+    if config.search == "exhaustive":
+        return _exhaustively(model, params, config, end_token, requests, on_batch)
     begin, run = _compiled(model, config, end_token)
-    lengths = [[len(side) for side in (r.source, r.prompt) if side is not None] for r in requests]
     outputs: list[list[Output]] = [[] for _ in requests]
-    for bucket in buckets(lengths, config.batch_size, devices.count()):
-        task = devices.shard(_task([requests[i] for i in bucket.indices], bucket))
+    for bucket in buckets(_lengths(requests), config.batch_size, devices.count()):
+        task = devices.shard(task_for([requests[i] for i in bucket.indices], bucket))
         context, decoding = begin(params, task)
         steps = _FIRST_STAGE
         while not np.asarray(decoding.progress.done).all():
             decoding = run(params, task, context, decoding, steps)
             steps *= 2
 
-        tokens, scores = devices.unshard(decoding.progress.finished)
+        finished = devices.unshard(decoding.progress.finished)
         for row, index in enumerate(bucket.indices):
-            outputs[index] = [
-                Output(ids[ids != loop.NO_TOKEN].tolist(), float(score))
-                for ids, score in zip(tokens[row, : config.n_best], scores[row], strict=False)
-                if score > -np.inf
-            ]
+            outputs[index] = outputs_of(finished, row)[: config.n_best]
         on_batch(len(bucket.indices))
     return outputs
+
+
+def outputs_of(hypotheses: loop.Hypotheses, row: int) -> list[Output]:
+    return [
+        Output(ids[ids != loop.NO_TOKEN].tolist(), float(score))
+        for ids, score in zip(hypotheses.tokens[row], hypotheses.scores[row], strict=True)
+        if score > -np.inf
+    ]
 
 
 def strategy_for(config: DecodeConfig, end_token: int) -> loop.Strategy:
@@ -87,7 +94,41 @@ def _compiled(model: ModelConfig, config: DecodeConfig, end_token: int) -> tuple
     )
 
 
-def _task(requests: list[Request], bucket: Bucket) -> loop.Task:
+def _exhaustively(
+    model: ModelConfig,
+    params: Tree,
+    config: DecodeConfig,
+    end_token: int,
+    requests: Sequence[Request],
+    on_batch: Callable[[int], object],
+) -> list[list[Output]]:
+    beam = config.replace(search="beam", beam_size=max(config.beam_size, 2))
+    search, outputs = _exhaustive_search(model, config, end_token), []
+    for request, found in zip(
+        requests, generate(model, params, beam, end_token, requests), strict=True
+    ):
+        tokens, score, _ = found[0] if found else Output([], -np.inf)
+        best = search(params, task_for([request]), Best(tokens, score, exact=False))
+        outputs.append([Output(*best)] if best.tokens else [])
+        on_batch(1)
+    return outputs
+
+
+@functools.lru_cache(maxsize=4)
+def _exhaustive_search(
+    model: ModelConfig, config: DecodeConfig, end_token: int
+) -> ExhaustiveSearch:
+    module = models.build(model)
+    return ExhaustiveSearch(lambda params: module.bind({"params": params}), config, end_token)
+
+
+def _lengths(requests: Sequence[Request]) -> list[list[int]]:
+    return [[len(side) for side in (r.source, r.prompt) if side is not None] for r in requests]
+
+
+def task_for(requests: list[Request], bucket: Bucket | None = None) -> loop.Task:
+    """The requests as arrays, in the shape of `bucket`; a lone request needs none."""
+    bucket = bucket or next(buckets(_lengths(requests), batch_size=1, devices=1))
     requests = requests + [Request([], [], limit=0, line=0)] * (bucket.rows - len(requests))
     source = None
     if requests[0].source is not None:

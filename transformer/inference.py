@@ -25,6 +25,7 @@ class Hypothesis:
     score: float  # The log-probability, normalised for length.
     tokens: list[int]  # The generated ids, with the end token if there was one.
     cut_off: bool  # The length limit ended it.
+    exact: bool | None = None  # Of exhaustive search: False if its budget ran out first.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,9 +67,8 @@ class Translator:
             **options: Fields of `DecodeConfig`, in place of the model's own settings.
         """
         config, lines = self.decode_config(**options), _checked(lines)
-        prefix = self.config.data.source_prefix if prefix is None else prefix
         requests = [
-            self._request(prefix, line, target_prefix, number, config)
+            self.request(line, config, prefix=prefix, target_prefix=target_prefix, number=number)
             for number, line in enumerate(lines, first_line)
             if line.strip()
         ]
@@ -85,6 +85,13 @@ class Translator:
         for request, found in zip(requests, outputs, strict=True):
             if not found:
                 raise InputError(f"Line {request.line}: the search options rule out every output.")
+            if found[0].exact is False:
+                log.warning(
+                    "Line %d: exhaustive search gave up at its search_budget of %d prefixes, so a "
+                    "better output may exist. A lower max_length or length_penalty shortens it.",
+                    request.line,
+                    config.search_budget,
+                )
             results[request.line - first_line] = [
                 self._hypothesis(request, output, target_prefix, config) for output in found
             ]
@@ -102,7 +109,6 @@ class Translator:
             raise InputError("This model translates, so scoring needs a source for each target.")
         sources = [""] * len(targets) if sources is None else _checked(sources)
         check_aligned("The source", len(sources), "the target", len(targets))
-        prefix = self.config.data.source_prefix if prefix is None else prefix
         pairs = []
         for number, (source, target) in enumerate(zip(sources, targets, strict=True), 1):
             ids = self.tokenizer.sentence(
@@ -144,9 +150,10 @@ class Translator:
         return config
 
     def _inputs(
-        self, prefix: str, line: str, target_prefix: str
+        self, prefix: str | None, line: str, target_prefix: str
     ) -> tuple[list[int] | None, list[int]]:
         """What the encoder reads, and what the decoder has read before its first prediction."""
+        prefix = self.config.data.source_prefix if prefix is None else prefix
         tokenizer, start = self.tokenizer, [self.tokenizer.special.start]
         if not self.config.model.has_encoder:
             ids = tokenizer.encode(prefix + line + target_prefix, target=True)
@@ -155,9 +162,17 @@ class Translator:
             start += tokenizer.opening + tokenizer.encode(target_prefix.strip(), target=True)
         return tokenizer.sentence(prefix + line.strip()), start
 
-    def _request(
-        self, prefix: str, line: str, target_prefix: str, number: int, config: DecodeConfig
+    def request(
+        self,
+        line: str,
+        config: DecodeConfig | None = None,
+        *,
+        prefix: str | None = None,
+        target_prefix: str = "",
+        number: int = 1,
     ) -> generation.Request:
+        """A line in tokens, with its own length limit."""
+        config = config or self.config.decode
         source, prompt = self._inputs(prefix, line, target_prefix)
         longest, limit = self.config.model.max_length, _CONTINUATION
         if source is not None:
@@ -190,7 +205,7 @@ class Translator:
             text = target_prefix + text.removeprefix(self.tokenizer.decode(request.prompt))
         ended = output.tokens[-1] == self.tokenizer.special.end
         forced = config.forced_last_token is not None and len(output.tokens) == request.limit
-        return Hypothesis(text, output.score, output.tokens, cut_off=forced or not ended)
+        return Hypothesis(text, output.score, output.tokens, forced or not ended, output.exact)
 
 
 def load(model: str | Path, *, weights: Weights = "best") -> Translator:

@@ -1,11 +1,11 @@
-"""The update rule and the learning-rate schedules."""
+"""The update rule and the schedules of the learning rate and of teacher forcing."""
 
 import math
 
 import jax
 import optax
 
-from transformer.config import OptimizerConfig
+from transformer.config import OptimizerConfig, TrainConfig
 from transformer.interface import Tree
 
 
@@ -20,6 +20,17 @@ def learning_rate(config: OptimizerConfig, step: int, progress: float) -> float:
     if config.schedule == "inverse_sqrt":
         return config.learning_rate * min(warmup, 1 / math.sqrt(warmup))
     return config.learning_rate * min(warmup, 1.0) * max(1 - progress, 0.0)
+
+
+def gold_share(config: TrainConfig, progress: float) -> float:
+    """The chance that a decoder input is the gold token (Bengio et al., 2015)."""
+    progress = min(progress, 1.0)
+    fallen = {
+        "constant": 1.0,
+        "linear": progress,
+        "sigmoid": 0.5 + math.tanh(5 * progress - 2.5) / (2 * math.tanh(2.5)),
+    }
+    return 1 - (1 - config.teacher_forcing) * fallen[config.teacher_forcing_schedule]
 
 
 def build(config: OptimizerConfig) -> optax.GradientTransformation:

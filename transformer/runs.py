@@ -134,17 +134,29 @@ class Run:
     def append(self, name: str, row: Mapping[str, Any]) -> None:
         """Adds a row, which has a "step", to METRICS or SAMPLES."""
         with (self.directory / name).open("a", encoding="utf-8") as stream:
-            stream.write(json.dumps(row, ensure_ascii=False) + "\n")
+            stream.write(_json_line(row))
+
+    def rows(self, name: str) -> list[dict[str, Any]]:
+        """The rows of METRICS or SAMPLES. A last one without its newline was cut short."""
+        path, rows = self.directory / name, []
+        for line in path.read_bytes().split(b"\n")[:-1] if path.is_file() else []:
+            try:
+                rows.append(json.loads(line))
+                int(rows[-1]["step"])
+            except (ValueError, KeyError, TypeError):
+                raise InputError(f"{path} has a line that is not a row: {line[:40]!r}.") from None
+        return rows
 
     def rewind(self, step: int) -> None:
         """Forgets what an interrupted process recorded after its last checkpoint, at `step`."""
         self.best.delete_after(step)
-        for path in (self.directory / METRICS, self.directory / SAMPLES):
-            if path.exists():
-                rows = path.read_bytes().split(b"\n")[:-1]  # What has no newline was cut short.
-                files.write(
-                    path, b"".join(r + b"\n" for r in rows if json.loads(r)["step"] <= step)
-                )
+        for name in (METRICS, SAMPLES):
+            kept = (_json_line(row) for row in self.rows(name) if row["step"] <= step)
+            files.write(self.directory / name, "".join(kept))
+
+
+def _json_line(row: Mapping[str, Any]) -> str:
+    return json.dumps(row, ensure_ascii=False) + "\n"
 
 
 def _commit() -> str | None:

@@ -15,6 +15,8 @@ COMMANDS = {
     "train": "train a model, or resume training",
     "decode": "translate text with a model",
     "score": "give the log-probability of translations",
+    "evaluate": "score translations against references, and compare systems",
+    "plot": "draw attention, masks, positions, a beam or training curves",
     "export": "write a run as a transformers folder",
 }
 

@@ -28,8 +28,10 @@ def parse(
     usage: str,
     required: Sequence[str] = (),
     more_help: Callable[[], str] = str,
-) -> None:
-    """Fills `values` from `arguments`, or prints the help and exits."""
+    *,
+    positional: bool = False,
+) -> list[str]:
+    """Fills `values` from `arguments` and returns the positional ones, or prints help and exits."""
     if {"-h", "--help"} & set(arguments):
         entries = "".join(help_entry(f"--{name}", values[name].help or "") for name in values)
         print(f"{usage}\n{entries}{more_help()}", end="")
@@ -41,11 +43,12 @@ def parse(
         raise InputError(f"There is no flag --{error.flagname}.{hint}") from None
     except flags.Error as error:
         raise InputError(str(error)) from None
-    if stray:
+    if stray and not positional:
         raise InputError(f"Unexpected argument {stray[0]!r}; see --help.")
     for name in required:
         if not values[name].value:
             raise InputError(f"--{name} is required: {values[name].help}.")
+    return list(stray)
 
 
 def define_model(values: flags.FlagValues) -> None:

@@ -8,7 +8,6 @@ import dataclasses
 import itertools
 import logging
 import sys
-import typing
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -16,7 +15,7 @@ from absl import flags
 from tqdm import tqdm
 
 from transformer.cli import common
-from transformer.config import DataConfig, DecodeConfig
+from transformer.config import DecodeConfig
 from transformer.data import text
 from transformer.errors import InputError
 from transformer.metrics import reported
@@ -94,8 +93,9 @@ def _flags() -> flags.FlagValues:
     flags.DEFINE_string("output", None, "default: standard output", values)
     flags.DEFINE_enum("format", "text", ["text", "jsonl"], "jsonl adds scores", values)
     flags.DEFINE_string("reference", None, "print sacreBLEU against this file", values)
-    tokenizers = typing.get_args(DataConfig.kinds()["bleu_tokenize"])
-    flags.DEFINE_enum("bleu_tokenize", None, tokenizers, "default: as in validation", values)
+    flags.DEFINE_enum(
+        "bleu_tokenize", None, reported.TOKENIZERS, "default: as in validation", values
+    )
     flags.DEFINE_string("prefix", None, "text put before each input line", values)
     flags.DEFINE_string("target_prefix", "", "text that each output starts with", values)
     for field in dataclasses.fields(DecodeConfig):
@@ -110,6 +110,6 @@ def _text_row(found: Sequence["Hypothesis"]) -> str:
 
 
 def _json_row(line: int, found: Sequence["Hypothesis"], n_best: int) -> str:
-    hypotheses = [dataclasses.asdict(one) for one in found]
+    hypotheses = [{k: v for k, v in vars(one).items() if v is not None} for one in found]
     row = {"line": line, **hypotheses[0], **({"n_best": hypotheses} if n_best > 1 else {})}
     return common.json_line(row)

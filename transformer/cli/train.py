@@ -32,8 +32,10 @@ def main(arguments: Sequence[str]) -> None:
     if overrides.keys() & {"train.steps", "train.minutes"}:  # Replaces the config's own budget.
         overrides = {"train.steps": None, "train.minutes": None} | overrides
     config = presets.load_config(values.config).replace(overrides)
-    for section, _, field in (name.partition(".") for name in overrides):
-        if config.train.init_from and section == "model" and field not in TRAINING_ONLY:
+    fields = [name.removeprefix("model.") for name in overrides if name.startswith("model.")]
+    config.model.refuse_unused(fields)
+    for field in fields:
+        if config.train.init_from and field not in TRAINING_ONLY:
             log.warning("model.%s is ignored: train.init_from sets the architecture.", field)
 
     from transformer.training.loop import train

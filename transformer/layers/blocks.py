@@ -9,7 +9,7 @@ import jax
 
 from transformer.config import ModelConfig
 from transformer.layers import cache
-from transformer.layers.attention import KeyValues, MultiHeadAttention
+from transformer.layers.attention import NO_HOOKS, KeyValues, PositionHooks, variant
 from transformer.layers.basic import Dropout, dense, norm
 
 ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
@@ -65,9 +65,10 @@ class Layer(nn.Module):
     config: ModelConfig
 
     def setup(self) -> None:
-        self.self_attention = MultiHeadAttention(self.config)
+        attention = variant(self.config.attention)
+        self.self_attention = attention(self.config)
         self.self_residual = Residual(self.config)
-        self.cross_attention = MultiHeadAttention(self.config)
+        self.cross_attention = attention(self.config)
         self.cross_residual = Residual(self.config)
         self.feed_forward = FeedForward(self.config)
         self.feed_forward_residual = Residual(self.config)
@@ -76,7 +77,7 @@ class Layer(nn.Module):
         self,
         x: jax.Array,  # [batch, queries, width]
         mask: jax.Array,  # [batch, queries, keys]
-        bias: jax.Array | None = None,
+        hooks: PositionHooks = NO_HOOKS,
         encoded: Encoded | None = None,
         past: KeyValues | None = None,
         slot: jax.Array | int = 0,
@@ -86,10 +87,10 @@ class Layer(nn.Module):
         Those are x's own; when decoding, the `past` ones with x's written at `slot`.
         """
         h = self.self_residual.enter(x)
-        memory = self.self_attention.project(h)
+        memory = self.self_attention.project(h, hooks)
         if past is not None:
             memory = cache.write(past, memory, slot)
-        x = self.self_residual.leave(x, self.self_attention(h, memory, mask, bias))
+        x = self.self_residual.leave(x, self.self_attention(h, memory, mask, hooks))
 
         if encoded is not None:
             h = self.cross_residual.enter(x)

@@ -33,7 +33,7 @@ class Embeddings(nn.Module):
 
         def table(name: str) -> jax.Array:
             initializer = nn.initializers.normal(config.width**-0.5)
-            return jnp.asarray(self.param(name, initializer, (config.vocab_size, config.width)))
+            return self.param(name, initializer, (config.vocab_size, config.width))
 
         self.target_table = table("target")
         own_source = config.has_encoder and not config.share_embeddings
@@ -46,13 +46,14 @@ class Embeddings(nn.Module):
         )
 
     def embed_source(self, ids: jax.Array) -> jax.Array:
-        return self._scaled(self.source_table[ids])
+        return self._look_up(self.source_table, ids)
 
     def embed_target(self, ids: jax.Array) -> jax.Array:
-        return self._scaled(self.target_table[ids])
+        return self._look_up(self.target_table, ids)
 
     def projection(self) -> Projection:
         return Projection(self.output_table, self.bias)
 
-    def _scaled(self, x: jax.Array) -> jax.Array:
+    def _look_up(self, table: jax.Array, ids: jax.Array) -> jax.Array:
+        x = jnp.asarray(table)[ids]
         return x * math.sqrt(self.config.width) if self.config.scale_embeddings else x

@@ -3,6 +3,7 @@
 Positions are explicit integer arrays, so packed rows and cached decoding are no special case.
 """
 
+import functools
 import math
 
 import flax.linen as nn
@@ -11,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from transformer.config import ModelConfig
+from transformer.layers.attention import NO_HOOKS, MultiHeadAttention, PositionHooks, split_heads
 
 
 def sinusoids(length: int, width: int) -> np.ndarray:
@@ -21,6 +23,17 @@ def sinusoids(length: int, width: int) -> np.ndarray:
     index = np.arange(width)
     angles = np.arange(length)[:, None] / 10000 ** (2 * (index // 2) / width)
     return np.where(index % 2 == 0, np.sin(angles), np.cos(angles)).astype(np.float32)
+
+
+def rotate(x: jax.Array, waves: jax.Array) -> jax.Array:
+    """Turns each pair of features (2i, 2i + 1) of x by an angle (Su et al., 2021).
+
+    `waves` holds its sine and cosine, as `sinusoids` does. The product of a query and a key that
+    are turned so depends on their positions' difference alone.
+    """
+    sin, cos, even, odd = waves[..., 0::2], waves[..., 1::2], x[..., 0::2], x[..., 1::2]
+    turned = jnp.stack([even * cos - odd * sin, even * sin + odd * cos], axis=-1)
+    return turned.reshape(x.shape).astype(x.dtype)
 
 
 def relative_buckets(
@@ -55,9 +68,9 @@ class Positions(nn.Module):
         """Marks embeddings [batch, length, width] with their positions [batch, length]."""
         return x
 
-    def score_bias(self, query_positions: jax.Array, key_positions: jax.Array) -> jax.Array | None:
-        """What every layer adds to its self-attention scores. [batch, heads, queries, keys]."""
-        return None
+    def hooks(self, query_positions: jax.Array, key_positions: jax.Array) -> PositionHooks:
+        """What every layer's self-attention does, given [batch, queries] and [batch, keys]."""
+        return NO_HOOKS
 
 
 class SinusoidalPositions(Positions):
@@ -73,9 +86,17 @@ class LearnedPositions(Positions):
         return x + jnp.asarray(table)[positions]
 
 
+class RotaryPositions(Positions):
+    def hooks(self, query_positions: jax.Array, key_positions: jax.Array) -> PositionHooks:
+        table = jnp.asarray(sinusoids(self.config.max_length, self.config.depth))
+        # Only new keys pass through the hook, and they stand where the queries do.
+        turn = functools.partial(rotate, waves=table[query_positions][:, None])
+        return PositionHooks(queries=turn, keys=turn)
+
+
 class T5Positions(Positions):
     @nn.compact
-    def score_bias(self, query_positions: jax.Array, key_positions: jax.Array) -> jax.Array:
+    def hooks(self, query_positions: jax.Array, key_positions: jax.Array) -> PositionHooks:
         config = self.config
         shape = (config.relative_buckets, config.heads)
         table = self.param("table", nn.initializers.normal(1.0), shape)
@@ -85,12 +106,47 @@ class T5Positions(Positions):
             config.relative_max_distance,
             bidirectional=not self.causal,
         )
-        return jnp.moveaxis(jnp.asarray(table)[buckets], -1, 1)
+        bias = jnp.moveaxis(jnp.asarray(table)[buckets], -1, 1)
+        return PositionHooks(bias=lambda *_: bias)
+
+
+class DisentangledPositions(Positions):
+    """DeBERTa's three terms (He et al., 2021), with d = clamp(i - j + k, 0, 2k - 1):
+
+        score(i, j) = (q_i . k_j  +  q_i . K_d  +  Q_d . k_j) / sqrt(3 d_k)
+
+    Q and K are one table of 2k distances, through the layer's own query and key projections.
+    The paper indexes Q by j - i; its authors' code, and so every checkpoint, by i - j.
+    """
+
+    @nn.compact
+    def hooks(self, query_positions: jax.Array, key_positions: jax.Array) -> PositionHooks:
+        config, span = self.config, self.config.relative_max_distance
+        table = self.param("table", nn.initializers.normal(1.0), (2 * span, config.width))
+        offsets = query_positions[:, None, :, None] - key_positions[:, None, None, :]
+        distances = jnp.clip(offsets + span, 0, 2 * span - 1)
+        third, scale = (3**-0.5, config.depth**-0.5) if config.scale_attention else (1.0, 1.0)
+
+        def bias(attention: MultiHeadAttention, queries: jax.Array, keys: jax.Array) -> jax.Array:
+            q, k = (
+                split_heads(f(table[None]), config.heads)[0]
+                for f in (attention.query, attention.key)
+            )
+            content_to_position = jnp.einsum("bhqd,hrd->bhqr", queries, k)
+            position_to_content = jnp.einsum("hrd,bhkd->bhrk", q * third, keys)
+            return scale * (
+                jnp.take_along_axis(content_to_position, distances, axis=3)
+                + jnp.take_along_axis(position_to_content, distances, axis=2)
+            )
+
+        return PositionHooks(queries=lambda queries: queries * third, bias=bias)
 
 
 SCHEMES: dict[str, type[Positions]] = {
     "none": Positions,
     "sinusoidal": SinusoidalPositions,
     "learned": LearnedPositions,
+    "rotary": RotaryPositions,
     "t5": T5Positions,
+    "disentangled": DisentangledPositions,
 }

@@ -40,12 +40,12 @@ class Stack(nn.Module):
             x = self.embedding_norm(x)
         x = self.dropout(x)
 
-        bias = self.positions.score_bias(positions, cache.positions if cache else positions)
+        hooks = self.positions.hooks(positions, cache.positions if cache else positions)
         slot = cache.used - x.shape[1] if cache else 0
         memories = []
         for i, layer in enumerate(self.layers):
             past = cache.layers[i] if cache else None
-            x, memory = layer(x, mask, bias, encoded[i] if encoded else None, past, slot)
+            x, memory = layer(x, mask, hooks, encoded[i] if encoded else None, past, slot)
             memories.append(memory)
 
         if self.config.norm_position == "pre":

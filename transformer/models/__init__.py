@@ -9,12 +9,14 @@ from transformer.config import ModelConfig
 from transformer.interface import Batch, Tokens, Tree
 from transformer.models.decoder_only import DecoderOnly
 from transformer.models.encoder_decoder import EncoderDecoder
+from transformer.models.lstm import LSTM
 
-Model = DecoderOnly | EncoderDecoder
+Model = DecoderOnly | EncoderDecoder | LSTM
 
 FAMILIES: dict[str, type[Model]] = {
     "encoder_decoder": EncoderDecoder,
     "decoder_only": DecoderOnly,
+    "lstm": LSTM,
 }
 
 

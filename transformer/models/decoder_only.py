@@ -47,6 +47,14 @@ class DecoderOnly(nn.Module):
         """What the decoder attends to besides itself."""
         return None
 
+    def own_inputs(self, batch: Batch, gold: jax.Array) -> jax.Array:
+        """Decoder inputs that are, where not `gold`, the model's choice one step earlier.
+
+        All choices come from one teacher-forced pass (Mihaylova and Martins, 2019).
+        """
+        choices = jnp.roll(self(batch).argmax(-1), 1, axis=1)
+        return jnp.where(gold | (batch.target.positions == 0), batch.target.ids, choices)
+
     def start(self, prompt: Prompt, beams: int) -> tuple[Context, Cache]:
         ids, positions, segments = prompt.target
         batch, length = ids.shape

@@ -87,11 +87,10 @@ class _T5(Architecture):
 
     def write(self, config: ModelConfig) -> dict[str, Any]:
         activation = {"gelu_tanh": "gelu_new"}.get(config.activation, config.activation)
+        kind = "gated-" * config.gated + activation
         return super().write(config) | {
             "d_kv": config.depth,
-            "feed_forward_proj": ("gated-" * config.gated + activation).replace(
-                "d-gelu_new", "d-gelu"
-            ),
+            "feed_forward_proj": "gated-gelu" if kind == "gated-gelu_new" else kind,
             "dense_act_fn": activation,
             "scale_decoder_outputs": config.scale_output,
         }

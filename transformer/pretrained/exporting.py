@@ -48,6 +48,8 @@ def export(trained: Trained, directory: str | Path) -> Architecture:
 
 def counterpart(config: ModelConfig) -> Architecture:
     """The architecture that can say `config`: written in its terms, it reads back the same."""
+    if config.family == "lstm":
+        raise InputError("transformers has no counterpart of this model: model.family is lstm.")
     obstacles = {name: _obstacles(one, config) for name, one in ARCHITECTURES.items()}
     related = [name for name in obstacles if not any("model.family" in o for o in obstacles[name])]
     nearest = min(related, key=lambda name: len(obstacles[name]))
@@ -73,11 +75,9 @@ def _obstacles(architecture: Architecture, config: ModelConfig) -> list[str]:
 
 def _essence(config: ModelConfig) -> dict[str, Any]:
     """The fields that bear on this model's output."""
-    idle = [*TRAINING_ONLY]
+    idle = [*TRAINING_ONLY, *config.unused_fields()]
     if config.positions != "t5":
         idle += ["relative_buckets", "relative_max_distance"]
-    if not config.has_encoder:
-        idle += ["encoder_layers", "share_embeddings"]
     values = config.values() | {"head_width": config.depth}
     return {name: value for name, value in values.items() if name not in idle}
 

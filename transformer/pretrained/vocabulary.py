@@ -34,7 +34,7 @@ def tokenizer_files(trained: Trained) -> dict[str, bytes]:
 
 def _as_json(tokenizer: SentencePieceTokenizer, algorithm: str, has_encoder: bool) -> str:
     import tokenizers
-    from tokenizers import decoders, models, normalizers, processors
+    from tokenizers import decoders, models, normalizers, pre_tokenizers, processors
 
     pieces = tokenizer.scored_pieces()
     ids = {piece: token for token, (piece, _) in enumerate(pieces)}
@@ -45,6 +45,9 @@ def _as_json(tokenizer: SentencePieceTokenizer, algorithm: str, has_encoder: boo
         result = tokenizers.Tokenizer(models.BPE(ids, merges, byte_fallback=True))
     else:
         result = tokenizers.Tokenizer(models.Unigram(pieces, ids["<unk>"], byte_fallback=True))
+        # Or it would take the spelling of a reserved piece, in a text, for that piece.
+        reserved = tokenizers.Regex("<(?=(pad|/s|unk|0x..)>)")
+        result.pre_tokenizer = pre_tokenizers.Split(reserved, "merged_with_previous")
     result.add_special_tokens(["<pad>", "</s>", "<unk>"])
     result.normalizer = normalizers.Sequence(
         [normalizers.Prepend(SPACE_MARK), normalizers.Replace(" ", SPACE_MARK)]

@@ -20,7 +20,14 @@ from transformer.runs import Run
 from transformer.training import preparation
 from transformer.training.budget import Budget
 from transformer.training.display import Display
-from transformer.training.step import StepMetrics, TrainState, initial_state, make_train_step
+from transformer.training.events import Events
+from transformer.training.step import (
+    Schedule,
+    StepMetrics,
+    TrainState,
+    initial_state,
+    make_train_step,
+)
 from transformer.training.validation import Validator
 
 log = logging.getLogger(__name__)
@@ -72,7 +79,14 @@ class _Trainer:
             )
             self.state = initial_state(config, params)
         self.state = devices.replicate(self.state)
-        with _deferred_signals() as signals, contextlib.closing(Display()) as display:
+        self.events = Events(
+            self.run.directory / "tensorboard", notes.step + 1 if notes.step else 0
+        )
+        with (
+            _deferred_signals() as signals,
+            contextlib.closing(Display()) as display,
+            contextlib.closing(self.events),
+        ):
             self._loop(batches, display, signals)
 
     def _loop(self, batches: Batches, display: Display, signals: list[int]) -> None:
@@ -85,12 +99,11 @@ class _Trainer:
         for taken, (batch, cursor) in zip(
             itertools.count(1), batches.forever(Cursor(*notes.cursor))
         ):
-            rate = optimizer.learning_rate(
-                config.optimizer, notes.step + 1, budget.spent(notes.step)
-            )
-            notes.step, notes.cursor = notes.step + 1, cursor
-            step = notes.step
-            self.state, metrics = train_step(self.state, batch, step, rate)
+            step, progress = notes.step + 1, budget.spent(notes.step)
+            rate = optimizer.learning_rate(config.optimizer, step, progress)
+            schedule = Schedule(step, rate, optimizer.gold_share(config.train, progress))
+            self.state, metrics = train_step(self.state, batch, schedule)
+            notes.step, notes.cursor = step, cursor
             pending.append(metrics)
 
             notes.finished, stopping = budget.spent(step) >= 1, bool(signals)
@@ -99,7 +112,7 @@ class _Trainer:
             # Steps 1, 2, 4, ... are logged too, to show a pace early.
             early = step < config.train.log_every and step.bit_count() == 1
             if saving or early or step % config.train.log_every == 0:
-                row = self._log(pending, rate, compiled=taken == len(pending))
+                row = self._log(pending, schedule, compiled=taken == len(pending))
                 display.report(row, budget.seconds_left(step))
                 pending = []
             display.advance(step, budget.spent(step), budget.seconds_left(step))
@@ -114,7 +127,9 @@ class _Trainer:
             if notes.finished or stopping:
                 return
 
-    def _log(self, pending: list[StepMetrics], rate: float, *, compiled: bool) -> dict[str, float]:
+    def _log(
+        self, pending: list[StepMetrics], schedule: Schedule, *, compiled: bool
+    ) -> dict[str, float]:
         """Waits for the devices, and writes a row for the steps since the last one."""
         step, metrics = self.notes.step, jax.device_get(pending)
         seconds = self.budget.measure(step, typical=not compiled)
@@ -129,18 +144,24 @@ class _Trainer:
             "step": step,
             "loss": sum(float(one.loss) for one in metrics) / tokens,
             "tokens_per_second": tokens / seconds,
-            "learning_rate": rate,
+            "learning_rate": schedule.learning_rate,
             "gradient_norm": float(metrics[-1].gradient_norm),
             "seconds": round(self.budget.seconds(), 2),
         }
-        self.run.append(runs.METRICS, row)
+        if self.config.train.teacher_forcing < 1:
+            row["gold_share"] = schedule.gold_share
+        self._record(row)
         return row
+
+    def _record(self, row: dict[str, float]) -> None:
+        self.run.append(runs.METRICS, row)
+        self.events.add(row)
 
     def _validate(self, validator: Validator) -> None:
         began = self.budget.seconds()
         step, result = self.notes.step, validator(self.state.average)
         row = {"step": step, **result.metrics, "seconds": round(self.budget.seconds(), 2)}
-        self.run.append(runs.METRICS, row)
+        self._record(row)
         for sample in result.samples:
             self.run.append(runs.SAMPLES, {"step": step, **sample})
         is_best = self.notes.best_merit is None or result.merit > self.notes.best_merit

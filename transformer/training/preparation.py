@@ -10,6 +10,7 @@ from transformer.data.examples import Examples, tokenize
 from transformer.data.parallel import Corpus, Parallel
 from transformer.errors import InputError
 from transformer.interface import Tree
+from transformer.layers import attention
 from transformer.loading import open_model
 from transformer.runs import Run
 from transformer.tokenizer import SentencePieceTokenizer, Tokenizer
@@ -37,6 +38,7 @@ class Prepared:
 def prepare(config: Config, run: Run) -> Prepared:
     """Reads and tokenises the corpus, and checks that `run` is free or is this same run."""
     run.check_usable()
+    attention.variant(config.model.attention)
     start, tokenizer = None, None
     if config.train.init_from and not run.checkpoints.steps():
         start = open_model(config.train.init_from)
@@ -74,7 +76,8 @@ def record(prepared: Prepared, run: Run) -> None:
 
 def _fine_tuning(config: Config, origin: Config) -> Config:
     """`config` with the architecture of `origin`, and what else belongs to its vocabulary."""
-    own = {name: getattr(config.model, name) for name in TRAINING_ONLY}
+    unused = origin.model.unused_fields()
+    own = {name: getattr(config.model, name) for name in TRAINING_ONLY if name not in unused}
     return config.replace(
         {
             "model": origin.model.replace(own),

@@ -18,6 +18,14 @@ class TrainState(NamedTuple):
     optimizer: Tree
 
 
+class Schedule(NamedTuple):
+    """What changes from one update to the next."""
+
+    step: int
+    learning_rate: float
+    gold_share: float = 1.0
+
+
 class StepMetrics(NamedTuple):
     loss: jax.Array  # Summed over the tokens.
     tokens: jax.Array
@@ -35,13 +43,18 @@ def initial_state(config: Config, params: Tree) -> TrainState:
 
 def make_train_step(
     config: Config,
-) -> Callable[[TrainState, Batch, int, float], tuple[TrainState, StepMetrics]]:
-    """Returns `train_step(state, batch, step, learning_rate)`, which consumes its `state`.
+) -> Callable[[TrainState, Batch, Schedule], tuple[TrainState, StepMetrics]]:
+    """Returns `train_step(state, batch, schedule)`, which consumes its `state`.
 
     Losses and gradients are summed over slices and devices, and only then divided by the number
     of tokens, so the update does not depend on how the batch was split.
     """
     model, rule, train = models.build(config.model), optimizer.build(config.optimizer), config.train
+
+    def with_own_inputs(params: Tree, batch: Batch, key: jax.Array, gold_share: float) -> Batch:
+        gold = jax.random.bernoulli(jax.random.fold_in(key, 1), gold_share, batch.labels.shape)
+        ids = model.bind({"params": params}).own_inputs(batch, gold)
+        return batch._replace(target=batch.target._replace(ids=ids))
 
     def summed_loss(params: Tree, batch: Batch, key: jax.Array) -> jax.Array:
         features, projection = model.bind({"params": params}, rngs={"dropout": key}).features(batch)
@@ -50,22 +63,27 @@ def make_train_step(
             features, projection, batch.labels, counted, train.label_smoothing
         )
 
-    def accumulate(params: Tree, slices: Batch, key: jax.Array) -> tuple[jax.Array, Tree]:
+    def accumulate(
+        params: Tree, slices: Batch, key: jax.Array, gold_share: float
+    ) -> tuple[jax.Array, Tree]:
         def add_slice(total: Tree, inputs: tuple[Batch, jax.Array]) -> tuple[Tree, None]:
-            new = jax.value_and_grad(summed_loss)(params, *inputs)
+            batch, key = inputs
+            if train.teacher_forcing < 1:
+                batch = with_own_inputs(params, batch, key, gold_share)
+            new = jax.value_and_grad(summed_loss)(params, batch, key)
             return jax.tree.map(jnp.add, total, new), None
 
         zeros = (jnp.zeros(()), jax.tree.map(jnp.zeros_like, params))
-        return jax.lax.scan(add_slice, zeros, (slices, jax.random.split(key, train.accumulation)))[
-            0
-        ]
+        keys = jax.random.split(key, train.accumulation)
+        return jax.lax.scan(add_slice, zeros, (slices, keys))[0]
 
     def update(
-        state: TrainState, slices: Batch, step: jax.Array, learning_rate: jax.Array
+        state: TrainState, slices: Batch, schedule: Schedule, seed: int
     ) -> tuple[TrainState, StepMetrics]:
-        key = jax.random.key(train.seed, impl="unsafe_rbg")
+        step, learning_rate, gold_share = schedule
+        key = jax.random.key(seed, impl="unsafe_rbg")
         key = jax.random.fold_in(jax.random.fold_in(key, step), devices.index())
-        loss, gradients = devices.total(accumulate(state.params, slices, key))
+        loss, gradients = devices.total(accumulate(state.params, slices, key, gold_share))
         tokens = devices.total(jnp.sum(slices.target.segments > 0))
         gradients = jax.tree.map(lambda g: g / tokens, gradients)
 
@@ -82,8 +100,9 @@ def make_train_step(
     )
 
     def train_step(
-        state: TrainState, batch: Batch, step: int, learning_rate: float
+        state: TrainState, batch: Batch, schedule: Schedule
     ) -> tuple[TrainState, StepMetrics]:
-        return compiled(state, devices.shard(batch, train.accumulation), step, learning_rate)
+        # The seed is an argument, so that runs of other seeds share the compiled program.
+        return compiled(state, devices.shard(batch, train.accumulation), schedule, train.seed)
 
     return train_step

@@ -1,0 +1,20 @@
+"""The recurrent baseline for `multi30k`: a bidirectional LSTM encoder, a decoder with attention.
+
+python train.py --config multi30k_lstm --workdir runs/m30k_lstm
+"""
+
+from transformer.config import Config, ModelConfig
+from transformer.presets import load_config
+
+
+def get_config() -> Config:
+    model = ModelConfig(
+        family="lstm",
+        width=256,
+        encoder_layers=1,
+        decoder_layers=1,
+        bidirectional=True,
+        lstm_attention="general",
+        dropout=0.3,
+    )
+    return load_config("multi30k").replace(model=model)

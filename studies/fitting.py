@@ -1,0 +1,56 @@
+"""Short training runs in memory, with the product's own step."""
+
+import functools
+import itertools
+import time
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from transformer import devices, models, optimizer
+from transformer.config import Config, ModelConfig
+from transformer.interface import Batch, Tree
+from transformer.training.step import Schedule, initial_state, make_train_step
+
+
+class Fitted(NamedTuple):
+    params: Tree  # The moving average.
+    steps: int
+    tokens_per_second: float
+
+
+_compiled_step = functools.lru_cache(maxsize=2)(make_train_step)
+
+
+def fit(config: Config, batches: Iterator[Batch]) -> Fitted:
+    """Trains for `train.steps`, or for `train.minutes` that leave out set-up and compilation."""
+    train = config.train
+    # The rate is no part of the compiled step, so a search over rates compiles it once.
+    train_step = _compiled_step(config.replace({"optimizer.learning_rate": 1.0}))
+    state = devices.replicate(
+        initial_state(config, models.initial_params(config.model, train.seed))
+    )
+    progress, tokens, began = 0.0, [], 0.0
+    for step in itertools.count(1):
+        rate = optimizer.learning_rate(config.optimizer, step, progress)
+        schedule = Schedule(step, rate, optimizer.gold_share(train, progress))
+        state, metrics = train_step(state, next(batches), schedule)
+        tokens.append(int(metrics.tokens))
+        began = began or time.perf_counter()
+        seconds = time.perf_counter() - began
+        progress = seconds / (60 * train.minutes) if train.minutes else step / (train.steps or 1)
+        if progress >= 1:
+            break
+    return Fitted(state.average, step, sum(tokens[1:]) / seconds)
+
+
+def right_tokens(config: Config, params: Tree, batch: Batch) -> np.ndarray:
+    """Where the likeliest token, under teacher forcing, is the label. [batch, length]."""
+    return np.asarray(_choices(config.model, params, batch)) == batch.labels
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _choices(model: ModelConfig, params: Tree, batch: Batch) -> jax.Array:
+    return models.build(model).bind({"params": params})(batch).argmax(-1)

@@ -1,0 +1,39 @@
+"""The models and the corpus of the studies on tokenised Multi30k."""
+
+from studies import fitting
+from transformer import Translator, presets
+from transformer.config import Config
+from transformer.data import multi30k
+from transformer.data.examples import tokenize
+from transformer.data.packing import Batches, Cursor
+from transformer.runs import Trained
+from transformer.tokenizer import SentencePieceTokenizer
+
+# These runs see the corpus about once, so they need no dropout, and gain from small batches.
+_SHORT_RUN = {"model.dropout": 0.0, "train.batch_tokens": 1024, "optimizer.warmup_steps": 20}
+TRANSFORMER = presets.load_config("multi30k").replace(_SHORT_RUN)
+LSTM = presets.load_config("multi30k_lstm").replace(_SHORT_RUN)
+
+
+class Multi30k:
+    def __init__(self, directory: str | None) -> None:
+        data, corpus = TRANSFORMER.data, multi30k.load(directory, tokenised=True)
+        assert corpus.test is not None, f"{directory} lacks test_2016_flickr"
+        self.valid, self.test = corpus.valid, corpus.test
+        lines = [line for side in corpus.train.sides for line in side]
+        self._tokenizer = SentencePieceTokenizer.train(lines, data.vocab_size, data.subwords)
+        self._examples, _ = tokenize(corpus.train, self._tokenizer, data.max_length)
+
+    def fit(self, config: Config) -> tuple[Translator, fitting.Fitted]:
+        config = config.replace({"model.vocab_size": self._tokenizer.vocab_size})
+        start, train = self._tokenizer.special.start, config.train
+        stream = Batches(self._examples, train.batch_tokens, start, train.seed).forever(Cursor())
+        fitted = fitting.fit(config, (batch for batch, _ in stream))
+        return Translator(Trained(config, self._tokenizer, fitted.params)), fitted
+
+    def valid_loss(self, translator: Translator) -> float:
+        scores = translator.score(self.valid.sources, self.valid.targets)
+        return -sum(s.score for s in scores) / sum(len(s.pieces) for s in scores)
+
+    def translate_test(self, translator: Translator) -> list[str]:
+        return translator.translate(self.test.sides[0])

@@ -1,0 +1,92 @@
+"""Greedy, beam and exhaustive search, with and without length normalisation.
+
+It takes a finished run of the multi30k preset, and decodes its validation set. Exhaustive search,
+and so the count of search errors, covers the shortest sentences only.
+"""
+
+import argparse
+import statistics
+import time
+from typing import Any
+
+import transformer
+from studies import report
+from transformer.cli.common import keep_compiled_programs
+from transformer.data import multi30k
+from transformer.inference import Hypothesis
+from transformer.metrics import reported
+
+SEARCHES: dict[str, dict[str, Any]] = {
+    "greedy": {"search": "greedy"},
+    **{f"beam {size}": {"beam_size": size} for size in (2, 4, 8, 16, 32)},
+}
+
+
+def timed(
+    translator: transformer.Translator, lines: list[str], **options: Any
+) -> tuple[list[Hypothesis], float]:
+    began = time.perf_counter()
+    found = [best for best, *_ in translator.search(lines, **options)]
+    return found, time.perf_counter() - began
+
+
+def quality(found: list[Hypothesis], references: list[str]) -> dict[str, str]:
+    """BLEU comes with the half-width of its 95% bootstrap interval."""
+    texts = [one.text for one in found]
+    bleu = reported.bleu_metric("none").corpus_score(texts, [references], n_bootstrap=1000)
+    return {
+        "BLEU": f"{bleu.score:.1f} ± {bleu._ci:.1f}",
+        "length ratio": f"{bleu.ratio:.3f}",
+        "model score": f"{statistics.mean(one.score for one in found):.4f}",
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--model", required=True)
+    parser.add_argument("--data_dir", help="as data.dir; default: download")
+    parser.add_argument("--lines", type=int, default=500)
+    parser.add_argument("--short_lines", type=int, default=50)
+    parser.add_argument("--budget", type=int, default=20_000, help="as decode.search_budget")
+    flags = parser.parse_args()
+    keep_compiled_programs()
+    translator = transformer.load(flags.model)
+    pairs = multi30k.load(flags.data_dir, tokenised=True).valid.select(range(flags.lines))
+    sources, references = pairs.sides
+    lengths = [len(translator.tokenizer.encode(line)) for line in sources]
+    short = sorted(range(len(pairs)), key=lengths.__getitem__)[: flags.short_lines]
+    short_sources, short_references = pairs.select(short).sides
+
+    whole_rows, short_rows = [], []
+    for penalty in (0.0, 1.0):
+        shared = {
+            "length_penalty": penalty,
+            "length_ratio": 1.0,
+            "length_margin": 8,
+            "batch_size": 16,
+        }
+        exhaustive = {"search": "exhaustive", "beam_size": 32, "search_budget": flags.budget}
+        best, exhaustive_seconds = timed(translator, short_sources, **shared, **exhaustive)
+        results = {}
+        for name, options in SEARCHES.items():
+            timed(translator, sources, **shared, **options)  # Compiles.
+            found, seconds = timed(translator, sources, **shared, **options)
+            label = {"normalised": "yes" if penalty else "no", "search": name}
+            whole_rows.append(label | quality(found, references) | {"seconds": f"{seconds:.1f}"})
+            report.note(whole_rows[-1])
+            results[name] = [found[i] for i in short]
+
+        proven = sum(bool(one.exact) for one in best)
+        results[f"exhaustive: {proven} of {len(best)} proven, {exhaustive_seconds:.0f} s"] = best
+        for name, found in results.items():
+            errors = sum(b.score > one.score + 1e-4 for b, one in zip(best, found, strict=True))
+            label = {"normalised": "yes" if penalty else "no", "search": name}
+            short_rows.append(
+                label | quality(found, short_references) | {"search errors": str(errors)}
+            )
+    report.print_table(whole_rows)
+    report.print_table(short_rows)
+
+
+if __name__ == "__main__":
+    main()

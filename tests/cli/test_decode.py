@@ -1,0 +1,128 @@
+import json
+import shutil
+import subprocess
+import sys
+
+import pytest
+import sacrebleu
+
+from tests.helpers import ROOT, write_lines
+
+DOG, HUND = "The dog sees a cat.", "Der Hund sieht eine Katze."
+
+
+@pytest.fixture
+def decode(cli, trained_run, tmp_path):
+    def run(lines, *flags):
+        path = write_lines(tmp_path / "input", lines)
+        return cli("decode", "--model", trained_run, "--input", path, *flags)
+
+    return run
+
+
+def test_the_script_filters_standard_input_without_touching_the_network(trained_run):
+    guard = (
+        "import runpy, sys\n"
+        "def refuse(event, _):\n"
+        "    if event in ('socket.connect', 'socket.getaddrinfo', 'socket.sendto'):\n"
+        "        print('network:', event, file=sys.stderr)\n"
+        "        raise OSError(event)\n"
+        "sys.addaudithook(refuse)\n"
+        "runpy.run_path('decode.py', run_name='__main__')"
+    )
+    command = [sys.executable, "-c", guard, "--model", trained_run]
+    result = subprocess.run(
+        command, input=f"\n{DOG}\r\n  \n{DOG}".encode(), cwd=ROOT, capture_output=True
+    )
+    assert (result.returncode, result.stderr) == (0, b"")
+    assert result.stdout.decode() == f"\n{HUND}\n\n{HUND}\n"
+
+
+def test_the_reported_bleu_is_sacrebleus_of_the_output(decode, corpus, tmp_path):
+    reference = write_lines(tmp_path / "reference", corpus.test.targets[:50])
+    flags = ["--reference", reference, "--output", tmp_path / "out"]
+    code, out, err = decode(corpus.test.sources[:50], *flags)
+    written = (tmp_path / "out").read_text(encoding="utf-8").splitlines()
+    score = sacrebleu.corpus_bleu(written, [corpus.test.targets[:50]]).score
+    assert (code, out) == (0, "") and score > 80
+    assert f"tok:13a|smooth:exp|version:{sacrebleu.__version__} = {score:.2f} " in err
+
+
+def test_n_best_output_keeps_one_line_for_each_line(decode):
+    rows = [
+        json.loads(r) for r in decode([DOG, ""], "--n_best=3", "--format=jsonl")[1].splitlines()
+    ]
+    assert [(row["line"], row["text"]) for row in rows] == [(1, HUND), (2, "")]
+    scores = [one["score"] for one in rows[0]["n_best"]]
+    assert (
+        len(scores) == 3
+        and scores == sorted(scores, reverse=True)
+        and scores[0] == rows[0]["score"]
+    )
+    texts = [one["text"] for one in rows[0]["n_best"]]
+    assert decode([DOG, ""], "--n_best=3")[1] == "\t".join(texts) + "\n\n"
+
+
+def test_exhaustive_search_says_whether_it_is_exact(decode):
+    flags = ["--search=exhaustive", "--length_penalty=0", "--format=jsonl"]
+    _, out, err = decode([DOG], *flags)
+    assert (json.loads(out)["text"], json.loads(out)["exact"], err) == (HUND, True, "")
+    _, out, err = decode([DOG], *flags, "--search_budget=2")
+    assert (json.loads(out)["text"], json.loads(out)["exact"]) == (HUND, False)
+    assert "Line 1: exhaustive search gave up" in err
+
+
+def test_a_line_break_from_the_model_does_not_add_a_line(decode, translator):
+    newline = translator.tokenizer.encode("\n")[-1]
+    code, out, err = decode(
+        [DOG], f"--forced_last_token={newline}", "--max_length=3", "--target_prefix=a\nb"
+    )
+    assert (code, out.count("\n")) == (0, 1) and out.startswith("a b")
+    assert "1 of 1 outputs stopped at the length limit" in err
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--input=nowhere"], "Cannot read nowhere"),
+        (["--model=./nowhere"], "There is no directory ./nowhere"),
+        (["--model={here}"], "holds no model"),
+        (["--reference={kept}"], "has 1 lines but"),
+        (["--beam_size=0"], "beam_size must be at least 1"),
+        (["--beam_size=wide"], "beam_size must be an integer"),
+        (["--beam_size=2", "--n_best=3"], "n_best (3) cannot exceed beam_size (2)"),
+        (["--search=greedy", "--top_k=3"], "top_k is for sampling"),
+        (["--search=best"], "must be one of beam, greedy"),
+        (["--forced_first_token=99999"], "there is no token 99999"),
+        (["--output={here}/input"], "is also an input"),
+        (["--input={broken}"], "broken, line 2: not UTF-8"),
+    ],
+)
+def test_bad_input_gets_one_message_and_spares_the_output(decode, tmp_path, flags, message):
+    kept, broken = write_lines(tmp_path / "kept", ["old", "work"]), tmp_path / "broken"
+    broken.write_bytes(b"a\n\xff\n")
+    flags = [flag.format(here=tmp_path, kept=kept, broken=broken) for flag in flags]
+    code, out, err = decode([DOG], "--output", kept, *flags)
+    assert (code, out, err.count("\n")) == (2, "", 1) and message in err
+    assert kept.read_text() == "old\nwork\n" and (tmp_path / "input").read_text() == DOG + "\n"
+    assert len(list(tmp_path.iterdir())) == 3
+
+
+def test_a_newer_format_is_refused_by_name(decode, trained_run, tmp_path):
+    run = shutil.copytree(trained_run, tmp_path / "run")
+    (run / "run.json").write_text('{"format_version": 99}')
+    code, _, err = decode([DOG], "--model", run)
+    assert code == 2 and "has run format 99" in err
+
+
+def test_scores_by_sentence_and_by_token(cli, trained_run, tmp_path):
+    source = write_lines(tmp_path / "source", [DOG, DOG])
+    target = write_lines(tmp_path / "target", [HUND, "Die Hund sieht eine Katze."])
+    command = ["score", "--model", trained_run, "--source", source, "--target", target]
+    right, wrong = map(float, cli(*command)[1].split())
+    assert wrong < right < 0
+    row = json.loads(cli(*command, "--format=jsonl")[1].splitlines()[0])
+    assert "".join(row["pieces"]) == "▁" + HUND.replace(" ", "▁") + "</s>"
+    assert sum(row["piece_scores"]) == pytest.approx(right, abs=1e-5)
+    code, _, err = cli(*command[:3], "--target", target)
+    assert code == 2 and "needs a source" in err

@@ -1,0 +1,191 @@
+import json
+import os
+import shutil
+import signal
+
+import jax
+import numpy as np
+import pytest
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+import transformer
+from tests.helpers import TINY_FLAGS, contents, own_files, read_rows, write_lines
+from transformer.runs import Run
+from transformer.training import loop
+
+
+@pytest.fixture
+def train(cli, tmp_path, corpus):
+    files = own_files(tmp_path, corpus)
+
+    def run(*flags, workdir="run", steps=6):
+        budget = [f"--config.train.steps={steps}"] if steps else []
+        common = ["--config", "text", "--workdir", tmp_path / workdir, *files, *TINY_FLAGS]
+        return cli("train", *common, *budget, *flags)
+
+    return run
+
+
+def assert_same_weights(first, second):
+    for weights in ("best", "average", "last"):
+        trees = [Run(path).load(weights).params for path in (first, second)]
+        jax.tree.map(np.testing.assert_array_equal, *trees)
+
+
+def test_an_interrupted_run_resumes_to_the_same_weights(train, tmp_path, monkeypatch):
+    rhythm = ["--config.train.validate_every=4", "--config.train.log_every=1"]
+    code, out, err = train(*rhythm, workdir="straight")
+    assert (code, out) == (0, "")
+    assert "holding out 6 of 60" in err and "dropped 0 empty" in err and "\r" not in err
+    rows = read_rows(tmp_path / "straight" / "metrics.jsonl")
+    assert [r["step"] for r in rows if {"loss", "tokens_per_second"} <= set(r)] == [*range(1, 7)]
+    assert [r["step"] for r in rows if {"valid_loss", "valid_bleu"} <= set(r)] == [4, 6]
+    assert rows[-2]["loss"] < rows[0]["loss"]
+    assert len(read_rows(tmp_path / "straight" / "samples.jsonl")) == 10
+
+    def interrupted(how, at):
+        def learning_rate(config, step, progress):
+            if step == at:
+                how()
+            return real(config, step, progress)
+
+        with monkeypatch.context() as patch:
+            real = loop.optimizer.learning_rate
+            patch.setattr(loop.optimizer, "learning_rate", learning_rate)
+            return train(*rhythm)
+
+    code, _, err = interrupted(lambda: os.kill(os.getpid(), signal.SIGINT), at=2)
+    assert code == 130 and "Saved step 2" in err
+    with pytest.raises(ZeroDivisionError):  # A crash, with a row past the last checkpoint.
+        interrupted(lambda: 1 / 0, at=6)
+    code, _, err = train(*rhythm)
+    assert code == 0 and "Resuming from step 4" in err
+    assert_same_weights(tmp_path / "straight", tmp_path / "run")
+    resumed = read_rows(tmp_path / "run" / "metrics.jsonl")
+    assert [(r["step"], r.get("loss")) for r in resumed] == [
+        (r["step"], r.get("loss")) for r in rows
+    ]
+
+    events = EventAccumulator(str(tmp_path / "run" / "tensorboard")).Reload().Scalars("loss")
+    assert [(e.step, e.value) for e in events] == [
+        (r["step"], pytest.approx(r["loss"])) for r in rows if "loss" in r
+    ]
+
+    before = contents(tmp_path / "run")
+    assert "ended at step 6" in train(*rhythm)[2]
+    code, _, err = train("--config.model.width=32")
+    assert code == 2 and "another run: model.width is 16 there and 32 here" in err
+    with Run(tmp_path / "run").locked():
+        assert "Another process is training" in train(steps=9)[2]
+    other = write_lines(tmp_path / "other.de", [f"Satz {i}" for i in range(60)])
+    code, _, err = train(f"--config.data.train_target={other}")
+    assert code == 2 and "training corpus is a different text" in err
+    assert contents(tmp_path / "run") == before
+
+
+def test_a_time_budget_ends_the_run(train, tmp_path):
+    assert train("--config.train.minutes=0.001", steps=None)[0] == 0
+    assert Run(tmp_path / "run").checkpoints.steps() == [1]
+    assert "ended at step 1" in train("--config.train.minutes=0.001", steps=None)[2]
+
+
+def test_a_loss_that_is_not_finite_reaches_no_checkpoint(train, tmp_path):
+    code, _, err = train("--config.optimizer.learning_rate=1e30")
+    assert code == 2 and "not finite at step 2" in err
+    assert not Run(tmp_path / "run").checkpoints.steps()
+
+
+def test_a_run_of_format_1_goes_on_with_a_larger_budget(cli, trained_run, tmp_path):
+    run = Run(shutil.copytree(trained_run, tmp_path / "moved"))
+    stored = json.loads((trained_run / "config.json").read_text())
+    changes = {f"{s}.{name}": v for s, values in stored.items() for name, v in values.items()}
+    step = changes["train.steps"]
+    config = transformer.config.Config().replace(changes | {"train.steps": step + 2})
+    loop.train(config, run.directory)
+    assert run.checkpoints.steps()[-1] == step + 2
+    assert read_rows(run.directory / "metrics.jsonl")[-1]["valid_bleu"] > 80
+
+
+def test_fine_tuning_starts_from_a_runs_weights_and_resumes_without_it(
+    cli, trained_run, tmp_path, corpus
+):
+    origin = shutil.copytree(trained_run, tmp_path / "origin")
+    command = ["train", "--config", "text", "--workdir", tmp_path / "run"]
+    command += [*own_files(tmp_path, corpus), f"--config.train.init_from={origin}"]
+    command += ["--config.train.batch_tokens=128", "--config.model.width=64"]
+    code, _, err = cli(*command, "--config.train.steps=1")
+    assert code == 0 and "model.width is ignored" in err
+    first = read_rows(tmp_path / "run" / "metrics.jsonl")[0]
+    assert first["step"] == 0 and first["valid_bleu"] > 80
+    shutil.rmtree(origin)
+    assert "Resuming from step 1" in cli(*command, "--config.train.steps=2")[2]
+
+
+def test_an_lstm_trains_with_a_falling_share_of_gold_inputs(cli, tmp_path, corpus):
+    command = ["train", "--config", "multi30k_lstm", *own_files(tmp_path, corpus)]
+    command += [flag for flag in TINY_FLAGS if "heads" not in flag and "feed" not in flag]
+    command += ["--config.train.steps=4", "--config.train.log_every=1"]
+    losses = {}
+    for share in (1.0, 0.0):
+        workdir = tmp_path / str(share)
+        assert (
+            cli(*command, "--workdir", workdir, f"--config.train.teacher_forcing={share}")[0] == 0
+        )
+        *rows, _ = read_rows(workdir / "metrics.jsonl")
+        losses[share] = [row["loss"] for row in rows]
+    assert [row["gold_share"] for row in rows] == [1, 0.75, 0.5, 0.25]
+    assert losses[0.0][0] == pytest.approx(losses[1.0][0])
+    assert losses[0.0][-1] != pytest.approx(losses[1.0][-1], rel=1e-4)
+    code, _, err = cli("export", "--model", workdir, "--output", tmp_path / "out")
+    assert code == 2 and "model.family is lstm" in err
+
+
+def test_a_language_model_trains_on_one_file(cli, tmp_path, corpus):
+    text = write_lines(tmp_path / "text", corpus.train.targets[:200])
+    flags = [f"--config.data.train_target={text}", "--config.train.steps=40"]
+    flags += [flag for flag in TINY_FLAGS if "encoder" not in flag]
+    assert cli("train", "--config", "language_model", "--workdir", tmp_path / "lm", *flags)[0] == 0
+    last = read_rows(tmp_path / "lm" / "metrics.jsonl")[-1]
+    assert last["valid_perplexity"] == pytest.approx(np.exp(last["valid_loss"]))
+    assert last["valid_perplexity"] < 150  # Chance is 330.
+
+    model, prompts = transformer.load(tmp_path / "lm"), ["Die", "Ich weiß, dass"]
+    assert model.translate(prompts) == [model.translate([prompt])[0] for prompt in prompts]
+    held_out = transformer.data.sources.load(model.config.data, with_sources=False).valid
+    scores = [s for score in model.score(None, held_out.targets) for s in score.piece_scores]
+    assert -np.mean(scores) == pytest.approx(last["valid_loss"], abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("flag", "message"),
+    [
+        ("--config.data.train_source=nowhere.en", "Cannot read nowhere.en: No such file"),
+        ("--config.data.train_source={short}", "short has 2 lines but"),
+        ("--config.data.train_source=none", "data.train_source must be too"),
+        ("--config.data.valid_source={short}", "data.valid_target must be too"),
+        ("--config.train.stepz=3", "no config field train.stepz. Did you mean train.steps"),
+        ("--config.train.steps=many", "train.steps must be an integer or none, not 'many'"),
+        ("--config.train.steps=0", "train.steps must be at least 1"),
+        ("--config.train.steps", "needs a value"),
+        ("--config.model.norm_position=mid", "must be one of post, pre"),
+        ("--config.model.heads=3", "model.heads (3) must divide model.width (16)"),
+        ("--config.model.family=lstm", "model.heads does not apply to model.family=lstm"),
+        ("--config.model.attention=mine", "First import the module that adds it"),
+        ("--config.data.max_length=2", "no pairs left: dropped 0 empty and 54 over 2 tokens"),
+        ("--config.data.vocab_size=20", "data.vocab_size (20) is too small"),
+        ("--config.train.init_from=./nowhere", "There is no directory ./nowhere"),
+        ("--config=quikstart", "Did you mean quickstart?"),
+        ("--wrokdir=x", "Did you mean --workdir?"),
+        ("--workdir={here}", "is not empty, and holds no run"),
+        ("--workdir={short}", "is a file"),
+    ],
+)
+def test_bad_input_gets_one_message_and_nothing_is_compiled_or_written(
+    train, tmp_path, monkeypatch, flag, message
+):
+    short = write_lines(tmp_path / "short", ["a", "b"])
+    before = contents(tmp_path)
+    monkeypatch.delattr(loop, "_Trainer")
+    code, out, err = train(flag.format(short=short, here=tmp_path))
+    assert (code, out, err.count("error: ")) == (2, "", 1) and message in err
+    assert contents(tmp_path) == before and not (tmp_path / "run").exists()

@@ -1,0 +1,61 @@
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+# Before JAX is imported. The tests' models are tiny, so compiling is what takes their time.
+os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
+os.environ.setdefault("JAX_DEFAULT_MATMUL_PRECISION", "highest")
+os.environ["HF_HUB_OFFLINE"] = "1"
+_CACHE = os.environ["TRANSFORMER_CACHE"] = tempfile.mkdtemp(prefix="transformer-tests-")
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_unconfigure():
+    shutil.rmtree(_CACHE, ignore_errors=True)
+
+
+@pytest.fixture(scope="session")
+def trained_run():
+    """A small model of the quickstart's grammar. Read it only."""
+    return Path(__file__).parent / "fixtures" / "format_1"
+
+
+@pytest.fixture(scope="session")
+def translator(trained_run):
+    import transformer
+
+    return transformer.load(trained_run)
+
+
+@pytest.fixture(scope="session")
+def corpus():
+    from transformer.data import synthetic
+
+    return synthetic.generate()
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    path = Path(__file__).parents[2] / "shared" / "data"
+    if not path.is_dir():
+        pytest.skip("needs the real corpora in ../shared/data, which are not in the repository")
+    return path
+
+
+@pytest.fixture
+def cli(capfd):
+    """Runs a command in this process; returns its exit code, standard output and error."""
+    from transformer.cli import main
+
+    def run(*arguments):
+        capfd.readouterr()
+        code = main([str(argument) for argument in arguments])
+        return (code, *capfd.readouterr())
+
+    return run

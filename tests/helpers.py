@@ -1,0 +1,63 @@
+import json
+from pathlib import Path
+
+import jax
+import numpy as np
+
+from transformer import models
+from transformer.config import ModelConfig
+
+ROOT = Path(__file__).parents[1]
+START, END = 0, 1
+
+TINY = ModelConfig(
+    vocab_size=11,
+    width=16,
+    heads=2,
+    feed_forward_width=24,
+    encoder_layers=2,
+    decoder_layers=2,
+    max_length=64,
+    dtype="float32",
+)
+
+# Flags that make any preset train in seconds.
+TINY_FLAGS = [
+    f"--config.{setting}"
+    for setting in (
+        *("model.width=16", "model.heads=2", "model.feed_forward_width=16", "model.dtype=float32"),
+        *("model.encoder_layers=1", "model.decoder_layers=1", "data.vocab_size=330"),
+        *("train.batch_tokens=256", "optimizer.warmup_steps=2", "decode.max_length=6"),
+    )
+]
+
+
+def random_params(config, seed=0):
+    """Weights with no zero biases or unit scales, which would hide a mix-up."""
+    rng = np.random.default_rng(seed)
+
+    def draw(path, shape):
+        values = rng.normal(0, 0.3, shape.shape).astype(np.float32)
+        return values + (path[-1].key == "scale")
+
+    return jax.tree.map_with_path(draw, models.param_shapes(config))
+
+
+def write_lines(path, lines):
+    path.write_text("".join(line + "\n" for line in lines), encoding="utf-8")
+    return path
+
+
+def read_rows(path):
+    return [json.loads(line) for line in path.read_text(encoding="utf-8").splitlines()]
+
+
+def contents(directory):
+    return {path: path.read_bytes() for path in directory.rglob("*") if path.is_file()}
+
+
+def own_files(directory, corpus, count=60):
+    """Writes a small corpus, and returns the flags that name it."""
+    source = write_lines(directory / "train.en", corpus.train.sources[:count])
+    target = write_lines(directory / "train.de", corpus.train.targets[:count])
+    return [f"--config.data.train_source={source}", f"--config.data.train_target={target}"]

@@ -1,0 +1,152 @@
+"""What every model family and position scheme must do."""
+
+import functools
+import itertools
+
+import jax
+import numpy as np
+import pytest
+
+from tests.helpers import END, START, TINY, random_params
+from transformer import models, scoring
+from transformer.config import DecodeConfig
+from transformer.data.rows import lay_out, teacher_forcing
+from transformer.generation import Request, generate
+from transformer.interface import Prompt
+
+SMALL = TINY.replace(vocab_size=4, encoder_layers=1)
+FAMILIES = {
+    "paper": SMALL,
+    "t5": SMALL.replace(
+        positions="t5", norm="rms", norm_position="pre", gated=True, bias=False, head_width=5
+    ),
+    "no positions": SMALL.replace(positions="none", decoder_layers=1),
+    "rotary": SMALL.replace(positions="rotary"),
+    "disentangled": SMALL.replace(positions="disentangled", relative_max_distance=3),
+    "lstm": SMALL.replace(family="lstm", lstm_attention="none", reverse_source=True),
+    "lstm, attention": SMALL.replace(
+        family="lstm", lstm_attention="concat", bidirectional=True, encoder_layers=2
+    ),
+    "decoder only": SMALL.replace(family="decoder_only", positions="learned", norm_position="pre"),
+}
+SOURCES = [[2, 3, 3, 2, 1], [3, 1], [2, 2, 3, 1]]
+TARGETS = [[3, 2, 2, 3, 2, 1], [2, 3, 3, 2, 1], [3, 3, 1]]
+
+pytestmark = pytest.mark.parametrize("family", FAMILIES)
+
+
+@functools.cache
+def setup(family):
+    config = FAMILIES[family]
+    params, apply = random_params(config), jax.jit(models.build(config).apply)
+
+    def logits(rows, spoil=lambda batch: batch):
+        rows = [[pair[not config.has_encoder :] for pair in row] for row in rows]
+        batch = teacher_forcing(rows, (12, 14)[not config.has_encoder :], START)
+        return np.asarray(apply({"params": params}, spoil(batch)))
+
+    return config, params, logits
+
+
+def request(config, source, limit):
+    if config.has_encoder:
+        return Request(source, [START], limit, 1)
+    return Request(None, [START, *source[:-1]], limit, 1)
+
+
+def test_steps_equal_the_full_pass(family):
+    """With prompts of different lengths, and two beams that swap places at every step."""
+    config, params, full_pass = setup(family)
+    model = models.build(config).bind({"params": params})
+    prompts, tails = [[START, 3, 2], [START]], np.array([[2, 3, 3], [3, 2, 2]])
+    source = lay_out([[s] for s in SOURCES[:2]], 7) if config.has_encoder else None
+    prompt = Prompt(source, lay_out([[p] for p in prompts], 4, pad_left=True))
+    context, state = jax.jit(lambda prompt: model.start(prompt, 2))(prompt)
+    state, step = model.grow(state, 4), jax.jit(lambda *a: model.step(*a))
+
+    expected = [
+        full_pass([[(s, [*p[1:], *tail, END])] for s, p in zip(SOURCES, prompts, strict=False)])
+        for tail in tails
+    ]
+    tokens, order = np.array([[p[-1]] * 2 for p in prompts]), [0, 1]
+    for t in range(4):
+        logits, state = step(context, state, tokens)
+        for row, beam in np.ndindex(2, 2):
+            full = expected[order[beam]][row, len(prompts[row]) - 1 + t]
+            np.testing.assert_allclose(logits[row, beam], full, atol=1e-5)
+        state, order = model.reorder(state, np.array([[1, 0]] * 2)), order[::-1]
+        tokens = np.tile(tails[order, min(t, 2)], (2, 1))
+
+
+def test_later_tokens_padding_and_neighbours_change_nothing(family):
+    _, _, logits = setup(family)
+    first, second, third = zip(SOURCES, TARGETS, strict=True)
+    alone = logits([[first], [second]])
+
+    changed = logits([[(first[0], [3, 2, 2, 2, 3, 1])], [second]])
+    np.testing.assert_array_equal(changed[0, :4], alone[0, :4])
+    assert not np.allclose(changed[0, 4], alone[0, 4])
+
+    def fill_padding(batch):
+        def fill(tokens):
+            return tokens and tokens._replace(ids=np.where(tokens.segments == 0, 3, tokens.ids))
+
+        return batch._replace(source=fill(batch.source), target=fill(batch.target))
+
+    np.testing.assert_array_equal(logits([[first], [second]], fill_padding)[0, :6], alone[0, :6])
+
+    packed = logits([[second, first], [third, first]])
+    np.testing.assert_allclose(packed[0, 5:11], alone[0, :6], atol=1e-5)
+    np.testing.assert_allclose(packed[1, 3:9], alone[0, :6], atol=1e-5)
+
+
+def test_a_beam_that_prunes_nothing_finds_the_best_of_all_outputs(family):
+    config, params, _ = setup(family)
+    outputs = [
+        list(tokens)
+        for length in (1, 2, 3)
+        for tokens in itertools.product(range(4), repeat=length)
+        if END not in tokens[:-1] and (tokens[-1] == END or length == 3)
+    ]
+    one = request(config, SOURCES[0], 3)
+    pairs = [scoring.Pair(one.source, one.prompt, output) for output in outputs]
+    scores = [np.mean(s) for s in scoring.log_probs(config, params, pairs, 64)]
+    search = DecodeConfig(beam_size=len(outputs), n_best=len(outputs), stop="exact")
+    (found,) = generate(config, params, search, END, [one])
+    assert sorted(output.tokens for output in found) == sorted(outputs)
+    assert found[0].tokens == outputs[np.argmax(scores)]
+    np.testing.assert_allclose([output.score for output in found], sorted(scores)[::-1], atol=1e-5)
+
+    ((best,),) = generate(
+        config, params, DecodeConfig(search="exhaustive", beam_size=2), END, [one]
+    )
+    assert best == (found[0].tokens, pytest.approx(found[0].score, abs=1e-5), True)
+
+
+def test_an_output_does_not_depend_on_its_batch(family):
+    config, params, _ = setup(family)
+    search = DecodeConfig(beam_size=3, n_best=3, min_length=4)
+    requests = [request(config, s, limit) for s, limit in zip(SOURCES, (9, 3, 6), strict=True)]
+    together = generate(config, params, search, END, requests)
+    for one, expected in zip(requests, together, strict=True):
+        (alone,) = generate(config, params, search, END, [one])
+        assert [output.tokens for output in alone] == [output.tokens for output in expected]
+
+
+def test_scheduled_teacher_forcing_feeds_the_models_own_choices(family):
+    config, params, logits = setup(family)
+    rows = [list(zip(SOURCES[:2], TARGETS, strict=False))] * 2
+    sides = not config.has_encoder
+    batch = teacher_forcing([[p[sides:] for p in row] for row in rows], (12, 14)[sides:], START)
+    gold = np.random.default_rng(0).random((2, 14)) < 0.4
+    own = np.asarray(
+        jax.jit(lambda: models.build(config).bind({"params": params}).own_inputs(batch, gold))()
+    )
+
+    # The LSTM chooses after reading its own choices, and the Transformer after reading gold.
+    read = own if config.family == "lstm" else batch.target.ids
+    seen = logits(rows, lambda batch: batch._replace(target=batch.target._replace(ids=read)))
+    kept = gold | (batch.target.positions == 0)
+    expected = np.where(kept, batch.target.ids, np.roll(seen.argmax(-1), 1, axis=1))
+    np.testing.assert_array_equal(own[:, :11], expected[:, :11])
+    assert (own != batch.target.ids)[:, :11].any()

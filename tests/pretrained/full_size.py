@@ -1,0 +1,103 @@
+"""Parity with transformers on real checkpoints, which it downloads: `make parity`.
+
+    python -m tests.pretrained.full_size logits [MODEL ...]
+    python -m tests.pretrained.full_size text MODEL FILE [--lines N] [--prefix TEXT] [--beams 1 4]
+
+MODEL may be one of our runs, which transformers gets as an export.
+"""
+
+import argparse
+import sys
+import tempfile
+
+import torch
+
+import transformer
+from tests.pretrained.compare import logit_error
+from tests.pretrained.peer import SOURCES, TARGETS, Peer
+from transformer.data import text
+from transformer.loading import open_model
+from transformer.pretrained.exporting import export
+from transformer.runs import Run
+
+MODELS = (
+    "google-t5/t5-small",
+    "google/flan-t5-small",
+    "facebook/bart-large-cnn",
+    "distilbert/distilgpt2",
+)
+TIE = 1e-4
+
+
+def check_logits(names):
+    # The long pair reaches past the last of T5's buckets.
+    sources, targets = ([*side, " ".join(side * 6)] for side in (SOURCES, TARGETS))
+    errors = []
+    for name in names:
+        errors.append(logit_error(open_model(name), Peer(name), sources, targets))
+        print(f"{name}: the logits differ by at most {errors[-1]:.1e}", flush=True)
+    return max(errors) < 1e-3
+
+
+def their_outputs(peer, lines, beams, limit):
+    """Tokens and text for each line, from padded batches of similar lengths."""
+    order, outputs = sorted(range(len(lines)), key=lambda i: len(lines[i])), {}
+    end = peer.model.generation_config.eos_token_id
+    for first in range(0, len(order), 16):
+        chosen = order[first : first + 16]
+        inputs = peer.tokenizer([lines[i] for i in chosen], padding=True, return_tensors="pt")
+        rows = peer.model.generate(**inputs, num_beams=beams, max_new_tokens=limit, max_length=None)
+        for i, (_, *ids) in zip(chosen, rows.tolist(), strict=True):
+            ids = ids[: ids.index(end) + 1] if end in ids else ids
+            outputs[i] = ids, peer.tokenizer.decode(ids, skip_special_tokens=True)
+    return [outputs[i] for i in range(len(lines))]
+
+
+@torch.no_grad()
+def gap(peer, line, ours, theirs, beams):
+    """By transformers' own model: how far apart the choices were, or for a beam the outputs."""
+    inputs = peer.tokenizer([line], return_tensors="pt")
+    scores = []
+    for ids in (ours, theirs):
+        logits = peer.model(**inputs, labels=torch.tensor([ids])).logits[0]
+        scores.append(logits.log_softmax(-1)[range(len(ids)), ids])
+    if beams > 1:
+        return abs(float(scores[0].mean() - scores[1].mean()))
+    fork = next((i for i, (a, b) in enumerate(zip(ours, theirs, strict=False)) if a != b), None)
+    return float("inf") if fork is None else abs(float(scores[0][fork] - scores[1][fork]))
+
+
+def check_text(flags):
+    ours, passed = transformer.load(flags.model), True
+    prefix = ours.config.data.source_prefix if flags.prefix is None else flags.prefix
+    lines = [prefix + line.strip() for line in text.read_lines(flags.file)[: flags.lines]]
+    with tempfile.TemporaryDirectory() as folder:
+        if Run(flags.model).exists():
+            export(open_model(flags.model), folder)
+        peer = Peer(folder if Run(flags.model).exists() else flags.model)
+        for beams in flags.beams:
+            found = ours.search(lines, prefix="", beam_size=beams, max_length=flags.max_length)
+            expected, different = their_outputs(peer, lines, beams, flags.max_length), 0
+            for i, ((one,), theirs) in enumerate(zip(found, expected, strict=True)):
+                if (one.tokens, one.text) != theirs:
+                    distance = gap(peer, lines[i], one.tokens, theirs[0], beams)
+                    print(f"line {i + 1} differs, by {distance:.1e}:\n  {one.text}\n  {theirs[1]}")
+                    different, passed = different + 1, passed and distance < TIE
+            print(f"beam {beams}: {len(lines) - different} of {len(lines)} identical", flush=True)
+            passed &= different <= len(lines) / 100
+    return passed
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(usage=__doc__)
+    commands = parser.add_subparsers(dest="command", required=True)
+    commands.add_parser("logits").add_argument("models", nargs="*", default=MODELS)
+    generating = commands.add_parser("text")
+    generating.add_argument("model")
+    generating.add_argument("file")
+    generating.add_argument("--lines", type=int, default=200)
+    generating.add_argument("--prefix")
+    generating.add_argument("--beams", type=int, nargs="+", default=[1, 4])
+    generating.add_argument("--max_length", type=int, default=128)
+    flags = parser.parse_args()
+    sys.exit(not (check_logits(flags.models) if flags.command == "logits" else check_text(flags)))

@@ -1,0 +1,110 @@
+import pytest
+
+import transformer
+from tests.helpers import TINY, random_params
+from tests.pretrained.compare import assert_same_search, logit_error
+from tests.pretrained.peer import MAKERS, SOURCES, TARGETS, Peer
+from transformer import presets
+from transformer.config import Config
+from transformer.data import text
+from transformer.loading import open_model
+from transformer.pretrained.architectures import BART, GPT2, T5
+from transformer.pretrained.exporting import counterpart, export
+from transformer.runs import Trained
+from transformer.tokenizer import SentencePieceTokenizer
+
+OURS = {
+    "marian": {},
+    "marian, nothing shared": {"share_embeddings": False, "tie_embeddings": False},
+    "marian, tied only": {"share_embeddings": False, "activation": "silu"},
+    "pegasus": {"norm_position": "pre", "output_bias": True, "tie_embeddings": False},
+    "bart": {**BART.fixed, "activation": "gelu"},
+    "t5": {**T5.fixed, "gated": True, "activation": "gelu", "head_width": 5},
+    "gpt2": {**GPT2.fixed, "tie_embeddings": False},
+}
+
+
+def exported(trained, folder):
+    export(trained, folder)
+    peer = Peer(folder)
+    assert not any(peer.loading.values()), peer.loading
+    return peer
+
+
+@pytest.mark.parametrize("name", OURS)
+def test_transformers_computes_what_our_model_does(translator, tmp_path, name):
+    model = TINY.replace(OURS[name], vocab_size=translator.tokenizer.vocab_size)
+    trained = Trained(Config(model=model), translator.tokenizer, random_params(model))
+    peer = exported(trained, tmp_path / "out")
+    assert peer.model.config.model_type == name.partition(",")[0]
+    assert logit_error(trained, peer, SOURCES, TARGETS) < 1e-4
+    assert logit_error(open_model(tmp_path / "out"), peer, SOURCES, TARGETS) < 1e-4
+
+
+@pytest.mark.parametrize("name", MAKERS)
+def test_an_imported_checkpoint_goes_back_unchanged(checkpoint, tmp_path, name):
+    trained = open_model(checkpoint(name))
+    peer, original = exported(trained, tmp_path / "out"), Peer(checkpoint(name))
+    for (ids, logits), expected in zip(
+        peer.logits(SOURCES, TARGETS), original.logits(SOURCES, TARGETS), strict=True
+    ):
+        assert ids == expected[0] and abs(logits - expected[1]).max() < 1e-5
+    assert peer.generate(SOURCES[0], max_new_tokens=9) == original.generate(
+        SOURCES[0], max_new_tokens=9
+    )
+
+
+def test_transformers_writes_a_trained_runs_translations(
+    cli, trained_run, translator, corpus, tmp_path
+):
+    command = ["export", "--model", trained_run, "--output", tmp_path / "out"]
+    assert cli(*command)[0] == 0
+    assert_same_search(translator, Peer(tmp_path / "out"), corpus.test.sources[:12])
+    code, _, err = cli(*command)
+    assert code == 2 and "exists already" in err
+
+
+@pytest.mark.parametrize("algorithm", ["bpe", "unigram"])
+def test_the_exported_tokenizer_cuts_real_text_as_ours_does(shared_data, tmp_path, algorithm):
+    news = [
+        text.read_lines(shared_data / "ntrex" / f"news.{language}")
+        for language in ("en", "de", "ko")
+    ]
+    pieces = SentencePieceTokenizer.train(news[0][:900] + news[1][:900], 2000, algorithm)
+    config = Config(model=TINY).replace(
+        {"model.vocab_size": pieces.vocab_size, "data.subwords": algorithm}
+    )
+    theirs = exported(
+        Trained(config, pieces, random_params(config.model)), tmp_path / "out"
+    ).tokenizer
+    lines = [line for side in news for line in side] + ["a  b\t</s> <pad> 👩"]
+    ids = [pieces.sentence(line) for line in lines]
+    assert theirs(lines).input_ids == ids
+    assert theirs.batch_decode(ids, skip_special_tokens=True) == lines
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"gated": True}, "model.gated is True where it needs False"),
+        ({"positions": "none"}, "model.positions is none where it needs sinusoidal"),
+        ({"head_width": 3}, "model.head_width is 3 where it needs 8"),
+        ({"family": "decoder_only"}, "nearest is gpt2, but model.norm_position is post"),
+    ],
+)
+def test_the_option_in_the_way_is_named(changes, message):
+    with pytest.raises(transformer.InputError, match=message):
+        counterpart(TINY.replace(changes))
+
+
+@pytest.mark.parametrize(
+    ("preset", "model_type"),
+    [
+        ("multi30k_raw", "pegasus"),
+        ("text", "pegasus"),
+        ("base", "marian"),
+        ("language_model", "gpt2"),
+    ],
+)
+def test_the_presets_are_exportable(preset, model_type):
+    assert counterpart(presets.load_config(preset).model).model_type == model_type

@@ -1,0 +1,61 @@
+import jax
+import numpy as np
+import optax
+import pytest
+
+from transformer import optimizer
+from transformer.config import OptimizerConfig, TrainConfig
+from transformer.layers.embeddings import Projection
+from transformer.losses import cross_entropy
+
+
+@pytest.mark.parametrize("smoothing", [0.0, 0.1])
+def test_the_chunked_loss_and_its_gradients_are_those_of_optax(smoothing):
+    rng = np.random.default_rng(0)
+    features, table, bias = (rng.normal(size=s).astype("f4") for s in [(7, 79, 8), (13, 8), 13])
+    labels, counted = rng.integers(13, size=(7, 79)), rng.random((7, 79)) < 0.8
+
+    def ours(x, projection):
+        return cross_entropy(x, projection, labels, counted, smoothing) / 50
+
+    def plain(x, projection):
+        wanted = optax.smooth_labels(jax.nn.one_hot(labels, 13), smoothing)
+        losses = optax.softmax_cross_entropy(x @ projection.table.T + projection.bias, wanted)
+        return (losses * counted).sum() / 50
+
+    results = [
+        jax.tree.leaves(jax.jit(jax.value_and_grad(f, (0, 1)))(features, Projection(table, bias)))
+        for f in (ours, plain)
+    ]
+    for actual, expected in zip(*results, strict=True):
+        np.testing.assert_allclose(actual, expected, rtol=1e-5, atol=1e-5)
+
+
+def test_the_papers_schedule():
+    config = OptimizerConfig(learning_rate=(512 * 4000) ** -0.5, warmup_steps=4000)
+    for step in (1, 100, 4000, 4001, 100_000):
+        expected = 512**-0.5 * min(step**-0.5, step * 4000**-1.5)
+        assert optimizer.learning_rate(config, step, 0.3) == pytest.approx(expected)
+
+
+def test_the_linear_schedule_ends_with_the_budget():
+    config = OptimizerConfig(learning_rate=2.0, warmup_steps=10, schedule="linear")
+    points = [(5, 0.0), (50, 0.25), (99, 1.0), (99, 1.2)]
+    assert [optimizer.learning_rate(config, *point) for point in points] == [1.0, 1.5, 0.0, 0.0]
+
+
+@pytest.mark.parametrize(
+    ("schedule", "shares"),
+    [("linear", [1, 0.85, 0.7, 0.4]), ("sigmoid", [1, 0.958, 0.7, 0.4]), ("constant", [0.4] * 4)],
+)
+def test_the_share_of_gold_inputs_falls_to_its_final_value(schedule, shares):
+    config = TrainConfig(teacher_forcing=0.4, teacher_forcing_schedule=schedule)
+    actual = [optimizer.gold_share(config, progress) for progress in (0, 0.25, 0.5, 1)]
+    assert actual == pytest.approx(shares, abs=1e-3)
+
+
+def test_clipping_scales_the_gradient_that_adam_sees():
+    gradient = {"w": np.array([30.0, 40.0], "f4")}
+    rule = optimizer.build(OptimizerConfig(clip_norm=1.0))
+    _, state = rule.update(gradient, rule.init(gradient), gradient)
+    np.testing.assert_allclose(optax.tree.get(state, "mu")["w"], [0.06, 0.08], rtol=1e-5)

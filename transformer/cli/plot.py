@@ -1,0 +1,141 @@
+"""usage: transformer plot PICTURE --output FILE [FLAGS]
+
+attention --model MODEL --text SENTENCE [--target TEXT] [--kind KIND] [--layer N] [--head N]
+beam      --model MODEL --text SENTENCE [--beam_size K] [--max_length T]
+masks
+positions [--model MODEL]
+curves    RUN... [--x seconds]
+"""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from absl import flags
+from matplotlib.figure import Figure
+
+from transformer import masks
+from transformer.cli import common
+from transformer.errors import InputError
+from transformer.plots import graphs, grids, saving
+
+log = logging.getLogger(__name__)
+
+_MODEL = ("model", "weights")
+_SENTENCE = (*_MODEL, "text", "prefix")
+_FLAGS = {
+    "attention": (*_SENTENCE, "target", "kind", "layer", "head"),
+    "beam": (*_SENTENCE, "beam_size", "max_length"),
+    "masks": (),
+    "positions": _MODEL,
+    "curves": ("x",),
+}
+_MOST_PANELS = 150
+
+
+def main(arguments: Sequence[str]) -> None:
+    values = flags.FlagValues()
+    common.define_model(values)
+    flags.DEFINE_string("output", None, "a .png, .svg or .pdf file", values)
+    flags.DEFINE_string("text", None, "the source sentence, or a prompt", values)
+    flags.DEFINE_string("prefix", None, "text put before it", values)
+    flags.DEFINE_string("target", None, "its translation; default: the model's own", values)
+    flags.DEFINE_enum("kind", None, ["encoder", "decoder", "cross"], "default: all", values)
+    for name in ("layer", "head"):
+        flags.DEFINE_integer(name, None, "counted from 1; default: all", 1, flag_values=values)
+    for name in ("beam_size", "max_length"):
+        flags.DEFINE_integer(name, None, "default: the model's own", flag_values=values)
+    flags.DEFINE_enum("x", "step", ["step", "seconds"], "the curves' horizontal axis", values)
+    picture, *runs = common.parse(values, arguments, __doc__, ["output"], positional=True) or [""]
+    if picture not in _FLAGS:
+        raise InputError(f"Name a picture: {', '.join(_FLAGS)}.")
+    for name in values:
+        if values[name].present and name not in ("output", *_FLAGS[picture]):
+            raise InputError(f"--{name} does not apply to `plot {picture}`.")
+    if bool(runs) != (picture == "curves"):
+        raise InputError(f"Unexpected argument {runs[0]!r}." if runs else "Name a run or several.")
+    if "text" in _FLAGS[picture] and not (values.model and (values.text or "").strip()):
+        raise InputError(f"`plot {picture}` needs --model and --text.")
+    output = Path(values.output).expanduser()
+    saving.format_of(output)
+
+    draw = {"attention": _attention, "beam": _beam, "masks": _masks, "positions": _positions}
+    saving.save(_curves(runs, values.x) if runs else draw[picture](values), output)
+    log.info("Wrote %s.", output)
+
+
+def _attention(values: flags.FlagValues) -> Figure:
+    from transformer.introspection import attention_maps
+
+    maps = attention_maps(common.load_model(values), values.text, values.target, values.prefix)
+    if not maps:
+        raise InputError("This model has no attention to draw (model.lstm_attention is none).")
+    if values.kind and values.kind not in maps:
+        raise InputError(
+            f"--kind {values.kind}: this model has {' and '.join(maps)} attention only."
+        )
+    maps = {kind: one for kind, one in maps.items() if values.kind in (None, kind)}
+    sizes = np.array([one.weights.shape[:2] for one in maps.values()])
+    for name, most in zip(("layer", "head"), sizes.max(axis=0), strict=True):
+        if (values[name].value or 0) > most:
+            raise InputError(f"--{name} {values[name].value}: this model has {most}.")
+    panels = (len(maps) if values.layer else sizes[:, 0].sum()) * (
+        1 if values.head else sizes[0, 1]
+    )
+    if panels > _MOST_PANELS:
+        raise InputError(f"That would be {panels} panels. Choose a --kind, --layer or --head.")
+    return grids.attention(maps, values.layer, values.head)
+
+
+def _beam(values: flags.FlagValues) -> Figure:
+    from transformer.introspection import beam_trace
+
+    options = {n: values[n].value for n in ("beam_size", "max_length") if values[n].present}
+    trace = beam_trace(common.load_model(values), values.text, values.prefix, **options)
+    return graphs.beam_tree(*trace)
+
+
+def _masks(values: flags.FlagValues) -> Figure:
+    """For a row that holds two pairs, and padding."""
+    source = ["a", "dog", "</s>", "he", "runs", "fast", "</s>", "(pad)"]
+    target = ["(start)", "ein", "Hund", "(start)", "er", "rennt", "(pad)", "(pad)"]
+    in_source, in_target = np.array([[[1, 1, 1, 2, 2, 2, 2, 0]], [[1, 1, 1, 2, 2, 2, 0, 0]]])
+    named = {
+        "padding": (masks.padding_mask(in_source), source, source),
+        "look-ahead": (masks.look_ahead_mask(8), target, target),
+        "segments: encoder": (masks.segment_mask(in_source, in_source), source, source),
+        "segments: cross": (masks.segment_mask(in_target, in_source), target, source),
+        "decoder: all three": (masks.decoder_mask(in_target), target, target),
+    }
+    return grids.masks(
+        {k: (np.broadcast_to(m[0], (8, 8)), *rest) for k, (m, *rest) in named.items()}
+    )
+
+
+def _positions(values: flags.FlagValues) -> Figure:
+    from transformer.layers.positions import sinusoids
+
+    if not values.model:
+        return grids.positions(sinusoids(100, 128), "sinusoidal positions")
+    translator = common.load_model(values)
+    model = translator.config.model
+    if model.family == "lstm" or model.positions not in ("sinusoidal", "learned"):
+        has = "none, as an LSTM" if model.family == "lstm" else model.positions
+        raise InputError(
+            f"Only sinusoidal and learned positions are vectors; this model has {has}."
+        )
+    if model.positions == "sinusoidal":
+        return grids.positions(sinusoids(100, model.width), "sinusoidal positions")
+    table = np.asarray(translator.params["decoder"]["positions"]["table"])
+    return grids.positions(table[:100], "the decoder's learned positions")
+
+
+def _curves(names: Sequence[str], x: str) -> Figure:
+    from transformer.runs import METRICS, Run
+
+    runs = {name: Run(name).rows(METRICS) for name in names}
+    for name, rows in runs.items():
+        if not rows:
+            raise InputError(f"{name} has no rows in a {METRICS}; is it a run directory?")
+    return graphs.curves(runs, x)

@@ -1,0 +1,96 @@
+"""What a model does with one sentence: where it attends, and what its beam search tries."""
+
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from flax.traverse_util import flatten_dict
+
+from transformer import generation, models
+from transformer.data.rows import lay_out
+from transformer.inference import Translator
+from transformer.interface import Batch, Tree
+from transformer.search import loop
+from transformer.search.beam import BeamSearch
+
+
+class AttentionMap(NamedTuple):
+    weights: np.ndarray  # [layers, heads, queries, keys]
+    queries: list[str]
+    keys: list[str]
+
+
+class BeamTrace(NamedTuple):
+    """Hypotheses as pieces, each with its score."""
+
+    live: list[tuple[tuple[str, ...], float]]  # All that a beam ever held; log-probabilities.
+    finished: list[tuple[tuple[str, ...], float]]  # The result, best first; normalised.
+
+
+def attention_maps(
+    translator: Translator, line: str, target: str | None = None, prefix: str | None = None
+) -> dict[str, AttentionMap]:
+    """Those of "encoder", "decoder" and "cross" attention that the model has.
+
+    Without a `target`, for the model's own output. Queries of cross attention are labelled with
+    the piece that they predict, and the others with the piece that they read.
+    """
+    tokenizer, request = translator.tokenizer, translator.request(line, prefix=prefix)
+    if target is None:
+        output = translator.search([line], prefix=prefix)[0][0].tokens
+    else:
+        output = tokenizer.sentence(target, target=True)
+    ids = (request.prompt + output)[: translator.config.model.max_length + 1]
+    source = lay_out([[request.source]], len(request.source)) if request.source else None
+    batch = Batch(source, lay_out([[ids[:-1]]], len(ids) - 1), np.array([ids[1:]]))
+    model = models.build(translator.config.model)
+    apply = jax.jit(lambda params: model.apply({"params": params}, batch, mutable="intermediates"))
+    sown = flatten_dict(apply(translator.params)[1].get("intermediates", {}))
+
+    sources, targets = ([tokenizer.piece(t) for t in side] for side in (request.source or [], ids))
+    labels = {
+        "encoder": (sources, sources),
+        "decoder": (targets[:-1], targets[:-1]),
+        "cross": (targets[1:], sources),
+    }
+    layers: dict[str, list[Any]] = {}
+    for path in sorted(sown, key=lambda path: (len(path[1]), path[1])):  # layers_9, layers_10.
+        layers.setdefault("cross" if "cross_attention" in path else path[0], []).append(
+            sown[path][0][0]
+        )
+    return {
+        kind: AttentionMap(np.stack(layers[kind]), *labels[kind])
+        for kind in labels
+        if kind in layers
+    }
+
+
+def beam_trace(
+    translator: Translator, line: str, prefix: str | None = None, **options: Any
+) -> BeamTrace:
+    """Runs beam search a step at a time, and notes each step's beams."""
+    config = translator.decode_config(**options, search="beam")
+    request = translator.request(line, config, prefix=prefix)
+    task, module = generation.task_for([request]), models.build(translator.config.model)
+    strategy = BeamSearch(config, translator.tokenizer.special.end)
+
+    @jax.jit
+    def begin(params: Tree) -> tuple[Tree, loop.Decoding]:
+        model = module.bind({"params": params})
+        context, decoding = loop.begin(model, strategy, task)
+        return context, loop.make_room(model, decoding, request.limit)
+
+    @jax.jit
+    def step(params: Tree, context: Tree, decoding: loop.Decoding) -> loop.Decoding:
+        return loop.take_step(module.bind({"params": params}), strategy, task, context, decoding)
+
+    def spelled(hypotheses: loop.Hypotheses) -> list[tuple[tuple[str, ...], float]]:
+        outputs = generation.outputs_of(jax.device_get(hypotheses), 0)
+        return [(tuple(map(translator.tokenizer.piece, o.tokens)), o.score) for o in outputs]
+
+    context, decoding = begin(translator.params)
+    live = []
+    while not decoding.progress.done[0]:
+        decoding = step(translator.params, context, decoding)
+        live += spelled(decoding.progress.live)
+    return BeamTrace(live, spelled(decoding.progress.finished))

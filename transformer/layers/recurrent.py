@@ -1,0 +1,104 @@
+"""Stacked LSTMs (Hochreiter and Schmidhuber, 1997), and Luong et al.'s (2015) attention."""
+
+from typing import NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from transformer import devices
+from transformer.config import ModelConfig
+from transformer.layers.attention import masked_softmax
+
+
+class LSTMState(NamedTuple):
+    hidden: jax.Array
+    cell: jax.Array
+
+
+class LSTMLayer(nn.Module):
+    """i, f, g, o = split(x W + h U + b), in PyTorch's order;
+    c' = sigmoid(f) c + sigmoid(i) tanh(g);  h' = sigmoid(o) tanh(c').
+    """
+
+    config: ModelConfig
+    size: int
+
+    def setup(self) -> None:
+        def forget_slowly(key: jax.Array, shape: tuple[int, ...], dtype: jnp.dtype) -> jax.Array:
+            return jnp.zeros(shape, dtype).at[self.size : 2 * self.size].set(1)
+
+        dtype = devices.compute_dtype(self.config.dtype)
+        self.input = nn.Dense(4 * self.size, dtype=dtype, bias_init=forget_slowly)
+        self.kernel = self.param(
+            "kernel", nn.initializers.lecun_normal(), (self.size, 4 * self.size)
+        )
+
+    def step(self, x: jax.Array, state: LSTMState) -> LSTMState:
+        """Reads one token's x [..., width]."""
+        return _cell(self.input(x), state, self.kernel)
+
+    def __call__(
+        self,
+        x: jax.Array,  # [batch, length, width]
+        restart: jax.Array,  # [batch, length]: a sentence begins here, in reading order.
+        initial: LSTMState | None = None,  # [batch, length, size]: what it begins from, or zeros.
+        backwards: bool = False,
+    ) -> LSTMState:
+        """The state after each token, [batch, length, size]."""
+        zeros = LSTMState(*jnp.zeros((2, len(x), self.size)))
+
+        def read(state: LSTMState, inputs: tuple) -> tuple[LSTMState, LSTMState]:
+            projected, begins, fresh = inputs
+            state = jax.tree.map(
+                lambda a, b: jnp.where(begins[:, None], a, b), fresh or zeros, state
+            )
+            state = _cell(projected, state, self.kernel)
+            return state, state
+
+        # x W needs no state, so it is one large product outside the loop.
+        inputs = jax.tree.map(_swap_batch_and_time, (self.input(x), restart, initial))
+        _, states = jax.lax.scan(read, zeros, inputs, reverse=backwards)
+        return jax.tree.map(_swap_batch_and_time, states)
+
+
+def _cell(projected: jax.Array, state: LSTMState, kernel: jax.Array) -> LSTMState:
+    gates = projected + state.hidden.astype(projected.dtype) @ kernel.astype(projected.dtype)
+    i, f, g, o = jnp.split(gates.astype(jnp.float32), 4, axis=-1)
+    cell = jax.nn.sigmoid(f) * state.cell + jax.nn.sigmoid(i) * jnp.tanh(g)
+    return LSTMState(jax.nn.sigmoid(o) * jnp.tanh(cell), cell)
+
+
+def _swap_batch_and_time(x: jax.Array) -> jax.Array:
+    return x.swapaxes(0, 1)
+
+
+class Alignment(nn.Module):
+    """Weighs the encoder's states s for a decoder state h, by one of three scores:
+
+    dot: h . s        general: h W s        concat: v . tanh(W [h; s])
+    """
+
+    config: ModelConfig
+
+    def setup(self) -> None:
+        width = self.config.width
+        self.key = nn.Dense(width, use_bias=False)
+        self.query = nn.Dense(width, use_bias=False)
+        self.v = nn.Dense(1, use_bias=False)
+
+    def keys(self, states: jax.Array) -> jax.Array:
+        """The part of the score that needs no decoder state, computed once."""
+        return states if self.config.lstm_attention == "dot" else self.key(states)
+
+    def __call__(
+        self, h: jax.Array, keys: jax.Array, states: jax.Array, mask: jax.Array
+    ) -> jax.Array:
+        """The weighted sum of `states` [batch, keys, width] for each h [batch, queries, width]."""
+        if self.config.lstm_attention == "concat":
+            scores = self.v(jnp.tanh(self.query(h)[:, :, None] + keys[:, None]))[..., 0]
+        else:
+            scores = jnp.einsum("bqw,bkw->bqk", h, keys)
+        weights = masked_softmax(scores, mask)
+        self.sow("intermediates", "weights", weights[:, None])
+        return weights @ states
