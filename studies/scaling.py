@@ -16,7 +16,7 @@ from transformer.config import Config, ModelConfig, OptimizerConfig, TrainConfig
 from transformer.data.rows import teacher_forcing
 from transformer.interface import Batch, Tree
 
-LENGTH, VOCAB, RATES = 12, 32, (0.001, 0.003, 0.01)
+LENGTH, VOCAB, RATES = 12, 32, (0.001, 0.003, 0.009)
 
 
 def batches(rng: np.random.Generator, rows: int = 32) -> Iterator[Batch]:
@@ -67,6 +67,9 @@ def main() -> None:
                 encoder_layers=1,
                 decoder_layers=1,
                 scale_attention=scaled,
+                norm_position="pre",
+                positions="learned",
+                scale_embeddings=False,
                 dropout=0.0,
             ),
             optimizer=OptimizerConfig(schedule="linear", warmup_steps=20),

@@ -64,9 +64,10 @@ def _forward(
         return jax.tree.map(jnp.add, d_projection, d_chunk), (loss @ weight, d_x)
 
     rows = (features.reshape(-1, width), labels.ravel(), counted.ravel().astype(jnp.float32))
-    d_projection, (losses, d_features) = jax.lax.scan(
+    d_projection, by_chunk = jax.lax.scan(
         add_chunk, jax.tree.map(jnp.zeros_like, projection), tuple(map(chunked, rows))
     )
+    losses, d_features = by_chunk
     d_features = d_features.reshape(-1, width)[: labels.size].reshape(features.shape)
     return losses.sum(), (d_features, d_projection)
 

@@ -56,7 +56,7 @@ class Section:
     @classmethod
     def kinds(cls) -> dict[str, Any]:
         """The type of every field, by dotted name, those of nested sections included."""
-        return _kinds(cls)
+        return _kinds(typing.cast(Any, cls))
 
     def values(self) -> dict[str, Any]:
         """Every option by its dotted name; the inverse of `replace`."""
@@ -119,7 +119,9 @@ def _kinds(section: Any) -> dict[str, Any]:
     for field in dataclasses.fields(section):
         kind = kinds[field.name] = hints[field.name]
         if dataclasses.is_dataclass(kind):
-            kinds |= {f"{field.name}.{name}": inner for name, inner in _kinds(kind).items()}
+            kinds |= {
+                f"{field.name}.{name}": inner for name, inner in _kinds(hints[field.name]).items()
+            }
     return kinds
 
 

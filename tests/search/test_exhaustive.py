@@ -25,6 +25,7 @@ def test_it_equals_plain_enumeration(alpha, shortest):
 
 def test_a_guess_is_never_called_exact():
     tables = random_chains(6, 7, end_bias=-1.0) / 4  # Flat, so that little is pruned.
+    tables -= np.log(np.exp(tables).sum(-1, keepdims=True))
     truths = [max(log_prob(table, t) / len(t) for t in all_outputs(7, 5)) for table in tables]
     outcomes = set()
     for budget in (1, 40, 150, 5000):

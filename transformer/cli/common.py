@@ -114,7 +114,7 @@ def keep_compiled_programs() -> None:
     """Turns on JAX's persistent compilation cache, unless the user has set it up already."""
     import jax
 
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         directory = files.cache_dir() / "compiled"
         try:
             directory.mkdir(parents=True, exist_ok=True)

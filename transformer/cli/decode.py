@@ -33,7 +33,7 @@ def main(arguments: Sequence[str]) -> None:
     values = _flags()
     common.parse(values, arguments, __doc__, required=["model"])
     given = [name for name in DecodeConfig.kinds() if values[name].present]
-    options = {name: DecodeConfig.parse(name, values[name].value) for name in given}
+    options = {name: DecodeConfig.parse(name, str(values[name].value)) for name in given}
 
     lines, total, references = text.stream_lines(values.input), None, None
     if values.reference:

@@ -109,7 +109,10 @@ def _masks(values: flags.FlagValues) -> Figure:
         "decoder: all three": (masks.decoder_mask(in_target), target, target),
     }
     return grids.masks(
-        {k: (np.broadcast_to(m[0], (8, 8)), *rest) for k, (m, *rest) in named.items()}
+        {
+            k: (np.broadcast_to(m[0], (8, 8)), rows, columns)
+            for k, (m, rows, columns) in named.items()
+        }
     )
 
 

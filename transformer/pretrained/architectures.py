@@ -35,6 +35,8 @@ class Architecture:
     requires: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     # Our fields that show in which weights there are, and so may take any value.
     free: tuple[str, ...] = ("tie_embeddings",)
+    # Keys that transformers no longer reads, but CTranslate2's converter does.
+    legacy: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     prefix: str = ""  # Of all their weight names, but for the output layer's.
     transposed: bool = True  # PyTorch's Linear keeps [out, in].
     position_offset: int = 0  # Unused first rows of a position table.
@@ -44,7 +46,8 @@ class Architecture:
         for key, supported in self.requires.items():
             if theirs.get(key, supported) != supported:
                 raise InputError(f"{key} = {theirs[key]!r} is not supported.")
-        ours, origin = dict(self.fixed), {}
+        ours = dict(self.fixed)
+        origin: dict[str, str] = {}
         for key, (field, default) in self.keys.items():
             value = default if theirs.get(key) is None else theirs[key]
             if field in origin and value != ours[field]:
@@ -65,6 +68,7 @@ class Architecture:
             "is_encoder_decoder": config.has_encoder,
             "tie_word_embeddings": config.tie_embeddings,
             **{key: ours[field] for key, (field, _) in self.keys.items()},
+            **self.legacy,
         }
 
     def _after_reading(self, ours: dict[str, Any], theirs: Mapping[str, Any]) -> dict[str, Any]:
@@ -190,6 +194,7 @@ BART = Architecture(
         **_LEAVES,
     },
     free=("tie_embeddings", "output_bias"),
+    legacy={"normalize_before": False},
     prefix="model.",
     position_offset=2,
 )
@@ -199,6 +204,7 @@ MARIAN = dataclasses.replace(
     model_type="marian",
     class_name="MarianMTModel",
     fixed={"positions": "sinusoidal"},
+    legacy={},
     keys={**BART.keys, "share_encoder_decoder_embeddings": ("share_embeddings", True)},
 )
 
@@ -208,6 +214,7 @@ PEGASUS = dataclasses.replace(
     model_type="pegasus",
     class_name="PegasusForConditionalGeneration",
     fixed={"positions": "sinusoidal", "norm_position": "pre"},
+    legacy={"normalize_before": True, "normalize_embedding": False},
 )
 
 GPT2 = _GPT2(

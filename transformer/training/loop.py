@@ -59,7 +59,7 @@ def train(config: Config, workdir: str | Path) -> Run:
 class _Trainer:
     def __init__(self, prepared: preparation.Prepared, run: Run, budget: Budget) -> None:
         self.prepared, self.config, self.run, self.budget = prepared, prepared.config, run, budget
-        self.state, self.notes = self._restore() if run.checkpoints.steps() else (None, Notes())
+        self.state, self.notes = self._restore() if run.checkpoints.steps() else self._begin()
 
     def train(self) -> None:
         config, notes = self.config, self.notes
@@ -73,11 +73,6 @@ class _Trainer:
         start = self.prepared.tokenizer.special.start
         batches = Batches(self.prepared.train, config.train.batch_tokens, start, config.train.seed)
         self._announce(batches)
-        if self.state is None:
-            params = self.prepared.start_params or models.initial_params(
-                config.model, config.train.seed
-            )
-            self.state = initial_state(config, params)
         self.state = devices.replicate(self.state)
         self.events = Events(
             self.run.directory / "tensorboard", notes.step + 1 if notes.step else 0
@@ -182,6 +177,13 @@ class _Trainer:
             dataclasses.asdict(self.notes),
             keep=self.config.train.keep_checkpoints,
         )
+
+    def _begin(self) -> tuple[TrainState, Notes]:
+        config = self.config
+        params = self.prepared.start_params or models.initial_params(
+            config.model, config.train.seed
+        )
+        return initial_state(config, params), Notes()
 
     def _restore(self) -> tuple[TrainState, Notes]:
         shapes = jax.eval_shape(
