@@ -1,5 +1,6 @@
 """Data parallelism: the one place that knows how many devices there are."""
 
+import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 from transformer.interface import Tree
 
 _AXIS = "devices"
+_MOST_CONCURRENT = 4  # Each batch has a cache of its own.
 
 
 def count() -> int:
@@ -18,6 +20,17 @@ def count() -> int:
 
 def describe() -> str:
     return f"{count()} x {jax.local_devices()[0].device_kind}"
+
+
+def concurrent_batches() -> int:
+    """How many searches to run at once, each from a thread.
+
+    A decoding step's operations are too small for a CPU's cores to share, but batches are not.
+    """
+    if jax.default_backend() != "cpu":
+        return 1
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(max((cores or 1) // count(), 1), _MOST_CONCURRENT)
 
 
 def compute_dtype(name: str) -> Any:

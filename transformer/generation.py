@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,19 +45,26 @@ def generate(
     if config.search == "exhaustive":
         return _exhaustively(model, params, config, end_token, requests, on_batch)
     begin, run = _compiled(model, config, end_token)
-    outputs: list[list[Output]] = [[] for _ in requests]
-    for bucket in buckets(_lengths(requests), config.batch_size, devices.count()):
+
+    def search(bucket: Bucket) -> loop.Hypotheses:
         task = devices.shard(task_for([requests[i] for i in bucket.indices], bucket))
         context, decoding = begin(params, task)
         steps = _FIRST_STAGE
         while not np.asarray(decoding.progress.done).all():
             decoding = run(params, task, context, decoding, steps)
             steps *= 2
+        return devices.unshard(decoding.progress.finished)
 
-        finished = devices.unshard(decoding.progress.finished)
-        for row, index in enumerate(bucket.indices):
-            outputs[index] = outputs_of(finished, row)[: config.n_best]
-        on_batch(len(bucket.indices))
+    outputs: list[list[Output]] = [[] for _ in requests]
+    batches = buckets(_lengths(requests), config.batch_size, devices.count())
+    workers = ThreadPoolExecutor(devices.concurrent_batches())
+    try:
+        for bucket, finished in zip(batches, workers.map(search, batches), strict=True):
+            for row, index in enumerate(bucket.indices):
+                outputs[index] = outputs_of(finished, row)[: config.n_best]
+            on_batch(len(bucket.indices))
+    finally:
+        workers.shutdown(cancel_futures=True)
     return outputs
 
 
@@ -128,7 +136,7 @@ def _lengths(requests: Sequence[Request]) -> list[list[int]]:
 
 def task_for(requests: list[Request], bucket: Bucket | None = None) -> loop.Task:
     """The requests as arrays, in the shape of `bucket`; a lone request needs none."""
-    bucket = bucket or next(buckets(_lengths(requests), batch_size=1, devices=1))
+    bucket = bucket or buckets(_lengths(requests), batch_size=1, devices=1)[0]
     requests = requests + [Request([], [], limit=0, line=0)] * (bucket.rows - len(requests))
     source = None
     if requests[0].source is not None:

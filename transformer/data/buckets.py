@@ -1,7 +1,7 @@
 """Batches for inference: sorted by length into a few shapes, since each shape is compiled."""
 
 import collections
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 _SHORTEST = 16
@@ -19,20 +19,24 @@ def padded_length(length: int) -> int:
     return 1 if length == 1 else max(_SHORTEST, _power_of_two(length))
 
 
-def buckets(lengths: Sequence[Sequence[int]], batch_size: int, devices: int) -> Iterator[Bucket]:
+def buckets(lengths: Sequence[Sequence[int]], batch_size: int, devices: int) -> list[Bucket]:
     """Groups items, each with a length per side, into batches of `batch_size` rows a device.
 
-    How far an item is padded depends on that item alone.
+    How far an item is padded depends on that item alone. The first batches are one of each shape,
+    so that threads which share out the list do not compile the same shape twice.
     """
     groups = collections.defaultdict(list)
     for index in sorted(range(len(lengths)), key=lambda i: tuple(lengths[i])):
         groups[tuple(map(padded_length, lengths[index]))].append(index)
+    firsts, others = [], []
     for shape, indices in groups.items():
         fitting = max(1, batch_size * _TOKENS_PER_ROW // max(shape))
         needed = _power_of_two(-(-len(indices) // devices))
         rows = devices * min(batch_size, fitting, needed)
-        for first in range(0, len(indices), rows):
-            yield Bucket(indices[first : first + rows], rows, shape)
+        batches = [Bucket(indices[i : i + rows], rows, shape) for i in range(0, len(indices), rows)]
+        firsts.append(batches[0])
+        others += batches[1:]
+    return firsts + others
 
 
 def _power_of_two(at_least: int) -> int:

@@ -1,0 +1,16 @@
+import jax
+import numpy as np
+import pytest
+
+from transformer.search.selection import top_k
+
+
+@pytest.mark.parametrize(("size", "k"), [(3, 5), (700, 4), (1024, 4), (5003, 10)])
+def test_it_is_a_stable_sort_also_with_ties_and_banned_tokens(size, k):
+    x = np.random.default_rng(0).normal(size=(2, 3, size)).astype(np.float32)
+    x[0, 0] = x[0, 0].round()
+    x[0, 1] = np.sort(x[0, 1])
+    x[0, 2, :-1] = x[1, 0] = -np.inf
+    values, indices = jax.jit(top_k, static_argnums=1)(x, k)
+    np.testing.assert_array_equal(indices, np.argsort(-x, kind="stable")[..., :k])
+    np.testing.assert_array_equal(values, -np.sort(-x)[..., :k])
