@@ -20,6 +20,7 @@ MODELS = {
         f"LSTM, reversed, {score}": _REVERSED.replace({"model.lstm_attention": score})
         for score in ("dot", "general", "concat")
     },
+    "LSTM, bidirectional, general": LSTM,
     "Transformer": TRANSFORMER,
 }
 
@@ -27,8 +28,8 @@ MODELS = {
 def main() -> None:
     parser = report.parser(__doc__, seeds=(0, 1))
     parser.add_argument("--data_dir", help="as data.dir; default: download")
-    parser.add_argument("--seconds", type=float, default=75, help="of each reported run")
-    parser.add_argument("--tuning_seconds", type=float, default=25)
+    parser.add_argument("--seconds", type=float, default=60, help="of each reported run")
+    parser.add_argument("--tuning_seconds", type=float, default=15)
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
     flags = parser.parse_args()
     corpus, rows = Multi30k(flags.data_dir), []

@@ -16,7 +16,7 @@ from transformer.config import Config, ModelConfig, OptimizerConfig, TrainConfig
 from transformer.data.rows import teacher_forcing
 from transformer.interface import Batch, Tree
 
-LENGTH, VOCAB, RATES = 12, 32, (0.001, 0.003, 0.009)
+LENGTH, VOCAB, RATES = 12, 32, (0.0003, 0.001, 0.003, 0.009)
 
 
 def batches(rng: np.random.Generator, rows: int = 32) -> Iterator[Batch]:
@@ -27,7 +27,7 @@ def batches(rng: np.random.Generator, rows: int = 32) -> Iterator[Batch]:
 
 @functools.partial(jax.jit, static_argnums=0)
 def probe(config: ModelConfig, params: Tree, batch: Batch) -> tuple[jax.Array, jax.Array]:
-    """The encoder's mean attention entropy in bits, and the norm of its query gradient."""
+    """Cross attention's mean entropy in bits, and the norm of its query gradient."""
 
     def loss(params: Tree) -> tuple[jax.Array, Tree]:
         logits, sown = models.build(config).apply(
@@ -36,7 +36,7 @@ def probe(config: ModelConfig, params: Tree, batch: Batch) -> tuple[jax.Array, j
         return -losses.label_log_probs(logits, batch.labels).mean(), sown["intermediates"]
 
     gradient, sown = (
-        tree["encoder"]["layers_0"]["self_attention"]
+        tree["decoder"]["layers_0"]["cross_attention"]
         for tree in jax.grad(loss, has_aux=True)(params)
     )
     entropy = jax.scipy.special.entr(sown["weights"][0]).sum(-1).mean() / np.log(2)
