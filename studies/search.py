@@ -24,10 +24,10 @@ SEARCHES: dict[str, dict[str, Any]] = {
 
 def timed(
     translator: transformer.Translator, lines: list[str], **options: Any
-) -> tuple[list[Hypothesis], float]:
+) -> tuple[list[Hypothesis], dict[str, str]]:
     began = time.perf_counter()
     found = [best for best, *_ in translator.search(lines, **options)]
-    return found, time.perf_counter() - began
+    return found, {"seconds": f"{time.perf_counter() - began:.1f}"}
 
 
 def quality(found: list[Hypothesis], references: list[str]) -> dict[str, str]:
@@ -45,9 +45,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", required=True)
     parser.add_argument("--data_dir", help="as data.dir; default: download")
-    parser.add_argument("--lines", type=int, default=500)
-    parser.add_argument("--short_lines", type=int, default=50)
-    parser.add_argument("--budget", type=int, default=20_000, help="as decode.search_budget")
+    parser.add_argument("--lines", type=int, default=400)
+    parser.add_argument("--short_lines", type=int, default=32)
+    parser.add_argument("--budget", type=int, default=10_000, help="as decode.search_budget")
     flags = parser.parse_args()
     keep_compiled_programs()
     translator = transformer.load(flags.model)
@@ -61,28 +61,30 @@ def main() -> None:
     for penalty in (0.0, 1.0):
         shared = {
             "length_penalty": penalty,
-            "length_ratio": 1.0,
-            "length_margin": 8,
+            "length_ratio": 1.5,
+            "length_margin": 6,
             "batch_size": 16,
         }
-        exhaustive = {"search": "exhaustive", "beam_size": 32, "search_budget": flags.budget}
-        best, exhaustive_seconds = timed(translator, short_sources, **shared, **exhaustive)
-        results = {}
+        label = {"normalised": "yes" if penalty else "no"}
+        on_short = {}
         for name, options in SEARCHES.items():
-            timed(translator, sources, **shared, **options)  # Compiles.
+            translator.search(sources, **shared, **options)  # Compiles.
             found, seconds = timed(translator, sources, **shared, **options)
-            label = {"normalised": "yes" if penalty else "no", "search": name}
-            whole_rows.append(label | quality(found, references) | {"seconds": f"{seconds:.1f}"})
+            whole_rows.append(label | {"search": name} | quality(found, references) | seconds)
             report.note(whole_rows[-1])
-            results[name] = [found[i] for i in short]
+            on_short[name] = timed(translator, short_sources, **shared, **options)
 
+        shared |= {"search": "exhaustive", "beam_size": 32, "search_budget": flags.budget}
+        translator.search(short_sources[-9:], **shared)  # Compiles.
+        best, seconds = timed(translator, short_sources, **shared)
         proven = sum(bool(one.exact) for one in best)
-        results[f"exhaustive: {proven} of {len(best)} proven, {exhaustive_seconds:.0f} s"] = best
-        for name, found in results.items():
+        on_short[f"exhaustive ({proven} of {len(best)} proven)"] = best, seconds
+        for name, (found, seconds) in on_short.items():
             errors = sum(b.score > one.score + 1e-4 for b, one in zip(best, found, strict=True))
-            label = {"normalised": "yes" if penalty else "no", "search": name}
+            # Where the best is unproven, more errors may lie undiscovered.
+            count = {"search errors": "at least " * (proven < len(best)) + str(errors)}
             short_rows.append(
-                label | quality(found, short_references) | {"search errors": str(errors)}
+                label | {"search": name} | quality(found, short_references) | count | seconds
             )
     report.print_table(whole_rows)
     report.print_table(short_rows)

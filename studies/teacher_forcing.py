@@ -10,14 +10,14 @@ from studies.multi30k import LSTM, TRANSFORMER, Multi30k
 from transformer.metrics import reported
 
 MODELS = {"LSTM": LSTM, "Transformer": TRANSFORMER}
+RATES = {"LSTM": 0.01, "Transformer": 0.01}  # Those that `studies.architectures` chose.
 
 
 def main() -> None:
     parser = report.parser(__doc__, seeds=(0, 1))
     parser.add_argument("--data_dir", help="as data.dir; default: download")
-    parser.add_argument("--steps", type=int, default=300)
-    parser.add_argument("--rate", type=float, default=0.01)
-    parser.add_argument("--shares", type=float, nargs="+", default=[1.0, 0.75])
+    parser.add_argument("--steps", type=int, default=250)
+    parser.add_argument("--shares", type=float, nargs="+", default=[1.0, 0.5])
     flags = parser.parse_args()
     corpus, rows = Multi30k(flags.data_dir), []
 
@@ -27,7 +27,7 @@ def main() -> None:
                 "train.minutes": None,
                 "train.steps": flags.steps,
                 "train.teacher_forcing": share,
-                "optimizer.learning_rate": flags.rate,
+                "optimizer.learning_rate": RATES[name],
             }
         )
         runs = [corpus.fit(config.replace({"train.seed": seed})) for seed in flags.seeds]

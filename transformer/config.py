@@ -208,6 +208,10 @@ class TrainConfig(Section):
     def check(self) -> None:
         if self.steps is None and self.minutes is None:
             raise InputError("Training needs a budget: set train.steps or train.minutes.")
+        if self.teacher_forcing == 1 and self.teacher_forcing_schedule != "linear":
+            raise InputError(
+                "train.teacher_forcing_schedule needs a train.teacher_forcing below 1."
+            )
 
 
 @dataclass(frozen=True)
@@ -255,8 +259,17 @@ class DecodeConfig(Section):
             raise InputError(f"n_best ({self.n_best}) cannot exceed beam_size ({self.beam_size}).")
         if self.search in ("greedy", "exhaustive") and self.n_best > 1:
             raise InputError(
-                f"n_best needs beam search or sampling: {self.search} finds one output."
+                f"n_best needs a beam_size, or sampling: {self.search} search finds one output."
             )
+
+    def check_tokens(self, vocab_size: int) -> None:
+        for name in ("forced_first_token", "forced_last_token", "banned_tokens"):
+            value = getattr(self, name)
+            for token in value if isinstance(value, tuple) else [value or 0]:
+                if not 0 <= token < vocab_size:
+                    raise InputError(
+                        f"decode.{name}: there is no token {token} in a vocabulary of {vocab_size}."
+                    )
 
 
 @dataclass(frozen=True)

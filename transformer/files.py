@@ -25,8 +25,9 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
     """Opens a file that takes the place of `path` only if the block succeeds."""
     if path.is_dir():
         raise InputError(f"Cannot write {path}: it is a directory.")
-    if path.exists() and not path.is_file():  # A device or a pipe must not be replaced.
-        with path.open("wb") as stream:
+    is_descriptor = str(path.absolute().parent) in ("/dev", "/dev/fd", "/proc/self/fd")
+    if path.exists() and (is_descriptor or not path.is_file()):  # These must not be replaced.
+        with path.open("ab") as stream:
             yield stream
         return
     destination = path.resolve()

@@ -81,10 +81,14 @@ class Translator:
             requests,
             on_progress,
         )
-        results = [[Hypothesis("", 0.0, [], False)] for _ in lines]
+        blank = Hypothesis("", 0.0, [], False, True if config.search == "exhaustive" else None)
+        results = [[blank] for _ in lines]
         for request, found in zip(requests, outputs, strict=True):
             if not found:
-                raise InputError(f"Line {request.line}: the search options rule out every output.")
+                raise InputError(
+                    f"Line {request.line}: the search options rule out every output, "
+                    "or the model's weights are not finite."
+                )
             if found[0].exact is False:
                 log.warning(
                     "Line %d: exhaustive search gave up at its search_budget of %d prefixes, so a "
@@ -139,14 +143,7 @@ class Translator:
         if sampling and options["search"] != "sample":
             raise InputError(f"{sampling[0]} is for sampling, not for {options['search']} search.")
         config = self.config.decode.replace(options)
-        for name in ("forced_first_token", "forced_last_token", "banned_tokens"):
-            value = getattr(config, name)
-            for token in value if isinstance(value, tuple) else [value or 0]:
-                if not 0 <= token < self.config.model.vocab_size:
-                    raise InputError(
-                        f"{name}: there is no token {token} in a vocabulary of "
-                        f"{self.config.model.vocab_size}."
-                    )
+        config.check_tokens(self.config.model.vocab_size)
         return config
 
     def _inputs(
@@ -221,4 +218,12 @@ def load(model: str | Path, *, weights: Weights = "best") -> Translator:
 def _checked(lines: Iterable[str]) -> list[str]:
     if isinstance(lines, str):
         raise TypeError("Pass a list of strings, not one string.")
-    return list(lines)
+    lines = list(lines)
+    for number, line in enumerate(lines, 1):
+        if not isinstance(line, str):
+            raise TypeError(f"Line {number} is {type(line).__name__}, not str.")
+        try:
+            line.encode()
+        except UnicodeEncodeError:
+            raise InputError(f"Line {number} has a lone surrogate, which is not text.") from None
+    return lines

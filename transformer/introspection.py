@@ -12,6 +12,7 @@ from transformer.inference import Translator
 from transformer.interface import Batch, Tree
 from transformer.search import loop
 from transformer.search.beam import BeamSearch
+from transformer.tokenizer import Tokenizer
 
 
 class AttentionMap(NamedTuple):
@@ -25,6 +26,16 @@ class BeamTrace(NamedTuple):
 
     live: list[tuple[tuple[str, ...], float]]  # All that a beam ever held; log-probabilities.
     finished: list[tuple[tuple[str, ...], float]]  # The result, best first; normalised.
+
+
+def spell(tokenizer: Tokenizer, ids: list[int]) -> list[str]:
+    """Each token's piece; but where pieces are bytes, the last one shows their character."""
+    labels, shown = [], ""
+    for end, token in enumerate(ids, 1):
+        text, piece = tokenizer.decode(ids[:end]).rstrip("\ufffd"), tokenizer.piece(token)
+        new, shown = text[len(shown) :].strip(), text
+        labels.append(new if new.isprintable() and new not in ("", piece.lstrip("▁Ġ")) else piece)
+    return labels
 
 
 def attention_maps(
@@ -47,7 +58,7 @@ def attention_maps(
     apply = jax.jit(lambda params: model.apply({"params": params}, batch, mutable="intermediates"))
     sown = flatten_dict(apply(translator.params)[1].get("intermediates", {}))
 
-    sources, targets = ([tokenizer.piece(t) for t in side] for side in (request.source or [], ids))
+    sources, targets = (spell(tokenizer, side) for side in (request.source or [], ids))
     labels = {
         "encoder": (sources, sources),
         "decoder": (targets[:-1], targets[:-1]),
@@ -86,7 +97,7 @@ def beam_trace(
 
     def spelled(hypotheses: loop.Hypotheses) -> list[tuple[tuple[str, ...], float]]:
         outputs = generation.outputs_of(jax.device_get(hypotheses), 0)
-        return [(tuple(map(translator.tokenizer.piece, o.tokens)), o.score) for o in outputs]
+        return [(tuple(spell(translator.tokenizer, o.tokens)), o.score) for o in outputs]
 
     context, decoding = begin(translator.params)
     live = []

@@ -21,6 +21,8 @@ def open_model(model: str | Path, weights: Weights = "best") -> Trained:
         raise InputError(f"{model} holds no model: it has neither a run.json nor a config.json.")
     if not path.exists() and _means_a_path(model):
         raise InputError(f"There is no directory {model}.")
+    if weights != "best":
+        raise InputError(f"weights={weights} is for our own runs; {model} has one set of weights.")
     return importing.load(model)
 
 

@@ -32,6 +32,12 @@ class Trained:
     tokenizer: Tokenizer
     params: Tree
 
+    def __post_init__(self) -> None:
+        special, rows = self.tokenizer.special, self.config.model.vocab_size
+        for name, token in (("start", special.start), ("end", special.end)):
+            if not (isinstance(token, int) and 0 <= token < rows):
+                raise InputError(f"The {name} token, {token!r}, is not among the model's {rows}.")
+
 
 class Run:
     """One training run on disk. Nothing in it refers to where it lies."""
@@ -76,7 +82,12 @@ class Run:
 
     def load(self, weights: Weights = "best") -> Trained:
         """The run's model. Before the first validation, "best" means "average"."""
-        config = self.config()
+        config, vocabulary = self.config(), self.tokenizer()
+        if vocabulary.vocab_size > config.model.vocab_size and not config.train.init_from:
+            raise InputError(
+                f"{self.directory} has another run's tokenizer: {vocabulary.vocab_size} pieces, "
+                f"for a model of {config.model.vocab_size}."
+            )
         if weights == "best" and self.best.steps():
             checkpoints, name = self.best, "params"
         else:
@@ -85,7 +96,7 @@ class Run:
             raise InputError(f"{self.directory} has no checkpoint yet.")
         shapes = {name: models.param_shapes(config.model)}
         trees, _ = checkpoints.restore(checkpoints.steps()[-1], shapes)
-        return Trained(config, self.tokenizer(), trees[name])
+        return Trained(config, vocabulary, trees[name])
 
     def check_usable(self) -> None:
         """Refuses a path that is neither one of our runs nor free for one."""

@@ -38,9 +38,9 @@ class Section:
         for field in dataclasses.fields(self):
             name, kind = self.path + field.name, self.kinds()[field.name]
             value = getattr(self, field.name)
-            if isinstance(value, list):  # JSON has no tuples.
-                value = tuple(value)
-                object.__setattr__(self, field.name, value)
+            value = value.tolist() if hasattr(value, "tolist") else value  # From NumPy.
+            value = tuple(value) if isinstance(value, list) else value  # JSON has no tuples.
+            object.__setattr__(self, field.name, value)
             if not _is_a(value, kind):
                 raise InputError(f"{name} must be {describe(kind)}, not {value!r}.")
             for word, bound in field.metadata.get("bounds", {}).items():

@@ -108,6 +108,34 @@ def test_bad_input_gets_one_message_and_spares_the_output(decode, tmp_path, flag
     assert len(list(tmp_path.iterdir())) == 3
 
 
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("tokenizer/sentencepiece.model", "", "a file is empty"),
+        ("tokenizer/special_tokens.json", "{}", "must give a kind"),
+        (
+            "tokenizer/special_tokens.json",
+            '{"kind": "sentencepiece", "start": 999, "end": 1}',
+            "999",
+        ),
+        ("run.json", None, "its run.json is missing"),
+    ],
+)
+def test_a_damaged_run_gets_a_clear_message(decode, trained_run, tmp_path, name, content, message):
+    run = shutil.copytree(trained_run, tmp_path / "run")
+    (run / name).unlink()
+    if content is not None:
+        (run / name).write_text(content)
+    code, _, err = decode([DOG], "--model", run)
+    assert code == 2 and message in err
+
+
+def test_output_to_an_open_descriptor_appends(decode, tmp_path):
+    with write_lines(tmp_path / "log", ["earlier"]).open("a") as log:
+        assert decode([DOG], f"--output=/dev/fd/{log.fileno()}")[0] == 0
+    assert (tmp_path / "log").read_text() == f"earlier\n{HUND}\n"
+
+
 def test_a_newer_format_is_refused_by_name(decode, trained_run, tmp_path):
     run = shutil.copytree(trained_run, tmp_path / "run")
     (run / "run.json").write_text('{"format_version": 99}')

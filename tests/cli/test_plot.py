@@ -7,7 +7,7 @@ import pytest
 from tests.helpers import TINY, random_params
 from transformer import Translator
 from transformer.config import Config
-from transformer.introspection import attention_maps, beam_trace
+from transformer.introspection import attention_maps, beam_trace, spell
 from transformer.plots import saving
 from transformer.runs import Trained
 
@@ -39,6 +39,11 @@ def test_attention_maps_are_distributions_over_what_is_visible(translator):
         np.testing.assert_allclose(weights.sum(-1), 1, atol=1e-5)
     assert not np.triu(maps["decoder"].weights, 1).any()
     assert "".join(maps["cross"].queries) == "▁Der▁Hund▁sieht▁eine▁Katze.</s>"
+
+
+def test_characters_outside_the_vocabulary_are_shown(translator):
+    labels = spell(translator.tokenizer, translator.tokenizer.sentence("The dog 개$<"))
+    assert labels == ["▁The", "▁dog", "▁", "<0xEA>", "<0xB0>", "개", "$", "<", "</s>"]
 
 
 def test_an_lstm_has_one_alignment(translator):

@@ -86,7 +86,19 @@ def test_an_interrupted_run_resumes_to_the_same_weights(train, tmp_path, monkeyp
 def test_a_time_budget_ends_the_run(train, tmp_path):
     assert train("--config.train.minutes=0.001", steps=None)[0] == 0
     assert Run(tmp_path / "run").checkpoints.steps() == [1]
-    assert "ended at step 1" in train("--config.train.minutes=0.001", steps=None)[2]
+    again = train("--config.train.minutes=0.001", "--config.decode.beam_size=2", steps=None)
+    assert "ended at step 1" in again[2] and Run(tmp_path / "run").config().decode.beam_size == 2
+
+
+def test_the_family_is_one_change_in_either_direction(cli, trained_run, monkeypatch):
+    seen = []
+    monkeypatch.setattr(loop, "train", lambda config, _: seen.append(config) or Run(trained_run))
+    for preset, family in (("multi30k", "lstm"), ("multi30k_lstm", "encoder_decoder")):
+        assert (
+            cli("train", "--config", preset, "--workdir=x", f"--config.model.family={family}")[0]
+            == 0
+        )
+        assert seen[-1].model.family == family
 
 
 def test_a_loss_that_is_not_finite_reaches_no_checkpoint(train, tmp_path):
@@ -170,6 +182,8 @@ def test_a_language_model_trains_on_one_file(cli, tmp_path, corpus):
         ("--config.model.norm_position=mid", "must be one of post, pre"),
         ("--config.model.heads=3", "model.heads (3) must divide model.width (16)"),
         ("--config.model.family=lstm", "model.heads does not apply to model.family=lstm"),
+        ("--config.decode.forced_first_token=999", "there is no token 999"),
+        ("--config.train.teacher_forcing_schedule=sigmoid", "needs a train.teacher_forcing below"),
         ("--config.model.attention=mine", "First import the module that adds it"),
         ("--config.data.max_length=2", "no pairs left: dropped 0 empty and 54 over 2 tokens"),
         ("--config.data.vocab_size=20", "data.vocab_size (20) is too small"),

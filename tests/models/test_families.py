@@ -24,9 +24,11 @@ FAMILIES = {
     "rotary": SMALL.replace(positions="rotary"),
     "disentangled": SMALL.replace(positions="disentangled", relative_max_distance=3),
     "lstm": SMALL.replace(family="lstm", lstm_attention="none", reverse_source=True),
-    "lstm, attention": SMALL.replace(
+    "lstm, concat": SMALL.replace(
         family="lstm", lstm_attention="concat", bidirectional=True, encoder_layers=2
     ),
+    "lstm, dot": SMALL.replace(family="lstm", lstm_attention="dot", decoder_layers=1),
+    "lstm, general": SMALL.replace(family="lstm", bidirectional=True, decoder_layers=1),
     "decoder only": SMALL.replace(family="decoder_only", positions="learned", norm_position="pre"),
 }
 SOURCES = [[2, 3, 3, 2, 1], [3, 1], [2, 2, 3, 1]]

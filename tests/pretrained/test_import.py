@@ -110,6 +110,9 @@ FC1 = "model.decoder.layers.1.fc1.weight"
             lambda f: (f / "model.safetensors").rename(f / "pytorch_model.bin"),
             "(?s)pickles.*save_pre",
         ),
+        (lambda f: (f / "model.safetensors").unlink(), "has no weights"),
+        (edit_json("generation_config.json", num_beams="4"), "num_beams cannot be '4'"),
+        (edit_json("generation_config.json", eos_token_id=[]), "eos_token_id cannot be"),
         (lambda f: (f / "tokenizer.json").unlink(), "neither a tokenizer.json"),
         (lambda f: (f / "config.json").write_text("{"), "config.json is not valid JSON"),
     ],
@@ -127,6 +130,7 @@ def test_what_is_ignored_is_named_in_a_warning(checkpoint, tmp_path, caplog):
         folder
     )
     edit_json("config.json", decoder_layers=1)(folder)
+    edit_json("generation_config.json", temperature=0.0)(folder)
     transformer.load(folder)
     assert "typical_p" in caplog.text and "bad_words_ids" in caplog.text
     assert "decoder.layers.1" in caplog.text and "num_beam_groups" not in caplog.text

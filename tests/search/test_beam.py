@@ -42,6 +42,12 @@ def test_two_beams_escape_the_trap_that_greedy_search_falls_into():
     assert (tokens, score) == ([3, END], pytest.approx(np.log(0.36)))
 
 
+def test_with_every_token_banned_there_is_no_output():
+    config = DecodeConfig(banned_tokens=(0, 1, 2), beam_size=np.int64(2))
+    for search in (GreedySearch, BeamSearch):
+        assert run(search(config, END), random_chains(1, 3), [3]) == [[]]
+
+
 def test_one_beam_is_greedy_search():
     tables, limits = random_chains(40, 6), list(range(1, 11)) * 4
     greedy = run(GreedySearch(DecodeConfig(), END), tables, limits)

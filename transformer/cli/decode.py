@@ -5,7 +5,6 @@ Search flags default to the model's own settings.
 """
 
 import dataclasses
-import itertools
 import logging
 import sys
 from collections.abc import Sequence
@@ -35,10 +34,10 @@ def main(arguments: Sequence[str]) -> None:
     given = [name for name in DecodeConfig.kinds() if values[name].present]
     options = {name: DecodeConfig.parse(name, str(values[name].value)) for name in given}
 
-    lines, total, references = text.stream_lines(values.input), None, None
+    windows, total, references = text.stream_windows(values.input, _WINDOW), None, None
     if values.reference:
-        references, sources = text.read_lines(values.reference), list(lines)
-        lines, total = iter(sources), len(sources)
+        references, sources = text.read_lines(values.reference), list(windows)
+        windows, total = iter(sources), sum(map(len, sources))
         text.check_aligned(
             values.input or "standard input", total, values.reference, len(references)
         )
@@ -56,7 +55,7 @@ def main(arguments: Sequence[str]) -> None:
         common.output_stream(values.output, [values.input, values.reference]) as output,
         tqdm(total=total, unit=" lines", leave=False, disable=typing_in or None) as bar,
     ):
-        while window := list(itertools.islice(lines, 1 if typing_in else _WINDOW)):
+        for window in windows:
             results = translator.search(
                 window,
                 prefix=values.prefix,

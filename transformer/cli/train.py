@@ -12,7 +12,7 @@ from absl import flags
 
 from transformer import presets
 from transformer.cli import common
-from transformer.config import TRAINING_ONLY, Config
+from transformer.config import TRAINING_ONLY, Config, ModelConfig
 from transformer.errors import InputError
 from transformer.schema import describe
 
@@ -31,12 +31,18 @@ def main(arguments: Sequence[str]) -> None:
 
     if overrides.keys() & {"train.steps", "train.minutes"}:  # Replaces the config's own budget.
         overrides = {"train.steps": None, "train.minutes": None} | overrides
-    config = presets.load_config(values.config).replace(overrides)
+    # With another family, what the config said of its own no longer counts.
+    other = ModelConfig(family=overrides["model.family"]) if "model.family" in overrides else None
+    resets = (
+        {f"model.{name}": getattr(other, name) for name in other.unused_fields()} if other else {}
+    )
+    config = presets.load_config(values.config).replace(resets | overrides)
     fields = [name.removeprefix("model.") for name in overrides if name.startswith("model.")]
     config.model.refuse_unused(fields)
-    for field in fields:
-        if config.train.init_from and field not in TRAINING_ONLY:
-            log.warning("model.%s is ignored: train.init_from sets the architecture.", field)
+    inherited = [f"model.{field}" for field in fields if field not in TRAINING_ONLY]
+    inherited += overrides.keys() & {"data.vocab_size", "data.subwords"}
+    for name in inherited if config.train.init_from else []:
+        log.warning("%s is ignored: train.init_from sets the architecture and tokenizer.", name)
 
     from transformer.training.loop import train
 

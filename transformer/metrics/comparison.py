@@ -9,6 +9,7 @@ from transformer.metrics.reported import bleu_metric
 Lines = Sequence[str]
 
 _LENGTH_BANDS = ((0, 10), (11, 15), (16, 20), (21, 30), (31, 50), (51, None))
+_FEWEST_TO_TEST = 10  # Resamples of fewer lines are too alike to say anything.
 
 
 def compare(
@@ -49,7 +50,7 @@ def compare(
             own = list(zip(*reference_words, strict=True))
             row["bleu_plain_ratio"] = readable.corpus_bleu(words(lines), own, brevity="ratio").score
         rows.append(row)
-    if len(systems) > 1:
+    if len(systems) > 1 and len(references[0]) >= _FEWEST_TO_TEST:
         _add_p_values(rows, systems, references, metrics)
     return rows
 
@@ -57,9 +58,10 @@ def compare(
 def bleu_by_length(
     lines: Lines, references: Sequence[Lines], tokenize: str = "13a"
 ) -> list[dict[str, Any]]:
-    """BLEU within bands of the first reference's length, in words between spaces."""
+    """BLEU within bands of the first reference's length, in words, or characters if unspaced."""
     metric, bands = bleu_metric(tokenize), []
-    lengths = [len(line.split()) for line in references[0]]
+    spaced = metric.tokenizer if tokenize in ("zh", "char") else str
+    lengths = [len(spaced(line).split()) for line in references[0]]
     for low, high in _LENGTH_BANDS:
         if chosen := [i for i, n in enumerate(lengths) if low <= n <= (high or n)]:
             own, *theirs = ([side[i] for i in chosen] for side in (lines, *references))

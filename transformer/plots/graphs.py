@@ -53,7 +53,9 @@ def curves(runs: Mapping[str, Sequence[Mapping[str, float]]], x: str = "step") -
         lines = []
         for rows in runs.values():
             having = [row for row in rows if key in row]
-            marker = "o" if key.startswith("valid") else ""
+            if key == "tokens_per_second":  # The first row includes compilation.
+                having = having[1:] or having
+            marker = "o" if key.startswith("valid") or len(having) == 1 else ""
             lines += axes.plot([r[x] for r in having], [r[key] for r in having], marker=marker)
         axes.set(title=_CURVES[key], xlabel=x)
         axes.grid(alpha=0.3)

@@ -31,6 +31,8 @@ def load(name: str | Path) -> Trained:
 
 def _load(name: str, folder: Path, is_local: bool) -> Trained:
     theirs = files.read_json(folder / "config.json")
+    if {"model", "train"} <= theirs.keys():
+        raise InputError("It looks like one of our runs, but its run.json is missing.")
     if theirs.get("model_type") not in ARCHITECTURES:
         raise InputError(
             f"Its model_type, {theirs.get('model_type')!r}, is not supported. "
@@ -45,10 +47,14 @@ def _load(name: str, folder: Path, is_local: bool) -> Trained:
 
     shards = [_SINGLE]
     if (folder / _INDEX).exists():
-        shards = sorted(set(files.read_json(folder / _INDEX).get("weight_map", {}).values()))
+        shards = (
+            sorted(set(files.read_json(folder / _INDEX).get("weight_map", {}).values())) or shards
+        )
     if not is_local:  # Only now, so that an unsupported model costs no large download.
         hub.fetch(name, shards)
     if not any((folder / shard).exists() for shard in shards):
+        if is_local and not any(folder.glob("*model*.bin")):
+            raise InputError(f"It has no weights: {shards[0]} is missing.")
         raise InputError(
             f"It has no {_SINGLE}, and other formats are pickles, which can run code when they "
             f"are read. If you trust it, convert it. {_conversion(name, architecture.class_name)}"
@@ -80,7 +86,7 @@ def _tensors(path: Path) -> dict[str, np.ndarray]:
 def _tokenizer(folder: Path, ids: Mapping[str, Any], has_encoder: bool) -> Tokenizer | None:
     starts = ("decoder_start_token_id", "bos_token_id", "pad_token_id")
     start = next((ids[key] for key in starts if ids.get(key) is not None), None)
-    if start is None or ids.get("eos_token_id") is None:
+    if start is None or ids.get("eos_token_id") in (None, []):
         raise InputError("config.json must give eos_token_id and decoder_start_token_id.")
     special = SpecialTokens(start, settings.first(ids["eos_token_id"]))
     if (folder / "source.spm").exists():

@@ -1,10 +1,11 @@
 """Their generation_config.json and our DecodeConfig."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from transformer.config import DecodeConfig, ModelConfig
+from transformer.errors import InputError
 
 log = logging.getLogger(__name__)
 
@@ -43,6 +44,22 @@ _NO_BEARING_ON_OUTPUT = (
 )
 
 
+def _are_ids(value: Any) -> bool:
+    return isinstance(value, list) and all(isinstance(token, int) for token in value)
+
+
+# Of the settings that are not simply renamed, and so checked by DecodeConfig.
+_CHECKS: dict[str, Callable[[Any], bool]] = {
+    **dict.fromkeys(("num_beams", "max_length", "min_length"), lambda v: isinstance(v, int)),
+    **dict.fromkeys(
+        ("eos_token_id", "forced_eos_token_id"), lambda v: isinstance(v, int) or (v and _are_ids(v))
+    ),
+    "early_stopping": lambda v: v in tuple(_STOPS),
+    "suppress_tokens": _are_ids,
+    "bad_words_ids": lambda v: isinstance(v, list) and all(map(_are_ids, v)),
+}
+
+
 def among(model_config: Mapping[str, Any]) -> dict[str, Any]:
     """The generation settings in a config.json, where older checkpoints keep them."""
     known = (*_RENAMED, *_TRANSLATED, *_UNSUPPORTED)
@@ -52,6 +69,11 @@ def among(model_config: Mapping[str, Any]) -> dict[str, Any]:
 def read(settings: Mapping[str, Any], model: ModelConfig) -> DecodeConfig:
     """Our defaults for a checkpoint. Each setting that cannot be kept is named in a warning."""
     theirs = {key: value for key, value in settings.items() if value is not None}
+    for key, is_valid in _CHECKS.items():
+        if key in theirs and not is_valid(theirs[key]):
+            raise InputError(f"The generation setting {key} cannot be {theirs[key]!r}.")
+    if not theirs.get("do_sample"):  # Greedy checkpoints often say "no sampling" with zeros.
+        theirs = {k: v for k, v in theirs.items() if v or k not in ("temperature", "top_p")}
     ignored = [
         key
         for key, value in theirs.items()

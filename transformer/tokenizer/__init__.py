@@ -1,7 +1,6 @@
 """Text to token ids and back."""
 
 from pathlib import Path
-from typing import Any
 
 from transformer import files
 from transformer.errors import InputError
@@ -29,7 +28,10 @@ def read(kind: str, directory: Path, special: SpecialTokens) -> Tokenizer:
     optional = [name for name in KINDS[kind].optional_file_names if (directory / name).exists()]
     names = [*KINDS[kind].file_names, *optional]
     try:
-        return KINDS[kind]({name: (directory / name).read_bytes() for name in names}, special)
+        contents = {name: (directory / name).read_bytes() for name in names}
+        if not all(contents.values()):
+            raise ValueError("a file is empty.")
+        return KINDS[kind](contents, special)
     except OSError as error:
         raise InputError(f"Cannot read the tokenizer {error.filename}: {error.strerror}.") from None
     except Exception as error:  # The libraries raise no narrower type.
@@ -38,5 +40,10 @@ def read(kind: str, directory: Path, special: SpecialTokens) -> Tokenizer:
 
 def load(directory: Path) -> Tokenizer:
     """What `Tokenizer.save` wrote."""
-    description: dict[str, Any] = files.read_json(directory / "special_tokens.json")
-    return read(description.pop("kind"), directory, SpecialTokens(**description))
+    path = directory / "special_tokens.json"
+    description = files.read_json(path)
+    try:
+        kind, special = KINDS[description.pop("kind")].kind, SpecialTokens(**description)
+    except (KeyError, TypeError):
+        raise InputError(f"{path} must give a kind ({', '.join(KINDS)}), start and end.") from None
+    return read(kind, directory, special)

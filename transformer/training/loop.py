@@ -64,6 +64,8 @@ class _Trainer:
     def train(self) -> None:
         config, notes = self.config, self.notes
         if self._nothing_to_do():
+            if (recorded := self.run.config()).decode != config.decode:
+                self.run.save_config(recorded.replace(decode=config.decode))
             log.info("This run ended at step %d. Raise its budget to go on.", notes.step)
             return
         preparation.record(self.prepared, self.run)

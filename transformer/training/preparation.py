@@ -96,6 +96,7 @@ def _with_vocabulary(config: Config, tokenizer: Tokenizer) -> Config:
             f"model.vocab_size ({size}) is less than the tokenizer's {tokenizer.vocab_size} "
             "pieces. To learn fewer, set data.vocab_size instead."
         )
+    config.decode.check_tokens(size)
     return config.replace({"model.vocab_size": size})
 
 
