@@ -5,11 +5,11 @@ import statistics
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 
-from transformer.cli.common import keep_compiled_programs
+from transformer import process
 
 
 def parser(description: str | None, seeds: Sequence[int]) -> argparse.ArgumentParser:
-    keep_compiled_programs()
+    process.tune()
     result = argparse.ArgumentParser(
         description=description, formatter_class=argparse.RawDescriptionHelpFormatter
     )

@@ -11,7 +11,7 @@ from typing import Any
 
 import transformer
 from studies import report
-from transformer.cli.common import keep_compiled_programs
+from transformer import process
 from transformer.data import multi30k
 from transformer.inference import Hypothesis
 from transformer.metrics import reported
@@ -49,7 +49,7 @@ def main() -> None:
     parser.add_argument("--short_lines", type=int, default=32)
     parser.add_argument("--budget", type=int, default=10_000, help="as decode.search_budget")
     flags = parser.parse_args()
-    keep_compiled_programs()
+    process.tune()
     translator = transformer.load(flags.model)
     pairs = multi30k.load(flags.data_dir, tokenised=True).valid.select(range(flags.lines))
     sources, references = pairs.sides

@@ -10,7 +10,7 @@ from tests.helpers import ROOT
 LEVELS = [
     ["errors", "interface", "masks"],
     ["files", "schema", "devices", "metrics"],
-    ["config", "tokenizer", "plots"],
+    ["config", "tokenizer", "plots", "process"],
     ["layers", "search", "data", "checkpoints", "presets"],
     ["models", "losses", "optimizer"],
     ["runs", "generation", "scoring"],

@@ -9,11 +9,12 @@ from transformer.schema import Section, option
 
 MAX_SEED = 2**31 - 1
 # The fields of ModelConfig that may change without changing what its weights mean.
-TRAINING_ONLY = ("dropout", "attention_dropout", "activation_dropout", "dtype")
+TRAINING_ONLY = ("dropout", "attention_dropout", "activation_dropout", "token_dropout", "dtype")
 _LSTM_ONLY = ("bidirectional", "reverse_source", "lstm_attention")
 _ANY_FAMILY = (
     *("family", "vocab_size", "width", "encoder_layers", "decoder_layers", "max_length"),
-    *("share_embeddings", "tie_embeddings", "scale_embeddings", "output_bias", "dropout", "dtype"),
+    *("share_embeddings", "tie_embeddings", "scale_embeddings", "output_bias"),
+    *("dropout", "token_dropout", "dtype"),
 )
 # Any preset sets these. A family with no use for them lets them be, so that it is one change away.
 _SET_BY_PRESETS = ("heads", "feed_forward_width", "encoder_layers", "norm_position")
@@ -74,6 +75,7 @@ class ModelConfig(Section):
     dropout: float = option(0.1, "on embeddings and each block's output", at_least=0, below=1)
     attention_dropout: float = option(0.0, "on attention weights", at_least=0, below=1)
     activation_dropout: float = option(0.0, "inside feed-forward blocks", at_least=0, below=1)
+    token_dropout: float = option(0.0, "on whole embeddings of tokens", at_least=0, below=1)
     dtype: Literal["auto", "float32", "bfloat16"] = option(
         "auto", "compute type; auto: bfloat16 on accelerators. Weights stay float32"
     )

@@ -22,12 +22,16 @@ def describe() -> str:
     return f"{count()} x {jax.local_devices()[0].device_kind}"
 
 
+def on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
 def concurrent_batches() -> int:
     """How many searches to run at once, each from a thread.
 
     A decoding step's operations are too small for a CPU's cores to share, but batches are not.
     """
-    if jax.default_backend() != "cpu":
+    if not on_cpu():
         return 1
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return min(max((cores or 1) // count(), 1), _MOST_CONCURRENT)
@@ -36,7 +40,7 @@ def concurrent_batches() -> int:
 def compute_dtype(name: str) -> Any:
     """The dtype that `model.dtype` means on this machine."""
     if name == "auto":
-        name = "float32" if jax.default_backend() == "cpu" else "bfloat16"
+        name = "float32" if on_cpu() else "bfloat16"
     return jnp.dtype(name)
 
 

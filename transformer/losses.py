@@ -5,7 +5,9 @@ import functools
 import jax
 import jax.numpy as jnp
 
+from transformer import devices
 from transformer.layers.embeddings import Projection
+from transformer.layers.linear import transposed
 
 # Tokens whose logits are held at once: on a CPU few enough to stay in its cache.
 _CPU_CHUNK, _ACCELERATOR_CHUNK = 256, 4096
@@ -42,32 +44,38 @@ def _forward(
     smoothing: float,
 ) -> tuple[jax.Array, tuple[jax.Array, Projection]]:
     vocab, width = projection.table.shape
-    most = _CPU_CHUNK if jax.default_backend() == "cpu" else _ACCELERATOR_CHUNK
+    most = _CPU_CHUNK if devices.on_cpu() else _ACCELERATOR_CHUNK
     chunks = -(-labels.size // most)
 
     def chunked(x: jax.Array) -> jax.Array:
         x = jnp.pad(x, [(0, -len(x) % chunks)] + [(0, 0)] * (x.ndim - 1))
         return x.reshape(chunks, -1, *x.shape[1:])
 
+    table = projection.table.astype(features.dtype)
+
     def add_chunk(
-        d_projection: Projection, chunk: tuple[jax.Array, ...]
+        total: Projection, chunk: tuple[jax.Array, ...]
     ) -> tuple[Projection, tuple[jax.Array, jax.Array]]:
         x, label, weight = chunk
-        logits, pull_back = jax.vjp(Projection.logits, projection, x)
-        log_total = jax.nn.logsumexp(logits, axis=-1)
+        logits = projection.logits(x)
+        top = logits.max(-1, keepdims=True)
+        unnormalised = jax.lax.optimization_barrier(jnp.exp(logits - top))
+        z = unnormalised.sum(-1, keepdims=True)
         chosen = jnp.take_along_axis(logits, label[:, None], axis=-1)[:, 0]
-        loss = log_total - (1 - smoothing) * chosen - smoothing * logits.mean(-1)
+        mean_logit = mean.logits(x)[:, 0]
+        loss = (top + jnp.log(z))[:, 0] - (1 - smoothing) * chosen - smoothing * mean_logit
 
-        p = jnp.exp(logits - log_total[:, None])
         q = (1 - smoothing) * jax.nn.one_hot(label, vocab) + smoothing / vocab
-        d_chunk, d_x = pull_back((p - q) * weight[:, None])
-        return jax.tree.map(jnp.add, d_projection, d_chunk), (loss @ weight, d_x)
+        d_logits = ((unnormalised * (1 / z) - q) * weight[:, None]).astype(x.dtype)
+        d_table = jnp.dot(transposed(x), d_logits, preferred_element_type=jnp.float32)
+        d_bias = None if total.bias is None else total.bias + d_logits.sum(0, jnp.float32)
+        return Projection(total.table + d_table, d_bias), (loss @ weight, d_logits @ table)
 
+    mean = jax.tree.map(lambda x: x.mean(0, keepdims=True), projection)
     rows = (features.reshape(-1, width), labels.ravel(), counted.ravel().astype(jnp.float32))
-    d_projection, by_chunk = jax.lax.scan(
-        add_chunk, jax.tree.map(jnp.zeros_like, projection), tuple(map(chunked, rows))
-    )
-    losses, d_features = by_chunk
+    zeros = jax.tree.map(lambda x: jnp.zeros_like(x.T), projection)
+    total, (losses, d_features) = jax.lax.scan(add_chunk, zeros, tuple(map(chunked, rows)))
+    d_projection = jax.tree.map(jnp.transpose, total)
     d_features = d_features.reshape(-1, width)[: labels.size].reshape(features.shape)
     return losses.sum(), (d_features, d_projection)
 

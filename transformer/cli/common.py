@@ -1,8 +1,7 @@
-"""What the commands share: flag parsing, the output stream and the compilation cache."""
+"""What the commands share: flag parsing, opening a model, and the output stream."""
 
 import contextlib
 import json
-import logging
 import shlex
 import shutil
 import sys
@@ -13,13 +12,11 @@ from typing import TYPE_CHECKING, BinaryIO
 
 from absl import flags
 
-from transformer import files
+from transformer import files, process
 from transformer.errors import InputError, suggestion
 
 if TYPE_CHECKING:
     from transformer.inference import Translator
-
-log = logging.getLogger(__name__)
 
 
 def parse(
@@ -63,7 +60,7 @@ def load_model(values: flags.FlagValues) -> "Translator":
     """The model that the flags of `define_model` name."""
     from transformer.inference import load
 
-    keep_compiled_programs()
+    process.tune()
     return load(values.model, weights=values.weights)
 
 
@@ -108,18 +105,3 @@ def output_stream(path: str | None, inputs: Sequence[str | None]) -> Iterator[Bi
         raise InputError(f"--output {path} is also an input; it would be overwritten.")
     with files.replacing(output) as stream:
         yield stream
-
-
-def keep_compiled_programs() -> None:
-    """Turns on JAX's persistent compilation cache, unless the user has set it up already."""
-    import jax
-
-    if jax.config.values["jax_compilation_cache_dir"] is None:
-        directory = files.cache_dir() / "compiled"
-        try:
-            directory.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            log.warning("Compiled programs cannot be kept in %s: %s.", directory, error.strerror)
-            return
-        jax.config.update("jax_compilation_cache_dir", str(directory))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)

@@ -10,7 +10,7 @@ from typing import Any
 
 from absl import flags
 
-from transformer import presets
+from transformer import presets, process
 from transformer.cli import common
 from transformer.config import TRAINING_ONLY, Config, ModelConfig
 from transformer.errors import InputError
@@ -46,7 +46,7 @@ def main(arguments: Sequence[str]) -> None:
 
     from transformer.training.loop import train
 
-    common.keep_compiled_programs()
+    process.tune()
     run = train(config, values.workdir)
     decode = ["--model", run.directory]
     if (run.directory / "test.en").exists():

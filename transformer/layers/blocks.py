@@ -10,7 +10,8 @@ import jax
 from transformer.config import ModelConfig
 from transformer.layers import cache
 from transformer.layers.attention import NO_HOOKS, KeyValues, PositionHooks, variant
-from transformer.layers.basic import Dropout, dense, norm
+from transformer.layers.basic import Dropout, Norm
+from transformer.layers.linear import Linear
 
 ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
     "relu": jax.nn.relu,
@@ -35,10 +36,10 @@ class FeedForward(nn.Module):
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
         config = self.config
-        hidden = ACTIVATIONS[config.activation](dense(config, config.feed_forward_width, "up")(x))
+        hidden = ACTIVATIONS[config.activation](Linear(config, config.feed_forward_width, name="up")(x))
         if config.gated:
-            hidden = hidden * dense(config, config.feed_forward_width, "gate")(x)
-        return dense(config, config.width, "down")(Dropout(config.activation_dropout)(hidden))
+            hidden = hidden * Linear(config, config.feed_forward_width, name="gate")(x)
+        return Linear(config, config.width, name="down")(Dropout(config.activation_dropout)(hidden))
 
 
 class Residual(nn.Module):
@@ -47,7 +48,7 @@ class Residual(nn.Module):
     config: ModelConfig
 
     def setup(self) -> None:
-        self.norm = norm(self.config)
+        self.norm = Norm(self.config)
         self.dropout = Dropout(self.config.dropout)
 
     def enter(self, x: jax.Array) -> jax.Array:

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from transformer.config import ModelConfig
+from transformer.layers.basic import Dropout
 
 
 class Projection(NamedTuple):
@@ -35,6 +36,7 @@ class Embeddings(nn.Module):
             initializer = nn.initializers.normal(config.width**-0.5)
             return self.param(name, initializer, (config.vocab_size, config.width))
 
+        self.dropout = Dropout(config.token_dropout)
         self.target_table = table("target")
         own_source = config.has_encoder and not config.share_embeddings
         self.source_table = table("source") if own_source else self.target_table
@@ -55,5 +57,5 @@ class Embeddings(nn.Module):
         return Projection(self.output_table, self.bias)
 
     def _look_up(self, table: jax.Array, ids: jax.Array) -> jax.Array:
-        x = jnp.asarray(table)[ids]
+        x = jnp.asarray(table)[ids] * self.dropout(jnp.ones((*ids.shape, 1)))
         return x * math.sqrt(self.config.width) if self.config.scale_embeddings else x

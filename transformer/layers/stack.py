@@ -8,7 +8,7 @@ import jax
 from transformer import devices
 from transformer.config import ModelConfig
 from transformer.layers.attention import KeyValues
-from transformer.layers.basic import Dropout, norm
+from transformer.layers.basic import Dropout, Norm
 from transformer.layers.blocks import Encoded, Layer
 from transformer.layers.cache import Cache
 from transformer.layers.positions import SCHEMES
@@ -21,10 +21,10 @@ class Stack(nn.Module):
 
     def setup(self) -> None:
         self.positions = SCHEMES[self.config.positions](self.config, self.causal)
-        self.embedding_norm = norm(self.config)
+        self.embedding_norm = Norm(self.config)
         self.dropout = Dropout(self.config.dropout)
         self.layers = [Layer(self.config) for _ in range(self.size)]
-        self.final_norm = norm(self.config)
+        self.final_norm = Norm(self.config)
 
     def __call__(
         self,

@@ -1,0 +1,46 @@
+"""Settings of the whole process that make JAX faster. The commands apply them; a library must not.
+
+A program of your own gets the same speed by calling `tune()` before it first uses JAX.
+"""
+
+import ctypes
+import logging
+import platform
+
+from transformer import files
+
+log = logging.getLogger(__name__)
+
+# Parameters of glibc's mallopt.
+_TRIM_THRESHOLD, _MMAP_MAX, _ARENA_MAX = -1, -4, -8
+
+
+def tune() -> None:
+    keep_freed_memory()
+    keep_compiled_programs()
+
+
+def keep_freed_memory() -> None:
+    """Has glibc reuse large blocks, instead of returning them to the system.
+
+    XLA frees a step's scratch memory after each step. Mapping it again, page by page, takes a
+    sixth of a small model's training time on a CPU.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        for parameter, value in ((_TRIM_THRESHOLD, 2**31 - 1), (_MMAP_MAX, 0), (_ARENA_MAX, 1)):
+            ctypes.CDLL(None).mallopt(parameter, value)
+
+
+def keep_compiled_programs() -> None:
+    """Turns on JAX's persistent compilation cache, unless the user has set it up already."""
+    import jax
+
+    if jax.config.values["jax_compilation_cache_dir"] is None:
+        directory = files.cache_dir() / "compiled"
+        try:
+            directory.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            log.warning("Compiled programs cannot be kept in %s: %s.", directory, error.strerror)
+            return
+        jax.config.update("jax_compilation_cache_dir", str(directory))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
