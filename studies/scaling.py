@@ -40,7 +40,7 @@ def probe(config: ModelConfig, params: Tree, batch: Batch) -> tuple[jax.Array, j
         for tree in jax.grad(loss, has_aux=True)(params)
     )
     entropy = jax.scipy.special.entr(sown["weights"][0]).sum(-1).mean() / np.log(2)
-    return entropy, jax.numpy.linalg.norm(gradient["query"]["kernel"])
+    return entropy, jax.numpy.linalg.norm(gradient["query"]["weight"])
 
 
 def accuracy(config: Config, rate: float, seed: int, held_out: Batch) -> float:

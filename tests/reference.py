@@ -19,7 +19,7 @@ def attention(q, k, v, scale=True):
 
 
 def linear(p, x):
-    return x @ p["kernel"].astype(np.float64) + p["bias"]
+    return x @ p["weight"].T.astype(np.float64) + p["bias"]
 
 
 def multi_head(p, x, memory, heads, causal=False):

@@ -254,7 +254,12 @@ class DecodeConfig(Section):
     banned_tokens: tuple[int, ...] = option((), "ids never generated")
     renormalize: bool = option(False, "beam search: normalise again after these rules")
 
-    batch_size: int = option(32, "most lines on one device at a time", at_least=1)
+    shortlist: str | None = option(
+        None, "faster, inexact: write only tokens that occur in this text file or in the line"
+    )
+    batch_size: int | None = option(
+        None, "most lines in one batch on a device; none: by the device and the beam", at_least=1
+    )
 
     def check(self) -> None:
         if self.search == "beam" and self.n_best > self.beam_size:
@@ -263,6 +268,11 @@ class DecodeConfig(Section):
             raise InputError(
                 f"n_best needs a beam_size, or sampling: {self.search} search finds one output."
             )
+
+    @property
+    def hypotheses(self) -> int:
+        """How many grow side by side for each line."""
+        return self.beam_size if self.search == "beam" else self.n_best
 
     def check_tokens(self, vocab_size: int) -> None:
         for name in ("forced_first_token", "forced_last_token", "banned_tokens"):

@@ -37,6 +37,12 @@ def concurrent_batches() -> int:
     return min(max((cores or 1) // count(), 1), _MOST_CONCURRENT)
 
 
+def decoding_rows(numbers: int) -> int:
+    """How many lines of so many `numbers` a step needs for its products to run at full speed."""
+    most_rows, most_numbers = (64, 2**16) if on_cpu() else (512, 2**20)
+    return min(most_rows, max(1, most_numbers // numbers))
+
+
 def compute_dtype(name: str) -> Any:
     """The dtype that `model.dtype` means on this machine."""
     if name == "auto":

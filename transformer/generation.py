@@ -1,30 +1,30 @@
-"""Token ids in, token ids out: runs a search on a model, in batches, on all devices."""
+"""Token ids in, token ids out: runs a search on a model, on all devices and cores."""
 
 import functools
+import itertools
+import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from transformer import devices, models
 from transformer.config import DecodeConfig, ModelConfig
-from transformer.data.buckets import Bucket, buckets
-from transformer.data.rows import lay_out
-from transformer.interface import Prompt, Tree
+from transformer.data.buckets import fitting_rows, power_of_two
+from transformer.interface import Stepper, Tree
+from transformer.pool import Pool, Request, Shape, task_for
 from transformer.search import loop
 from transformer.search.beam import BeamSearch
 from transformer.search.exhaustive import Best, ExhaustiveSearch
 from transformer.search.greedy import GreedySearch, Sampling
+from transformer.shortlist import Shortlist, Shortlisted
 
-_FIRST_STAGE = 32  # Steps that the cache has room for at first. It then doubles as needed.
+_SHORT = 128  # Lines of up to so many tokens share a pool. Longer ones go with their like.
+# Options that no compiled program sees, so that a change of them compiles nothing.
+_ON_THE_HOST = {"max_length": None, "batch_size": None, "shortlist": None}
 
-
-class Request(NamedTuple):
-    source: list[int] | None
-    prompt: list[int]  # What the decoder has read before it generates.
-    limit: int  # Most tokens to generate.
-    line: int
+_Weights = tuple[Tree, Shortlist | None]
 
 
 class Output(NamedTuple):
@@ -39,86 +39,93 @@ def generate(
     config: DecodeConfig,
     end_token: int,
     requests: Sequence[Request],
-    on_batch: Callable[[int], object] = lambda size: None,
+    on_done: Callable[[int], object] = lambda lines: None,
+    shortlist: Shortlist | None = None,
 ) -> list[list[Output]]:
     """Each request's `n_best` outputs; fewer only if the limit and the rules allow no more."""
+    weights = (params, shortlist)
     if config.search == "exhaustive":
-        return _exhaustively(model, params, config, end_token, requests, on_batch)
-    begin, run = _compiled(model, config, end_token)
-
-    def search(bucket: Bucket) -> loop.Hypotheses:
-        task = devices.shard(task_for([requests[i] for i in bucket.indices], bucket))
-        context, decoding = begin(params, task)
-        steps = _FIRST_STAGE
-        while not np.asarray(decoding.progress.done).all():
-            decoding = run(params, task, context, decoding, steps)
-            steps *= 2
-        return devices.unshard(decoding.progress.finished)
-
+        return _exhaustively(model, weights, config, end_token, requests, on_done)
+    pool, abandoned = _pool(model, config.replace(**_ON_THE_HOST), end_token), threading.Event()
     outputs: list[list[Output]] = [[] for _ in requests]
-    batches = buckets(_lengths(requests), config.batch_size, devices.count())
-    workers = ThreadPoolExecutor(devices.concurrent_batches())
-    try:
-        for bucket, finished in zip(batches, workers.map(search, batches), strict=True):
-            for row, index in enumerate(bucket.indices):
-                outputs[index] = outputs_of(finished, row)[: config.n_best]
-            on_batch(len(bucket.indices))
-    finally:
-        workers.shutdown(cancel_futures=True)
+
+    most = config.batch_size or devices.decoding_rows(model.width * config.hypotheses)
+
+    def work(indices: list[int], shape: Shape) -> None:
+        for done in pool.search(weights, {i: requests[i] for i in indices}, shape):
+            if abandoned.is_set():
+                return
+            for index, hypotheses in done:
+                outputs[index] = outputs_of(hypotheses)[: config.n_best]
+            on_done(len(done))
+
+    with ThreadPoolExecutor(devices.concurrent_batches()) as workers:
+        try:
+            for job in [workers.submit(work, *share) for share in _shares(requests, most)]:
+                job.result()
+        finally:
+            abandoned.set()
     return outputs
 
 
-def outputs_of(hypotheses: loop.Hypotheses, row: int) -> list[Output]:
+def _shares(requests: Sequence[Request], most: int) -> list[tuple[list[int], Shape]]:
+    """Deals the requests out to pools, longest first, so that the last to finish are short."""
+    longest = [max(request.lengths) for request in requests]
+    order = sorted(range(len(requests)), key=longest.__getitem__, reverse=True)
+    shares = []
+    for _, group in itertools.groupby(order, lambda i: power_of_two(max(longest[i], _SHORT))):
+        indices = list(group)
+        sides = np.max([requests[i].lengths for i in indices], axis=0).tolist()
+        lengths = tuple(1 if n == 1 else power_of_two(max(n, 32)) for n in sides)
+        limit = max(requests[i].limit for i in indices)
+        steps = min(power_of_two(max(limit, 16)), max(64, min(lengths[0], _SHORT)))
+        pools = min(devices.concurrent_batches(), -(-len(indices) // devices.count()))
+        rows = fitting_rows(most, max(lengths), -(-len(indices) // (pools * devices.count())))
+        shares += [(indices[first::pools], Shape(rows, lengths, steps)) for first in range(pools)]
+    return shares
+
+
+def outputs_of(hypotheses: loop.Hypotheses) -> list[Output]:
+    """Those of one row."""
     return [
         Output(ids[ids != loop.NO_TOKEN].tolist(), float(score))
-        for ids, score in zip(hypotheses.tokens[row], hypotheses.scores[row], strict=True)
+        for ids, score in zip(*hypotheses, strict=True)
         if score > -np.inf
     ]
 
 
-def strategy_for(config: DecodeConfig, end_token: int) -> loop.Strategy:
-    if config.search == "sample":
-        return Sampling(config, end_token)
-    if config.search == "greedy" or config.beam_size == 1:
-        return GreedySearch(config, end_token)
-    return BeamSearch(config, end_token)
+def _bind(model: ModelConfig, weights: _Weights) -> Stepper:
+    params, shortlist = weights
+    bound = models.build(model).bind({"params": params})
+    return Shortlisted(bound, shortlist) if shortlist else bound
 
 
 @functools.lru_cache(maxsize=16)
-def _compiled(model: ModelConfig, config: DecodeConfig, end_token: int) -> tuple[Any, Any]:
-    module, strategy = models.build(model), strategy_for(config, end_token)
-
-    def begin(params: Tree, task: loop.Task) -> tuple[Tree, loop.Decoding]:
-        return loop.begin(module.bind({"params": params}), strategy, task)
-
-    def run(
-        params: Tree, task: loop.Task, context: Tree, decoding: loop.Decoding, steps: int
-    ) -> loop.Decoding:
-        return loop.run(module.bind({"params": params}), strategy, task, context, decoding, steps)
-
-    return (
-        devices.parallel(begin, split=(False, True)),
-        devices.parallel(run, split=(False, True, True, True, False), static=(4,)),
-    )
+def _pool(model: ModelConfig, config: DecodeConfig, end_token: int) -> Pool:
+    strategy: loop.Strategy = BeamSearch(config, end_token)
+    if config.search == "sample":
+        strategy = Sampling(config, end_token)
+    elif config.hypotheses == 1:
+        strategy = GreedySearch(config, end_token)
+    return Pool(functools.partial(_bind, model), strategy)
 
 
 def _exhaustively(
     model: ModelConfig,
-    params: Tree,
+    weights: _Weights,
     config: DecodeConfig,
     end_token: int,
     requests: Sequence[Request],
-    on_batch: Callable[[int], object],
+    on_done: Callable[[int], object],
 ) -> list[list[Output]]:
     beam = config.replace(search="beam", beam_size=max(config.beam_size, 2))
     search, outputs = _exhaustive_search(model, config, end_token), []
-    for request, found in zip(
-        requests, generate(model, params, beam, end_token, requests), strict=True
-    ):
+    starts = generate(model, weights[0], beam, end_token, requests, shortlist=weights[1])
+    for request, found in zip(requests, starts, strict=True):
         tokens, score, _ = found[0] if found else Output([], -np.inf)
-        best = search(params, task_for([request]), Best(tokens, score, exact=False))
+        best = search(weights, task_for([request]), Best(tokens, score, exact=False))
         outputs.append([Output(*best)] if best.tokens else [])
-        on_batch(1)
+        on_done(1)
     return outputs
 
 
@@ -126,24 +133,4 @@ def _exhaustively(
 def _exhaustive_search(
     model: ModelConfig, config: DecodeConfig, end_token: int
 ) -> ExhaustiveSearch:
-    module = models.build(model)
-    return ExhaustiveSearch(lambda params: module.bind({"params": params}), config, end_token)
-
-
-def _lengths(requests: Sequence[Request]) -> list[list[int]]:
-    return [[len(side) for side in (r.source, r.prompt) if side is not None] for r in requests]
-
-
-def task_for(requests: list[Request], bucket: Bucket | None = None) -> loop.Task:
-    """The requests as arrays, in the shape of `bucket`; a lone request needs none."""
-    bucket = bucket or buckets(_lengths(requests), batch_size=1, devices=1)[0]
-    requests = requests + [Request([], [], limit=0, line=0)] * (bucket.rows - len(requests))
-    source = None
-    if requests[0].source is not None:
-        source = lay_out([[r.source or []] for r in requests], bucket.lengths[0])
-    target = lay_out([[r.prompt] for r in requests], bucket.lengths[-1], pad_left=True)
-    return loop.Task(
-        Prompt(source, target),
-        limits=np.array([r.limit for r in requests], np.int32),
-        lines=np.array([r.line for r in requests], np.int32),
-    )
+    return ExhaustiveSearch(functools.partial(_bind, model), config, end_token)

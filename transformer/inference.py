@@ -8,10 +8,12 @@ from typing import Any
 
 from transformer import devices, generation, scoring
 from transformer.config import DecodeConfig
-from transformer.data.text import check_aligned
+from transformer.data import text
 from transformer.errors import InputError
 from transformer.loading import open_model
+from transformer.pool import Request
 from transformer.runs import Trained, Weights
+from transformer.shortlist import Shortlist
 
 log = logging.getLogger(__name__)
 
@@ -41,6 +43,7 @@ class Translator:
     def __init__(self, trained: Trained) -> None:
         self.config, self.tokenizer = trained.config, trained.tokenizer
         self.params = devices.replicate(trained.params)
+        self._shortlists: dict[object, Shortlist] = {}
 
     def translate(self, lines: Iterable[str], **options: Any) -> list[str]:
         """The best output for each line. It takes the options of `search`."""
@@ -80,6 +83,7 @@ class Translator:
             self.tokenizer.special.end,
             requests,
             on_progress,
+            self._shortlist(config),
         )
         blank = Hypothesis("", 0.0, [], False, True if config.search == "exhaustive" else None)
         results = [[blank] for _ in lines]
@@ -112,7 +116,7 @@ class Translator:
         if sources is None and model.has_encoder:
             raise InputError("This model translates, so scoring needs a source for each target.")
         sources = [""] * len(targets) if sources is None else _checked(sources)
-        check_aligned("The source", len(sources), "the target", len(targets))
+        text.check_aligned("The source", len(sources), "the target", len(targets))
         pairs = []
         for number, (source, target) in enumerate(zip(sources, targets, strict=True), 1):
             ids = self.tokenizer.sentence(
@@ -125,7 +129,7 @@ class Translator:
                     f"Line {number} has {length} tokens, and the model takes {model.max_length}."
                 )
             pairs.append(pair)
-        results = scoring.log_probs(model, self.params, pairs, self.config.decode.batch_size)
+        results = scoring.log_probs(model, self.params, pairs, self.config.decode.batch_size or 32)
         return [
             Score(sum(scores), [self.tokenizer.piece(token) for token in pair.target], scores)
             for pair, scores in zip(pairs, results, strict=True)
@@ -145,6 +149,24 @@ class Translator:
         config = self.config.decode.replace(options)
         config.check_tokens(self.config.model.vocab_size)
         return config
+
+    def _shortlist(self, config: DecodeConfig) -> Shortlist | None:
+        if config.shortlist is None:
+            return None
+        needed = (self.tokenizer.special.end, config.forced_first_token, config.forced_last_token)
+        key = (config.shortlist, needed)
+        if key not in self._shortlists:
+            tokens: set[int] = set()
+            for line in text.stream_lines(config.shortlist):
+                tokens.update(self.tokenizer.encode(line, target=True))
+            if not tokens:
+                raise InputError(f"The shortlist {config.shortlist} has no text.")
+            tokens.update(self.tokenizer.opening, (token for token in needed if token is not None))
+            log.info(
+                "The shortlist has %d of %d tokens.", len(tokens), self.config.model.vocab_size
+            )
+            self._shortlists[key] = Shortlist.of(self.config.model, self.params, tokens)
+        return self._shortlists[key]
 
     def _inputs(
         self, prefix: str | None, line: str, target_prefix: str
@@ -167,7 +189,7 @@ class Translator:
         prefix: str | None = None,
         target_prefix: str = "",
         number: int = 1,
-    ) -> generation.Request:
+    ) -> Request:
         """A line in tokens, with its own length limit."""
         config = config or self.config.decode
         source, prompt = self._inputs(prefix, line, target_prefix)
@@ -187,22 +209,22 @@ class Translator:
                 f"Line {number}: the prompt has {len(prompt)} tokens; the model takes {longest}."
             )
         limit = config.max_length or max(limit, config.min_length + 1)
-        return generation.Request(source, prompt, min(limit, longest - len(prompt) + 1), number)
+        return Request(source, prompt, min(limit, longest - len(prompt) + 1), number)
 
     def _hypothesis(
         self,
-        request: generation.Request,
+        request: Request,
         output: generation.Output,
         target_prefix: str,
         config: DecodeConfig,
     ) -> Hypothesis:
         # With the prompt, because a piece's text can depend on what precedes it.
-        text = self.tokenizer.decode(request.prompt + output.tokens)
+        words = self.tokenizer.decode(request.prompt + output.tokens)
         if request.source is None:
-            text = target_prefix + text.removeprefix(self.tokenizer.decode(request.prompt))
+            words = target_prefix + words.removeprefix(self.tokenizer.decode(request.prompt))
         ended = output.tokens[-1] == self.tokenizer.special.end
         forced = config.forced_last_token is not None and len(output.tokens) == request.limit
-        return Hypothesis(text, output.score, output.tokens, forced or not ended, output.exact)
+        return Hypothesis(words, output.score, output.tokens, forced or not ended, output.exact)
 
 
 def load(model: str | Path, *, weights: Weights = "best") -> Translator:

@@ -48,7 +48,9 @@ class Stepper(Protocol):
     def start(self, prompt: Prompt, beams: int) -> tuple[Tree, Tree]:
         """Reads the source, and the target but its last token.
 
-        Returns a read-only context, which has no beam axis, and a state.
+        Returns a read-only context, which has no beam axis, and a state. To join a batch of longer
+        lines, each of their arrays must begin with the batch axis, and allow zeros at the end of
+        the others.
         """
 
     def grow(self, state: Tree, steps: int) -> Tree:

@@ -10,6 +10,7 @@ from transformer import generation, models
 from transformer.data.rows import lay_out
 from transformer.inference import Translator
 from transformer.interface import Batch, Tree
+from transformer.pool import task_for
 from transformer.search import loop
 from transformer.search.beam import BeamSearch
 from transformer.tokenizer import Tokenizer
@@ -82,7 +83,7 @@ def beam_trace(
     """Runs beam search a step at a time, and notes each step's beams."""
     config = translator.decode_config(**options, search="beam")
     request = translator.request(line, config, prefix=prefix)
-    task, module = generation.task_for([request]), models.build(translator.config.model)
+    task, module = task_for([request]), models.build(translator.config.model)
     strategy = BeamSearch(config, translator.tokenizer.special.end)
 
     @jax.jit
@@ -96,7 +97,7 @@ def beam_trace(
         return loop.take_step(module.bind({"params": params}), strategy, task, context, decoding)
 
     def spelled(hypotheses: loop.Hypotheses) -> list[tuple[tuple[str, ...], float]]:
-        outputs = generation.outputs_of(jax.device_get(hypotheses), 0)
+        outputs = generation.outputs_of(jax.tree.map(lambda x: np.asarray(x)[0], hypotheses))
         return [(tuple(spell(translator.tokenizer, o.tokens)), o.score) for o in outputs]
 
     context, decoding = begin(translator.params)

@@ -64,5 +64,5 @@ def _muon(config: OptimizerConfig) -> optax.GradientTransformation:
 
 def _muon_labels(params: Tree) -> Tree:
     return jax.tree.map_with_path(
-        lambda path, _: "matrix" if path[-1].key == "kernel" else "rest", params
+        lambda path, _: "matrix" if path[-1].key in ("weight", "kernel") else "rest", params
     )

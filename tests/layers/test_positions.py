@@ -40,10 +40,10 @@ def test_disentangled_attention_is_debertas(span):
     output, weights = theirs(x, mask[:, None], output_attentions=True, rel_embeddings=table)
 
     config = TINY.replace(positions="disentangled", relative_max_distance=span)
-    params = {"output": {"kernel": np.eye(16, dtype="f4"), "bias": np.zeros(16, "f4")}}
+    params = {"output": {"weight": np.eye(16, dtype="f4"), "bias": np.zeros(16, "f4")}}
     for name in ("query", "key", "value"):
         linear = getattr(theirs, f"{name}_proj")
-        params[name] = {"kernel": linear.weight.numpy().T, "bias": linear.bias.numpy()}
+        params[name] = {"weight": linear.weight.numpy(), "bias": linear.bias.numpy()}
 
     @jax.jit
     def ours(x, mask, table):

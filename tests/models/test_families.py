@@ -11,8 +11,9 @@ from tests.helpers import END, START, TINY, random_params
 from transformer import models, scoring
 from transformer.config import DecodeConfig
 from transformer.data.rows import lay_out, teacher_forcing
-from transformer.generation import Request, generate
+from transformer.generation import generate
 from transformer.interface import Prompt
+from transformer.pool import Request
 
 SMALL = TINY.replace(vocab_size=4, encoder_layers=1)
 FAMILIES = {

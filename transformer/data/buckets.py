@@ -1,4 +1,4 @@
-"""Batches for inference: sorted by length into a few shapes, since each shape is compiled."""
+"""Shapes for inference. There are few of them, since each is compiled."""
 
 import collections
 from collections.abc import Sequence
@@ -14,30 +14,30 @@ class Bucket(NamedTuple):
     lengths: tuple[int, ...]  # Its length on each side, with padding.
 
 
+def power_of_two(at_least: int) -> int:
+    return 1 << (at_least - 1).bit_length()
+
+
 def padded_length(length: int) -> int:
-    """The next power of two, from 16 up; but 1, for a decoder's lone start token, stays 1."""
-    return 1 if length == 1 else max(_SHORTEST, _power_of_two(length))
+    """The next of 16, 24, 32, 48, 64, 96, ...; but 1, for a decoder's lone start token, stays 1."""
+    power = power_of_two(length)
+    return 1 if length == 1 else max(_SHORTEST, power if 4 * length > 3 * power else power * 3 // 4)
+
+
+def fitting_rows(most: int, length: int, items: int) -> int:
+    """The height of a batch for `items` of `length` tokens."""
+    return min(most, max(1, most * _TOKENS_PER_ROW // length), power_of_two(items))
 
 
 def buckets(lengths: Sequence[Sequence[int]], batch_size: int, devices: int) -> list[Bucket]:
-    """Groups items, each with a length per side, into batches of `batch_size` rows a device.
-
-    How far an item is padded depends on that item alone. The first batches are one of each shape,
-    so that threads which share out the list do not compile the same shape twice.
-    """
+    """Groups items, each with a length per side, into batches of `batch_size` rows a device."""
     groups = collections.defaultdict(list)
-    for index in sorted(range(len(lengths)), key=lambda i: tuple(lengths[i])):
-        groups[tuple(map(padded_length, lengths[index]))].append(index)
-    firsts, others = [], []
+    for index, sides in enumerate(lengths):
+        groups[tuple(power_of_two(max(side, _SHORTEST)) for side in sides)].append(index)
+    batches = []
     for shape, indices in groups.items():
-        fitting = max(1, batch_size * _TOKENS_PER_ROW // max(shape))
-        needed = _power_of_two(-(-len(indices) // devices))
-        rows = devices * min(batch_size, fitting, needed)
-        batches = [Bucket(indices[i : i + rows], rows, shape) for i in range(0, len(indices), rows)]
-        firsts.append(batches[0])
-        others += batches[1:]
-    return firsts + others
-
-
-def _power_of_two(at_least: int) -> int:
-    return 1 << (at_least - 1).bit_length()
+        rows = devices * fitting_rows(batch_size, max(shape), -(-len(indices) // devices))
+        batches += [
+            Bucket(indices[i : i + rows], rows, shape) for i in range(0, len(indices), rows)
+        ]
+    return batches

@@ -36,7 +36,9 @@ class FeedForward(nn.Module):
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
         config = self.config
-        hidden = ACTIVATIONS[config.activation](Linear(config, config.feed_forward_width, name="up")(x))
+        hidden = ACTIVATIONS[config.activation](
+            Linear(config, config.feed_forward_width, name="up")(x)
+        )
         if config.gated:
             hidden = hidden * Linear(config, config.feed_forward_width, name="gate")(x)
         return Linear(config, config.width, name="down")(Dropout(config.activation_dropout)(hidden))
@@ -81,21 +83,21 @@ class Layer(nn.Module):
         hooks: PositionHooks = NO_HOOKS,
         encoded: Encoded | None = None,
         past: KeyValues | None = None,
-        slot: jax.Array | int = 0,
+        slot: jax.Array | None = None,  # [batch]
     ) -> tuple[jax.Array, KeyValues]:
         """Returns the output, and the keys and values that self-attention looked at.
 
         Those are x's own; when decoding, the `past` ones with x's written at `slot`.
         """
-        h = self.self_residual.enter(x)
+        h, decoding = self.self_residual.enter(x), past is not None
         memory = self.self_attention.project(h, hooks)
-        if past is not None:
+        if past is not None and slot is not None:
             memory = cache.write(past, memory, slot)
-        x = self.self_residual.leave(x, self.self_attention(h, memory, mask, hooks))
+        x = self.self_residual.leave(x, self.self_attention(h, memory, mask, hooks, decoding))
 
         if encoded is not None:
             h = self.cross_residual.enter(x)
-            x = self.cross_residual.leave(x, self.cross_attention(h, encoded.memory, encoded.mask))
+            x = self.cross_residual.leave(x, self.cross_attention(h, *encoded, decoding=decoding))
 
         h = self.feed_forward_residual.enter(x)
         return self.feed_forward_residual.leave(x, self.feed_forward(h)), memory

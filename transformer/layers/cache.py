@@ -19,7 +19,7 @@ class Cache(NamedTuple):
     positions: jax.Array  # [batch, slots]: where in its sentence each slot's token stands.
     visible: jax.Array  # [batch, beams, slots]: each beam's ancestry.
     next_position: jax.Array  # [batch, 1]
-    used: jax.Array  # How many slots are taken.
+    used: jax.Array  # [batch]: how many slots are taken.
 
     def grow(self, steps: int) -> "Cache":
         """Adds the empty slots that `steps` more steps need."""
@@ -36,11 +36,10 @@ class Cache(NamedTuple):
 
     def claim(self) -> "Cache":
         """Takes the next slot for each beam. The layers then `write` to them."""
-        batch, beams, slots = self.visible.shape
-        own_slot = jnp.arange(slots) == self.used + jnp.arange(beams)[:, None]
-        positions = jnp.broadcast_to(self.next_position, (batch, beams))
+        _, beams, slots = self.visible.shape
+        own_slot = jnp.arange(slots) == self.used[:, None, None] + jnp.arange(beams)[:, None]
         return self._replace(
-            positions=lax.dynamic_update_slice_in_dim(self.positions, positions, self.used, 1),
+            positions=jnp.where(own_slot.any(1), self.next_position, self.positions),
             visible=self.visible | own_slot,
             next_position=self.next_position + 1,
             used=self.used + beams,
@@ -51,6 +50,7 @@ class Cache(NamedTuple):
         return self._replace(visible=jnp.take_along_axis(self.visible, parents[:, :, None], 1))
 
 
-def write(stored: KeyValues, new: KeyValues, slot: jax.Array | int) -> KeyValues:
-    """One layer's keys and values, with `new` ones from `slot` on."""
-    return jax.tree.map(lambda a, b: lax.dynamic_update_slice_in_dim(a, b, slot, 2), stored, new)
+def write(stored: KeyValues, new: KeyValues, slot: jax.Array) -> KeyValues:
+    """One layer's keys and values, with `new` ones from each row's `slot` on."""
+    write_rows = jax.vmap(lambda a, b, slot: lax.dynamic_update_slice_in_dim(a, b, slot, 1))
+    return jax.tree.map(lambda a, b: write_rows(a, b, slot), stored, new)

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 
 from transformer.config import ModelConfig
 from transformer.layers.basic import Dropout
+from transformer.layers.linear import product
 
 
 class Projection(NamedTuple):
@@ -19,8 +20,8 @@ class Projection(NamedTuple):
 
     def logits(self, features: jax.Array) -> jax.Array:
         """[..., width] -> float32 [..., vocab]."""
-        table = self.table.astype(features.dtype)
-        logits = jnp.einsum("...w,vw->...v", features, table, preferred_element_type=jnp.float32)
+        rows, table = features.reshape(-1, features.shape[-1]), self.table.astype(features.dtype)
+        logits = product(rows, table, jnp.dtype("float32")).reshape(*features.shape[:-1], -1)
         return logits if self.bias is None else logits + self.bias
 
 

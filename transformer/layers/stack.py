@@ -41,7 +41,7 @@ class Stack(nn.Module):
         x = self.dropout(x)
 
         hooks = self.positions.hooks(positions, cache.positions if cache else positions)
-        slot = cache.used - x.shape[1] if cache else 0
+        slot = cache.used - x.shape[1] if cache else None
         memories = []
         for i, layer in enumerate(self.layers):
             past = cache.layers[i] if cache else None
@@ -57,3 +57,7 @@ class Stack(nn.Module):
         return tuple(
             Encoded(layer.cross_attention.project(encoder_output), mask) for layer in self.layers
         )
+
+    def empty_memories(self, x: jax.Array) -> tuple[KeyValues, ...]:
+        """Each layer's keys and values of no tokens at all, for the rows of x."""
+        return tuple(layer.self_attention.project(x[:, :0]) for layer in self.layers)

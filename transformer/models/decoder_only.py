@@ -59,9 +59,11 @@ class DecoderOnly(nn.Module):
         ids, positions, segments = prompt.target
         batch, length = ids.shape
         context = self.context(prompt.source, segments[:, -1:])
-        _, layers = self.decoder(
-            self.embeddings.embed_target(ids), positions, masks.decoder_mask(segments), context
-        )
+        x = self.embeddings.embed_target(ids)
+        if length > 1:
+            _, layers = self.decoder(x, positions, masks.decoder_mask(segments), context)
+        else:  # Nothing to read, and so no decoder to trace.
+            layers = self.decoder.empty_memories(x)
         # The last token is left out, for the first `step` to read on every beam.
         return context, Cache(
             layers=jax.tree.map(lambda x: x[:, :, :-1], layers),
@@ -70,16 +72,22 @@ class DecoderOnly(nn.Module):
                 masks.padding_mask(segments[:, :-1]), (batch, beams, length - 1)
             ),
             next_position=positions[:, -1:],
-            used=jnp.int32(length - 1),
+            used=jnp.full(batch, length - 1, jnp.int32),
         )
 
     def step(self, context: Context, state: Cache, tokens: jax.Array) -> tuple[jax.Array, Cache]:
+        features, state = self.step_features(context, state, tokens)
+        return self.embeddings.projection().logits(features), state
+
+    def step_features(
+        self, context: Context, state: Cache, tokens: jax.Array
+    ) -> tuple[jax.Array, Cache]:
         positions = jnp.broadcast_to(state.next_position, tokens.shape)
         state = state.claim()
         x, layers = self.decoder(
             self.embeddings.embed_target(tokens), positions, state.visible, context, state
         )
-        return self.embeddings.projection().logits(self._scaled(x)), state._replace(layers=layers)
+        return self._scaled(x), state._replace(layers=layers)
 
     def grow(self, state: Cache, steps: int) -> Cache:
         return state.grow(steps)

@@ -109,11 +109,17 @@ class LSTM(nn.Module):
         return context, jax.tree.map(before_last_token, initial, read)
 
     def step(self, context: Context, state: States, tokens: jax.Array) -> tuple[jax.Array, States]:
+        features, state = self.step_features(context, state, tokens)
+        return self.embeddings.projection().logits(features), state
+
+    def step_features(
+        self, context: Context, state: States, tokens: jax.Array
+    ) -> tuple[jax.Array, States]:
         x, states = self.embeddings.embed_target(tokens), []
         for layer, previous in zip(self.decoder, state, strict=True):
             states.append(layer.step(x, previous))
             x = states[-1].hidden
-        return self.embeddings.projection().logits(self._output(x, context)), tuple(states)
+        return self._output(x, context), tuple(states)
 
     def grow(self, state: States, steps: int) -> States:
         return state

@@ -38,7 +38,7 @@ class Architecture:
     # Keys that transformers no longer reads, but CTranslate2's converter does.
     legacy: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     prefix: str = ""  # Of all their weight names, but for the output layer's.
-    transposed: bool = True  # PyTorch's Linear keeps [out, in].
+    transposed: bool = False  # Matrices are [inputs, outputs], unlike ours.
     position_offset: int = 0  # Unused first rows of a position table.
 
     def read(self, theirs: Mapping[str, Any]) -> ModelConfig:
@@ -105,7 +105,7 @@ class _GPT2(Architecture):
         return ours | {"feed_forward_width": ours["feed_forward_width"] or 4 * ours["width"]}
 
 
-_LEAVES = {r"\.(kernel|scale|table)$": ".weight"}
+_LEAVES = {r"\.(scale|table)$": ".weight"}
 _EMBEDDINGS = {
     r"^embeddings\.source": "encoder.embed_tokens.weight",
     r"^embeddings\.target": "decoder.embed_tokens.weight",
@@ -255,7 +255,7 @@ GPT2 = _GPT2(
     },
     requires={"scale_attn_by_inverse_layer_idx": False, "add_cross_attention": False},
     prefix="transformer.",
-    transposed=False,
+    transposed=True,
 )
 
 ARCHITECTURES = {one.model_type: one for one in (T5, BART, MARIAN, PEGASUS, GPT2)}

@@ -43,7 +43,9 @@ def read(
 
     def equals_target(name: str) -> bool:
         ours, other = tensors.get(target), tensors.get(name)
-        return other is not None and ours is not None and np.array_equal(ours, other)
+        if ours is None or other is None:
+            return False
+        return ours is other or np.array_equal(ours, other)
 
     config = config.replace(
         share_embeddings=not config.has_encoder or equals_target(_SOURCE),
@@ -110,8 +112,8 @@ def _table(
 def _their_shape(
     architecture: Architecture, paths: list[str], shape: tuple[int, ...]
 ) -> tuple[int, ...]:
-    if paths[0].endswith("kernel") and architecture.transposed:
-        return shape[::-1]
+    if paths[0].endswith("weight") and architecture.transposed:
+        return (shape[1], shape[0] * len(paths))
     if paths[0].endswith("positions.table"):
         return (shape[0] + architecture.position_offset, shape[1])
     if paths[0].endswith("output_bias"):
@@ -122,7 +124,7 @@ def _their_shape(
 def _to_ours(
     architecture: Architecture, config: ModelConfig, path: str, x: np.ndarray
 ) -> np.ndarray:
-    if path.endswith("kernel") and architecture.transposed:
+    if path.endswith("weight") and architecture.transposed:
         x = x.T
     elif path.endswith("positions.table"):
         x = x[architecture.position_offset :]
@@ -138,7 +140,7 @@ def _to_theirs(
 ) -> np.ndarray:
     if config.positions == "sinusoidal":
         x = _reorder_width(path, x, _sines_first(config.width))
-    if path.endswith("kernel") and architecture.transposed:
+    if path.endswith("weight") and architecture.transposed:
         return x.T
     if path.endswith("positions.table"):
         return np.pad(x, [(architecture.position_offset, 0), (0, 0)])
@@ -155,7 +157,7 @@ def _sines_first(width: int) -> np.ndarray:
 
 
 def _reorder_width(path: str, x: np.ndarray, order: np.ndarray) -> np.ndarray:
-    if re.search(r"\.(query|key|value|up)\.kernel", path):  # These read the stream.
+    if re.search(r"\.(output|down)\.weight", path):  # These write to the stream.
         return x[order]
     if re.search(r"\.(query|key|value|up)\.bias|output_bias", path):
         return x

@@ -120,5 +120,6 @@ class ExhaustiveSearch:
         model = self._bind(params)
         logits, state = model.step(context, model.reorder(state, parents[None]), tokens[None])
         live = Hypotheses(sequences[None], jnp.zeros((1, _WIDTH)))
-        progress = Progress(length, live, live, jnp.zeros(1, bool))
-        return rules.log_probs(logits, task, progress, self._config, self._end)[0], state
+        progress = Progress(length[None], live, live, jnp.zeros(1, bool))
+        scores, log_total = rules.log_probs(logits, task, progress, self._config, self._end)
+        return scores[0] - log_total[0, :, None], state

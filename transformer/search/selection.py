@@ -4,26 +4,37 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-_BLOCK = 32
+
+def top_sums(offsets: jax.Array, x: jax.Array, k: int) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """The k largest of offsets[b, i] + x[b, i, j] for each b, best first, with their i and j.
+
+    They all lie in the k blocks of x with the largest maxima, and a maximum is cheap to find.
+    """
+    batch, rows, size = x.shape
+    # A width that divides the size needs no padding, which would be a copy.
+    width = min(size, next((w for w in range(32, 65) if size % w == 0), 32))
+    padded = jnp.pad(x, [(0, 0), (0, 0), (0, -size % width)], constant_values=-jnp.inf)
+    blocks, in_row = padded.reshape(batch, -1, width), padded.shape[-1] // width
+    offsets = offsets.repeat(in_row, axis=1)
+
+    best = jnp.sort(_top_k(blocks.max(-1) + offsets, k)[1])  # In order, so ties break as usual.
+    candidates = jax.vmap(lambda x, offset, i: (x[i] + offset[i, None]).ravel())
+    values, places = _top_k(candidates(blocks, offsets, best), min(k, rows * size))
+    i, block = jnp.divmod(jnp.take_along_axis(best, places // width, axis=1), in_row)
+    return values, i, jnp.minimum(block * width + places % width, size - 1)
 
 
 def top_k(x: jax.Array, k: int) -> tuple[jax.Array, jax.Array]:
     """The k largest values of the last axis, best first, and their indices."""
-    *leading, size = x.shape
-    if size < 8 * k * _BLOCK:
-        return _plain_top_k(x, min(k, size))
-    # They all lie in the k blocks with the largest maxima, and a maximum is cheap to find.
-    padded = jnp.pad(x.reshape(-1, size), [(0, 0), (0, -size % _BLOCK)], constant_values=-jnp.inf)
-    blocks = padded.reshape(len(padded), -1, _BLOCK)
-    best = jnp.sort(_plain_top_k(blocks.max(-1), k)[1])  # In order, so that ties break as usual.
-    candidates = jax.vmap(lambda row, chosen: row[chosen].ravel())(blocks, best)
-    values, places = _plain_top_k(candidates, k)
-    indices = jnp.take_along_axis(best, places // _BLOCK, axis=1) * _BLOCK + places % _BLOCK
-    return values.reshape(*leading, k), indices.reshape(*leading, k)
+    if x.shape[-1] < 256 * k:
+        return _top_k(x, k)
+    rows = x.reshape(-1, 1, x.shape[-1])
+    values, _, indices = top_sums(jnp.zeros((len(rows), 1), x.dtype), rows, k)
+    return values.reshape(*x.shape[:-1], k), indices.reshape(*x.shape[:-1], k)
 
 
-def _plain_top_k(x: jax.Array, k: int) -> tuple[jax.Array, jax.Array]:
-    values, indices = lax.top_k(x, k)
+def _top_k(x: jax.Array, k: int) -> tuple[jax.Array, jax.Array]:
+    values, indices = lax.top_k(x, min(k, x.shape[-1]))
     # Without barriers, slicing the result makes XLA's CPU backend sort the whole axis.
     # One barrier around both crashes its compiler on several devices (jax 0.10.2).
     return lax.optimization_barrier(values), lax.optimization_barrier(indices)

@@ -1,0 +1,67 @@
+"""The opt-in fast mode: logits only for the tokens of a list, and for those of the line itself.
+
+Most of a large vocabulary belongs to other languages, yet its logits are up to half of a step.
+"""
+
+import dataclasses
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from transformer import devices, models
+from transformer.config import ModelConfig
+from transformer.interface import Prompt, Tree
+from transformer.layers.embeddings import Projection
+
+
+class Shortlist(NamedTuple):
+    projection: Projection  # The listed tokens' rows of the output layer.
+    places: jax.Array  # [vocab]: each token's row in that; one past the last for the others.
+
+    @classmethod
+    def of(cls, model: ModelConfig, params: Tree, tokens: Iterable[int]) -> "Shortlist":
+        listed = np.array(sorted({token for token in tokens if token < model.vocab_size}))
+        places = np.full(model.vocab_size, len(listed), np.int32)
+        places[listed] = np.arange(len(listed))
+        whole = models.build(model).bind({"params": params}).embeddings.projection()
+        return devices.replicate(cls(jax.tree.map(lambda x: np.asarray(x)[listed], whole), places))
+
+
+class _Context(NamedTuple):
+    inner: Tree
+    ids: jax.Array  # [batch, length]: the line's own tokens, such as a name to copy, plus 1.
+    projection: Projection  # Their rows, with a leading batch axis.
+
+
+@dataclasses.dataclass(frozen=True)
+class Shortlisted:
+    """A `Stepper` that gives every other token a logit of -inf."""
+
+    model: models.Model
+    shortlist: Shortlist
+
+    def start(self, prompt: Prompt, beams: int) -> tuple[_Context, Tree]:
+        inner, state = self.model.start(prompt, beams)
+        ids, _, segments = prompt.source or prompt.target
+        rows = jax.tree.map(lambda x: x[ids], self.model.embeddings.projection())
+        return _Context(inner, jnp.where(segments > 0, ids + 1, 0), rows), state
+
+    def step(self, context: _Context, state: Tree, tokens: jax.Array) -> tuple[jax.Array, Tree]:
+        features, state = self.model.step_features(context.inner, state, tokens)
+        listed = self.shortlist.projection.logits(features)
+        logits = jnp.take(listed, self.shortlist.places, axis=-1, fill_value=-jnp.inf)
+        own = jax.vmap(Projection.logits)(context.projection, features)
+
+        def add_own(row: jax.Array, ids: jax.Array, values: jax.Array) -> jax.Array:
+            return row.at[:, ids - 1].set(values, mode="drop", wrap_negative_indices=False)
+
+        return jax.vmap(add_own)(logits, context.ids, own), state
+
+    def grow(self, state: Tree, steps: int) -> Tree:
+        return self.model.grow(state, steps)
+
+    def reorder(self, state: Tree, parents: jax.Array) -> Tree:
+        return self.model.reorder(state, parents)
