@@ -23,7 +23,10 @@ def get_config() -> Config:
             encoder_layers=4,
             decoder_layers=2,
             norm_position="pre",
+            positions="rotary",
             dropout=0.2,
+            attention_dropout=0.1,
+            token_dropout=0.05,
         ),
         optimizer=OptimizerConfig(
             name="muon", learning_rate=0.006, schedule="linear", warmup_steps=100, weight_decay=0.1

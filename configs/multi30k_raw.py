@@ -9,4 +9,5 @@ from transformer.presets import load_config
 
 def get_config() -> Config:
     changes = {"data.corpus": "multi30k_raw", "data.bleu_tokenize": "13a"}
-    return load_config("multi30k").replace(changes)
+    # Rotary positions learn faster, but transformers has no such translator to export to.
+    return load_config("multi30k").replace(changes | {"model.positions": "sinusoidal"})

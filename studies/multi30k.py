@@ -10,7 +10,11 @@ from transformer.runs import Trained
 from transformer.tokenizer import SentencePieceTokenizer
 
 # These runs see the corpus about once, so they need no dropout, and gain from small batches.
-_SHORT_RUN = {"model.dropout": 0.0, "train.batch_tokens": 1024, "optimizer.warmup_steps": 20}
+_SHORT_RUN = {
+    **{f"model.{kind}dropout": 0.0 for kind in ("", "attention_", "token_")},
+    "train.batch_tokens": 1024,
+    "optimizer.warmup_steps": 20,
+}
 TRANSFORMER = presets.load_config("multi30k").replace(_SHORT_RUN)
 LSTM = presets.load_config("multi30k_lstm").replace(_SHORT_RUN)
 

@@ -31,9 +31,12 @@ def rotate(x: jax.Array, waves: jax.Array) -> jax.Array:
     `waves` holds its sine and cosine, as `sinusoids` does. The product of a query and a key that
     are turned so depends on their positions' difference alone.
     """
-    sin, cos, even, odd = waves[..., 0::2], waves[..., 1::2], x[..., 0::2], x[..., 1::2]
-    turned = jnp.stack([even * cos - odd * sin, even * sin + odd * cos], axis=-1)
-    return turned.reshape(x.shape).astype(x.dtype)
+    sin, cos = (waves[..., first::2].repeat(2, axis=-1) for first in (0, 1))
+    swapped = x.reshape(*x.shape[:-1], x.shape[-1] // 2, 2)[..., ::-1].reshape(x.shape)
+    signs = np.resize(np.float32([-1, 1]), x.shape[-1])
+    # The barrier keeps a CPU from spreading the waves out again for every head.
+    cos, signed_sin = jax.lax.optimization_barrier((cos, sin * signs))
+    return (x * cos + swapped * signed_sin).astype(x.dtype)
 
 
 def relative_buckets(
