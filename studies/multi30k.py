@@ -24,7 +24,7 @@ class Multi30k:
         data, corpus = TRANSFORMER.data, multi30k.load(directory, tokenised=True)
         assert corpus.test is not None, f"{directory} lacks test_2016_flickr"
         self.valid, self.test = corpus.valid, corpus.test
-        lines = [line for side in corpus.train.sides for line in side]
+        lines = [line for pair in corpus.train for line in pair]
         self._tokenizer = SentencePieceTokenizer.train(lines, data.vocab_size, data.subwords)
         self._examples, _ = tokenize(corpus.train, self._tokenizer, data.max_length)
 

@@ -59,7 +59,7 @@ def main() -> None:
 
     whole_rows, short_rows = [], []
     for penalty in (0.0, 1.0):
-        shared = {
+        shared: dict[str, Any] = {
             "length_penalty": penalty,
             "length_ratio": 1.5,
             "length_margin": 6,

@@ -1,9 +1,18 @@
 import dataclasses
 
+import jax
+import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
-from transformer import Translator
+from tests.helpers import write_lines
+from transformer import InputError, Translator, models
+from transformer.data import splitting
+from transformer.pool import task_for
 from transformer.runs import Run
+from transformer.search import loop
+from transformer.search.beam import BeamSearch
 
 
 @pytest.fixture(scope="module")
@@ -46,11 +55,49 @@ def test_a_target_prefix_opens_the_output(translator):
     assert text == "Ein Hund sieht eine Katze."
 
 
-def test_a_source_beyond_the_models_limit_is_reported(trained_run, caplog):
+def test_a_line_beyond_the_models_limit_is_reported_and_cut_split_or_refused(trained_run, caplog):
     trained = Run(trained_run).load()
     short = dataclasses.replace(trained, config=trained.config.replace({"model.max_length": 12}))
-    outputs = Translator(short).translate(["The dog sleeps.", "dog " * 30])
-    assert outputs[0] == "Der Hund schläft." and "Line 2 has" in caplog.text
+    model, lines = Translator(short), ["The dog sleeps.", "The dog sees a cat. " * 3]
+    (first,), (cut,) = model.search(lines)
+    assert (first.text, first.long_line, cut.long_line) == ("Der Hund schläft.", None, "cut")
+    assert "Line 2 has" in caplog.text
+    _, (split,) = model.search(lines, long_lines="split")
+    assert (split.text, split.long_line) == (" ".join(["Der Hund sieht eine Katze."] * 3), "split")
+    with pytest.raises(InputError, match="Line 2 has .* the model takes 12"):
+        model.search(lines, long_lines="fail")
+
+
+@given(st.text(" .,ab。", max_size=60), st.integers(1, 9))
+def test_splitting_loses_nothing_and_leaves_no_part_too_long(line, most):
+    parts = splitting.split(line, lambda part: len(part) <= most)
+    assert "".join(parts) == line and max(map(len, parts)) <= most
+
+
+def test_lines_that_take_over_a_row_and_outgrow_it_give_what_they_give_alone(translator, corpus):
+    sources = [" ".join(corpus.test.sources[i : i + 1 + i % 3]) for i in range(12)]
+    options = {"banned_tokens": (1,), "length_ratio": 2.5, "beam_size": 2}
+    pooled = translator.search(sources, batch_size=3, **options)
+    assert min(len(found[0].tokens) for found in pooled) < 64 < len(pooled[2][0].tokens)
+    module = models.build(translator.config.model).bind({"params": translator.params})
+    config = translator.decode_config(**options)
+    task = task_for([translator.request(line, config) for line in sources])
+    steps = int(task.limits.max())
+    alone = jax.jit(lambda: loop.search(module, BeamSearch(config, 1), task, steps))()
+    np.testing.assert_allclose([found[0].score for found in pooled], alone.scores[:, 0], atol=1e-5)
+
+
+def test_a_shortlist_is_a_ban_on_all_tokens_but_its_own_and_the_lines(translator, corpus, tmp_path):
+    path = write_lines(tmp_path / "german", corpus.train.targets[:3])
+    line, pieces = "Die cat sees twenty-three Kühe.", translator.tokenizer
+    allowed = {
+        token for text in (*corpus.train.targets[:3], line) for token in pieces.sentence(text)
+    }
+    banned = tuple(set(range(pieces.vocab_size)) - allowed)
+    (listed,) = translator.search([line], shortlist=str(path), n_best=4)
+    (expected,) = translator.search([line], banned_tokens=banned, renormalize=True, n_best=4)
+    assert tokens([listed]) == tokens([expected]) != tokens(translator.search([line], n_best=4))
+    assert [one.score for one in listed] == pytest.approx([one.score for one in expected], abs=1e-5)
 
 
 def test_one_string_is_not_taken_for_a_list_of_characters(translator):

@@ -9,7 +9,7 @@ from tests.helpers import ROOT
 
 LEVELS = [
     ["errors", "interface", "masks"],
-    ["files", "schema", "devices", "metrics"],
+    ["files", "schema", "devices", "hosts", "metrics"],
     ["config", "tokenizer", "plots", "process"],
     ["layers", "search", "data", "checkpoints", "presets"],
     ["models", "losses", "optimizer", "pool"],

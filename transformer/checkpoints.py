@@ -1,15 +1,27 @@
 """Numbered Orbax checkpoints in one directory."""
 
-import contextlib
-from collections.abc import Iterator, Mapping
+import json
+import logging
+import shutil
+import zlib
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
+from transformer import files, hosts
 from transformer.errors import InputError
 from transformer.interface import Tree
+
+log = logging.getLogger(__name__)
+
+
+class Restored(NamedTuple):
+    step: int
+    trees: dict[str, Tree]
+    notes: dict[str, Any]
 
 
 class Checkpoints:
@@ -29,15 +41,53 @@ class Checkpoints:
     def save(
         self, step: int, trees: Mapping[str, Tree], notes: Mapping[str, Any], *, keep: int
     ) -> None:
+        """All hosts call it together. Older checkpoints go only once this one is whole."""
         import orbax.checkpoint as ocp
 
-        items = {name: ocp.args.StandardSave(jax.device_get(t)) for name, t in trees.items()}
-        with self._manager(max_to_keep=keep, cleanup_tmp_directories=True) as manager:
-            arguments = ocp.args.Composite(notes=ocp.args.JsonSave(dict(notes)), **items)
-            manager.save(step, args=arguments, force=True)
+        trees, path = jax.device_get(dict(trees)), self.directory / str(step)
+        items = {name: ocp.args.StandardSave(tree) for name, tree in trees.items()}
+        checksums = {name: _checksum(tree) for name, tree in trees.items()}
+        signed = {**notes, "checksums": checksums | {"notes": _notes_checksum(notes)}}
+        try:
+            with ocp.Checkpointer(ocp.CompositeCheckpointHandler()) as writer:
+                arguments = ocp.args.Composite(notes=ocp.args.JsonSave(signed), **items)
+                writer.save(path.resolve(), args=arguments)
+        except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError.
+            self._remove_unfinished()
+            raise OSError(
+                f"Cannot save {path}: {_cause(error)}. Earlier checkpoints are whole, and the "
+                "same command resumes from the newest."
+            ) from error
+        if hosts.is_leader():
+            for old in self.steps()[:-keep]:
+                files.remove_directory(self.directory / str(old))
 
-    def restore(self, step: int, shapes: Mapping[str, Tree]) -> tuple[dict[str, Tree], Any]:
-        """The trees named in `shapes`, which must have those shapes, and the notes."""
+    def newest(self, shapes: Mapping[str, Tree]) -> Restored:
+        """The trees named in `shapes`, from the newest checkpoint that is not damaged."""
+        failures: dict[int, InputError] = {}
+        # Listed anew each time, since a trainer may replace a checkpoint while it is being read.
+        while untried := [step for step in self.steps() if step not in failures]:
+            try:
+                restored = self._restore(untried[-1], shapes)
+            except InputError as error:
+                failures[untried[-1]] = error
+                continue
+            for step in failures.keys() & self.steps():
+                log.warning("%s Falling back to step %d.", failures[step], restored.step)
+            return restored
+        raise next(iter(failures.values()), InputError(f"{self.directory} has no checkpoint yet."))
+
+    def rewind(self, step: int, *, keep_aside: bool = False) -> None:
+        """Removes the checkpoints after `step`, or renames them, and any that are unfinished."""
+        self._remove_unfinished()
+        for path in (self.directory / str(later) for later in self.steps() if later > step):
+            if keep_aside:
+                files.remove_directory(aside := path.with_suffix(".damaged"))
+                path.rename(aside)
+            else:
+                files.remove_directory(path)
+
+    def _restore(self, step: int, shapes: Mapping[str, Tree]) -> Restored:
         import orbax.checkpoint as ocp
 
         def on_host(shape: jax.ShapeDtypeStruct) -> np.ndarray:
@@ -49,23 +99,35 @@ class Checkpoints:
             with ocp.Checkpointer(ocp.CompositeCheckpointHandler()) as reader:
                 arguments = ocp.args.Composite(notes=ocp.args.JsonRestore(), **items)
                 restored = reader.restore(path.resolve(), args=arguments)
+            trees, notes = {name: restored[name] for name in shapes}, dict(restored["notes"])
+            expected = notes.pop("checksums")
         except Exception as error:  # Orbax and TensorStore raise no narrower type.
-            cause = str(error).partition("\n")[0][:200]
-            raise InputError(f"The checkpoint {path} cannot be read: {cause}") from error
-        trees = {name: restored[name] for name in shapes}
+            raise InputError(f"The checkpoint {path} cannot be read: {_cause(error)}.") from error
         if jax.tree.map(np.shape, trees) != jax.tree.map(np.shape, dict(shapes)):
             raise InputError(f"The checkpoint {path} does not fit the model in its config.json.")
-        return trees, restored["notes"]
+        # Orbax checks its own tables, but not the arrays.
+        found = {name: _checksum(tree) for name, tree in trees.items()}
+        if not (found | {"notes": _notes_checksum(notes)}).items() <= expected.items():
+            raise InputError(f"The checkpoint {path} is damaged: a checksum is wrong.")
+        return Restored(step, trees, notes)
 
-    def delete_after(self, step: int) -> None:
-        for later in (s for s in self.steps() if s > step):
-            with self._manager() as manager:
-                manager.delete(later)
+    def _remove_unfinished(self) -> None:
+        for pattern in ("*.orbax-checkpoint-tmp*", f"*{files.PARTIAL}"):
+            for path in self.directory.glob(pattern):
+                shutil.rmtree(path, ignore_errors=True)
 
-    @contextlib.contextmanager
-    def _manager(self, **options: Any) -> Iterator[Any]:
-        import orbax.checkpoint as ocp
 
-        settings = ocp.CheckpointManagerOptions(enable_async_checkpointing=False, **options)
-        with ocp.CheckpointManager(self.directory.resolve(), options=settings) as manager:
-            yield manager
+def _checksum(tree: Tree) -> int:
+    return zlib.crc32(
+        np.array([zlib.crc32(np.ravel(leaf).data) for leaf in jax.tree.leaves(tree)], "<u4").data
+    )
+
+
+def _notes_checksum(notes: Mapping[str, Any]) -> int:
+    return zlib.crc32(json.dumps(notes, sort_keys=True).encode())
+
+
+def _cause(error: Exception) -> str:
+    if "No space left" in str(error):
+        return "the disk is full"
+    return str(error).partition("\n")[0][:200].rstrip(".")

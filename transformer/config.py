@@ -8,8 +8,11 @@ from transformer.errors import InputError
 from transformer.schema import Section, option
 
 MAX_SEED = 2**31 - 1
+MAX_OUTPUT_TOKENS = 2**16
+# The fields of ModelConfig that trade speed, memory and rounding, and nothing else.
+SPEED_ONLY = ("dtype", "fused_attention", "rematerialize")
 # The fields of ModelConfig that may change without changing what its weights mean.
-TRAINING_ONLY = ("dropout", "attention_dropout", "activation_dropout", "token_dropout", "dtype")
+TRAINING_ONLY = ("dropout", "attention_dropout", "activation_dropout", "token_dropout", *SPEED_ONLY)
 _LSTM_ONLY = ("bidirectional", "reverse_source", "lstm_attention")
 _ANY_FAMILY = (
     *("family", "vocab_size", "width", "encoder_layers", "decoder_layers", "max_length"),
@@ -80,6 +83,9 @@ class ModelConfig(Section):
         "auto", "compute type; auto: bfloat16 on accelerators. Weights stay float32"
     )
 
+    fused_attention: bool = option(True, "use cuDNN's attention where the GPU and the model allow")
+    rematerialize: bool = option(False, "save memory: compute each layer again for its gradient")
+
     @property
     def depth(self) -> int:
         """The size of one head's queries, keys and values."""
@@ -137,14 +143,22 @@ class DataConfig(Section):
 
     path = "data."
 
-    corpus: Literal["files", "synthetic", "multi30k", "multi30k_raw"] = option(
+    corpus: Literal["files", "synthetic", "multi30k", "multi30k_raw", "tfds"] = option(
         "files", "a built-in corpus; your own files override it"
     )
     dir: str | None = option(None, "where the built-in corpus lies; none: download to the cache")
+    tfds: str | None = option(None, "with corpus=tfds, a name such as wmt14_translate/de-en")
     train_source: str | None = option(None, "source sentences, one a line, plain or gzipped")
     train_target: str | None = option(None, "their translations, or a language model's text")
     valid_source: str | None = option(None, "validation sources; none: hold out training pairs")
     valid_target: str | None = option(None, "their translations, or a language model's text")
+    train_table: str | None = option(None, "instead of two files, one TSV, CSV or JSON Lines file")
+    valid_table: str | None = option(None, "the same for validation")
+    source_column: str | None = option(None, "of a table or of TFDS: a name, or a number from 1")
+    target_column: str | None = option(None, "likewise; none: the only one that can be meant")
+    header: bool | None = option(None, "whether a table has a row of names; none: tell by its look")
+    delimiter: Literal["auto", "tab", "comma", "semicolon", "pipe"] = option("auto", "of a table")
+    encoding: str | None = option(None, "of files that are not Unicode, such as cp1252 or cp949")
     held_out: int = option(1000, "pairs to hold out, up to a tenth of the corpus", at_least=1)
     source_prefix: str = option("", "text put before every source, such as a T5 task")
     max_length: int = option(256, "pairs with more tokens on a side are dropped", at_least=2)
@@ -206,6 +220,7 @@ class TrainConfig(Section):
     validate_every: int = option(1000, "steps between validations", at_least=1)
     checkpoint_every: int = option(1000, "steps between checkpoints", at_least=1)
     keep_checkpoints: int = option(2, "newest checkpoints to keep", at_least=1)
+    profile_steps: int = option(0, "trace so many steps, after the first 4, for XProf", at_least=0)
 
     def check(self) -> None:
         if self.steps is None and self.minutes is None:
@@ -226,9 +241,12 @@ class DecodeConfig(Section):
     beam_size: int = option(4, "hypotheses kept at each step", at_least=1, at_most=1024)
     n_best: int = option(1, "hypotheses, or samples, given for each line", at_least=1, at_most=1024)
     max_length: int | None = option(
-        None, "most output tokens; none: length_ratio * source tokens + length_margin", at_least=1
+        None,
+        "most output tokens; none: length_ratio * source tokens + length_margin",
+        at_least=1,
+        at_most=MAX_OUTPUT_TOKENS,
     )
-    length_ratio: float = option(2.0, "see max_length", at_least=0)
+    length_ratio: float = option(2.0, "see max_length", at_least=0, at_most=1024)
     length_margin: int = option(16, "see max_length", at_least=1)
     length_penalty: float = option(1.0, "exponent of the length that divides a score")
     length_form: Literal["power", "gnmt"] = option("power", "that length: n, or (5 + n) / 6")
@@ -246,19 +264,29 @@ class DecodeConfig(Section):
     top_p: float = option(1.0, "sampling: keep the fewest tokens of this mass", above=0, at_most=1)
     seed: int = option(0, "sampling: the random seed", at_least=0, at_most=MAX_SEED)
 
-    min_length: int = option(0, "tokens before the end token is allowed", at_least=0)
-    no_repeat_ngram: int = option(0, "forbid a repeated n-gram of this size; 0: off", at_least=0)
+    min_length: int = option(
+        0, "tokens before the end token is allowed", at_least=0, at_most=MAX_OUTPUT_TOKENS
+    )
+    no_repeat_ngram: int = option(
+        0, "forbid a repeated n-gram of this size; 0: off", at_least=0, at_most=64
+    )
     repetition_penalty: float = option(1.0, "above 1 discourages tokens already used", above=0)
     forced_first_token: int | None = option(None, "id that must open the output", at_least=0)
     forced_last_token: int | None = option(None, "id forced at the length limit", at_least=0)
     banned_tokens: tuple[int, ...] = option((), "ids never generated")
     renormalize: bool = option(False, "beam search: normalise again after these rules")
 
+    long_lines: Literal["cut", "split", "fail"] = option(
+        "cut", "a line with more tokens than the model takes is reported, and this is its fate"
+    )
     shortlist: str | None = option(
         None, "faster, inexact: write only tokens that occur in this text file or in the line"
     )
     batch_size: int | None = option(
-        None, "most lines in one batch on a device; none: by the device and the beam", at_least=1
+        None,
+        "most lines in one batch on a device; none: by the device and the beam",
+        at_least=1,
+        at_most=4096,
     )
 
     def check(self) -> None:

@@ -1,7 +1,9 @@
 """Data parallelism: the one place that knows how many devices there are."""
 
+import logging
 import os
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -10,7 +12,10 @@ import numpy as np
 
 from transformer.interface import Tree
 
+log = logging.getLogger(__name__)
+
 _AXIS = "devices"
+_DEVICE_FILES = Path("/dev")
 _MOST_CONCURRENT = 4  # Each batch has a cache of its own.
 
 
@@ -19,7 +24,18 @@ def count() -> int:
 
 
 def describe() -> str:
-    return f"{count()} x {jax.local_devices()[0].device_kind}"
+    hosts = f" in {jax.process_count()} processes" * (jax.process_count() > 1)
+    return f"{jax.device_count()} x {jax.local_devices()[0].device_kind}{hosts}"
+
+
+def warn_of_unused_gpu() -> None:
+    asked_for_cpu = jax.config.values["jax_platforms"] == "cpu"
+    hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    if on_cpu() and not asked_for_cpu and not hidden and any(_DEVICE_FILES.glob("nvidia[0-9]*")):
+        log.warning(
+            'An NVIDIA GPU is visible, but JAX runs on the CPU. Install the "cuda" extra: '
+            'pip install ".[cuda]" in the clone. JAX_PLATFORMS=cpu silences this.'
+        )
 
 
 def on_cpu() -> bool:
@@ -54,20 +70,23 @@ def parallel(
     function: Callable[..., Any],
     *,
     split: Sequence[bool],
-    replicated_result: bool = False,
+    together: bool = False,
     donate: Sequence[int] = (),
     static: Sequence[int] = (),
 ) -> Callable[..., Any]:
-    """Compiles `function` to run on all devices.
+    """Compiles `function` to run on all of this host's devices.
 
     An argument marked in `split` has a leading device axis (see `shard`). The others, such as
     weights, are the same everywhere and have none, so they never need to be unreplicated.
+
+    With `together`, all hosts call it at once, and the result is the same on every device.
     """
     return jax.pmap(
         function,
         axis_name=_AXIS,
         in_axes=tuple(0 if is_split else None for is_split in split),
-        out_axes=None if replicated_result else 0,
+        out_axes=None if together else 0,
+        devices=None if together else jax.local_devices(),
         donate_argnums=tuple(donate),
         static_broadcasted_argnums=tuple(static),
     )

@@ -1,20 +1,26 @@
 """Writing files so that a failure loses nothing, and where caches go."""
 
 import contextlib
+import functools
+import hashlib
 import json
 import os
 import shutil
-from collections.abc import Iterator
+import tempfile
+import uuid
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from transformer.errors import InputError
 
 PARTIAL = ".partial"
+_MANIFEST = "manifest.json"
+_CACHE_VERSION = 1  # Raise it when the same key would give other content.
 
 
 def cache_dir() -> Path:
-    """Holds downloaded corpora and compiled programs. It is safe to delete."""
+    """Holds corpora, downloaded and tokenised, and compiled programs. It is safe to delete."""
     if chosen := os.environ.get("TRANSFORMER_CACHE"):
         return Path(chosen)
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "transformer"
@@ -45,13 +51,90 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         if destination.exists():
             shutil.copymode(destination, partial)
         partial.replace(destination)
+    except OSError as error:
+        error.filename = error.filename or str(path)  # A full disk's error names no file.
+        raise
     finally:
         partial.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def new_directory(path: Path) -> Iterator[Path]:
+    """A directory to fill, which gets the name `path` only if the block succeeds."""
+    partial = path.with_name(f"{path.name}.{uuid.uuid4().hex[:8]}{PARTIAL}")
+    try:
+        partial.mkdir(parents=True)
+        yield partial
+        partial.replace(path)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+
+
+def remove_directory(path: Path) -> None:
+    """Renames it first, so that no half of it is ever found under its name."""
+    doomed = path.with_name(f"{path.name}.{uuid.uuid4().hex[:8]}{PARTIAL}")
+    with contextlib.suppress(FileNotFoundError):
+        shutil.rmtree(path.rename(doomed))
+
+
+def cached(kind: str, key: object, build: Callable[[Path], None]) -> Path:
+    """The cache's directory for `key`, which `build` fills unless it is there and whole."""
+    name = hashlib.sha256(repr((_CACHE_VERSION, key)).encode()).hexdigest()[:32]
+    folder = _writable_cache() / kind / name
+    if _is_whole(folder):
+        return folder
+    if folder.exists() and not _is_whole(folder):
+        remove_directory(folder)
+    try:
+        with new_directory(folder) as partial:
+            build(partial)
+            write_json(partial / _MANIFEST, _sizes(partial))
+    except OSError as error:
+        if not _is_whole(folder):  # Else another process was quicker.
+            raise InputError(
+                f"Cannot write to the cache {folder.parent}: {error.strerror}. "
+                "Set TRANSFORMER_CACHE to another directory."
+            ) from None
+    return folder
+
+
+def _is_whole(folder: Path) -> bool:
+    try:
+        return read_json(folder / _MANIFEST) == _sizes(folder)
+    except (InputError, OSError):
+        return False
+
+
+def _sizes(folder: Path) -> dict[str, int]:
+    return {path.name: path.stat().st_size for path in folder.iterdir() if path.name != _MANIFEST}
+
+
+def _writable_cache() -> Path:
+    with contextlib.suppress(OSError):
+        cache_dir().mkdir(parents=True, exist_ok=True)
+    return cache_dir() if os.access(cache_dir(), os.W_OK) else Path(_scratch().name)
+
+
+@functools.cache
+def _scratch() -> tempfile.TemporaryDirectory[str]:
+    return tempfile.TemporaryDirectory(prefix="transformer-")
 
 
 def write(path: Path, content: bytes | str) -> None:
     with replacing(path) as stream:
         stream.write(content.encode() if isinstance(content, str) else content)
+
+
+def append(path: Path, text: str) -> None:
+    """Adds to a log, and sees that it is on the disk before whatever is written next."""
+    try:
+        with path.open("ab") as stream:
+            stream.write(text.encode())
+            stream.flush()
+            os.fsync(stream.fileno())
+    except OSError as error:
+        error.filename = str(path)
+        raise
 
 
 def write_json(path: Path, value: Any) -> None:

@@ -22,7 +22,7 @@ from transformer.shortlist import Shortlist, Shortlisted
 
 _SHORT = 128  # Lines of up to so many tokens share a pool. Longer ones go with their like.
 # Options that no compiled program sees, so that a change of them compiles nothing.
-_ON_THE_HOST = {"max_length": None, "batch_size": None, "shortlist": None}
+_ON_THE_HOST = {"max_length": None, "batch_size": None, "shortlist": None, "long_lines": "cut"}
 
 _Weights = tuple[Tree, Shortlist | None]
 

@@ -1,14 +1,16 @@
 """Text in, text out."""
 
+import collections
 import dataclasses
 import logging
-from collections.abc import Callable, Iterable
+import re
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from transformer import devices, generation, scoring
 from transformer.config import DecodeConfig
-from transformer.data import text
+from transformer.data import splitting, text
 from transformer.errors import InputError
 from transformer.loading import open_model
 from transformer.pool import Request
@@ -20,6 +22,8 @@ log = logging.getLogger(__name__)
 # Without `max_length`, a language model continues a prompt by at most this many tokens.
 _CONTINUATION = 64
 
+Fate = Literal["cut", "split"] | None
+
 
 @dataclasses.dataclass(frozen=True)
 class Hypothesis:
@@ -28,6 +32,7 @@ class Hypothesis:
     tokens: list[int]  # The generated ids, with the end token if there was one.
     cut_off: bool  # The length limit ended it.
     exact: bool | None = None  # Of exhaustive search: False if its budget ran out first.
+    long_line: Fate = None  # What was done to an input that was too long for the model.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,40 +75,31 @@ class Translator:
             **options: Fields of `DecodeConfig`, in place of the model's own settings.
         """
         config, lines = self.decode_config(**options), _checked(lines)
-        requests = [
-            self.request(line, config, prefix=prefix, target_prefix=target_prefix, number=number)
-            for number, line in enumerate(lines, first_line)
-            if line.strip()
-        ]
+        prefix = self.config.data.source_prefix if prefix is None else prefix
+        _checked([prefix, target_prefix], "A prefix")
+        requests: list[Request] = []
+        fates: dict[int, Fate] = {}
+        for number, line in enumerate(lines, first_line):
+            parts, fates[number] = self._fit(line, prefix, config, number) if line else ([], None)
+            for i, part in enumerate(parts):
+                opening = "" if i else target_prefix
+                requests.append(self.request(part, config, prefix, opening, number))
         on_progress(len(lines) - len(requests))
+        end, shortlist = self.tokenizer.special.end, self._shortlist(config)
         outputs = generation.generate(
-            self.config.model,
-            self.params,
-            config,
-            self.tokenizer.special.end,
-            requests,
-            on_progress,
-            self._shortlist(config),
+            self.config.model, self.params, config, end, requests, on_progress, shortlist
         )
-        blank = Hypothesis("", 0.0, [], False, True if config.search == "exhaustive" else None)
-        results = [[blank] for _ in lines]
+
+        parts_of = collections.defaultdict(list)
         for request, found in zip(requests, outputs, strict=True):
-            if not found:
-                raise InputError(
-                    f"Line {request.line}: the search options rule out every output, "
-                    "or the model's weights are not finite."
-                )
-            if found[0].exact is False:
-                log.warning(
-                    "Line %d: exhaustive search gave up at its search_budget of %d prefixes, so a "
-                    "better output may exist. A lower max_length or length_penalty shortens it.",
-                    request.line,
-                    config.search_budget,
-                )
-            results[request.line - first_line] = [
-                self._hypothesis(request, output, target_prefix, config) for output in found
-            ]
-        return results
+            _check_found(request, found, config)
+            hypotheses = [self._hypothesis(request, one, target_prefix, config) for one in found]
+            parts_of[request.line].append(hypotheses)
+        blank = Hypothesis("", 0.0, [], False, True if config.search == "exhaustive" else None)
+        return [
+            [_joined(parts, fate) for parts in zip(*parts_of[number], strict=False)] or [blank]
+            for number, fate in fates.items()
+        ]
 
     def score(
         self, sources: Iterable[str] | None, targets: Iterable[str], *, prefix: str | None = None
@@ -116,7 +112,8 @@ class Translator:
         if sources is None and model.has_encoder:
             raise InputError("This model translates, so scoring needs a source for each target.")
         sources = [""] * len(targets) if sources is None else _checked(sources)
-        text.check_aligned("The source", len(sources), "the target", len(targets))
+        if len(sources) != len(targets):
+            raise text.misaligned("The source", len(sources), "the target", len(targets))
         pairs = []
         for number, (source, target) in enumerate(zip(sources, targets, strict=True), 1):
             ids = self.tokenizer.sentence(
@@ -181,33 +178,55 @@ class Translator:
             start += tokenizer.opening + tokenizer.encode(target_prefix.strip(), target=True)
         return tokenizer.sentence(prefix + line.strip()), start
 
+    def _fit(
+        self, line: str, prefix: str, config: DecodeConfig, number: int
+    ) -> tuple[list[str], Fate]:
+        """The parts in which a line is read. One that is too long is reported."""
+
+        def length(part: str) -> int:
+            source, prompt = self._inputs(prefix, part, "")
+            return len(source or prompt)
+
+        longest = self.config.model.max_length
+        if (tokens := length(line)) <= longest:
+            return [line], None
+        cause = f"Line {number} has {tokens} tokens, and the model takes {longest}"
+        if config.long_lines == "fail" or length("") >= longest:
+            raise InputError(f"{cause}. long_lines=cut or split would read it.")
+        if config.long_lines == "cut":
+            log.warning("%s: it is cut (see --long_lines).", cause)
+            return [line], "cut"
+        if not self.config.model.has_encoder:
+            raise InputError(f"{cause}. A prompt cannot be split; long_lines=cut reads its end.")
+        parts = [
+            part for part in splitting.split(line, lambda p: length(p) <= longest) if part.strip()
+        ]
+        log.warning("%s: it is split into %d parts.", cause, len(parts))
+        return parts, "split"
+
     def request(
         self,
         line: str,
         config: DecodeConfig | None = None,
-        *,
         prefix: str | None = None,
         target_prefix: str = "",
         number: int = 1,
     ) -> Request:
-        """A line in tokens, with its own length limit."""
-        config = config or self.config.decode
+        """A line in tokens, with its own length limit.
+
+        Of a source that is too long it keeps the start, and of a language model's prompt the end.
+        """
+        config, longest = config or self.config.decode, self.config.model.max_length
         source, prompt = self._inputs(prefix, line, target_prefix)
-        longest, limit = self.config.model.max_length, _CONTINUATION
-        if source is not None:
-            if len(source) > longest:
-                log.warning(
-                    "Line %d has %d tokens; only its first %d are read.",
-                    number,
-                    len(source),
-                    longest,
-                )
-                source = source[: longest - 1] + source[-1:]
+        if source is None:
+            limit = _CONTINUATION
+            if len(prompt) > longest:
+                prompt = prompt[-max(longest - (config.max_length or limit) + 1, longest // 2) :]
+        else:
+            source = source[:-1][: longest - 1] + source[-1:]
             limit = int(config.length_ratio * len(source)) + config.length_margin
         if len(prompt) > longest:
-            raise InputError(
-                f"Line {number}: the prompt has {len(prompt)} tokens; the model takes {longest}."
-            )
+            raise InputError(f"target_prefix has {len(prompt)} tokens; the model takes {longest}.")
         limit = config.max_length or max(limit, config.min_length + 1)
         return Request(source, prompt, min(limit, longest - len(prompt) + 1), number)
 
@@ -237,15 +256,44 @@ def load(model: str | Path, *, weights: Weights = "best") -> Translator:
     return Translator(open_model(model, weights))
 
 
-def _checked(lines: Iterable[str]) -> list[str]:
+def _check_found(request: Request, found: list[generation.Output], config: DecodeConfig) -> None:
+    if not found:
+        raise InputError(
+            f"Line {request.line}: the search options rule out every output, "
+            "or the model's weights are not finite."
+        )
+    if found[0].exact is False:
+        log.warning(
+            "Line %d: exhaustive search gave up at its search_budget of %d prefixes, so a "
+            "better output may exist. A lower max_length or length_penalty shortens it.",
+            request.line,
+            config.search_budget,
+        )
+
+
+def _joined(parts: Sequence[Hypothesis], fate: Fate) -> Hypothesis:
+    """One hypothesis for the parts of a line. Their scores count by their lengths."""
+    if len(parts) == 1:
+        return dataclasses.replace(parts[0], long_line=fate)
+    tokens = [token for part in parts for token in part.tokens]
+    return Hypothesis(
+        " ".join(part.text for part in parts),
+        sum(part.score * len(part.tokens) for part in parts) / len(tokens),
+        tokens,
+        any(part.cut_off for part in parts),
+        None if parts[0].exact is None else all(part.exact for part in parts),
+        fate,
+    )
+
+
+def _checked(lines: Iterable[str], name: str = "") -> list[str]:
+    """The lines as a file's would be read."""
     if isinstance(lines, str):
         raise TypeError("Pass a list of strings, not one string.")
     lines = list(lines)
     for number, line in enumerate(lines, 1):
         if not isinstance(line, str):
-            raise TypeError(f"Line {number} is {type(line).__name__}, not str.")
-        try:
-            line.encode()
-        except UnicodeEncodeError:
-            raise InputError(f"Line {number} has a lone surrogate, which is not text.") from None
-    return lines
+            raise TypeError(f"{name or f'Line {number}'} is {type(line).__name__}, not str.")
+        if re.search("[\ud800-\udfff]", line):
+            raise InputError(f"{name or f'Line {number}'} has a lone surrogate, which is not text.")
+    return list(map(text.clean, lines))

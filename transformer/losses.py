@@ -52,6 +52,7 @@ def _forward(
         return x.reshape(chunks, -1, *x.shape[1:])
 
     table = projection.table.astype(features.dtype)
+    mean = jax.tree.map(lambda x: x.mean(0, keepdims=True), projection)  # Gives the mean logit.
 
     def add_chunk(
         total: Projection, chunk: tuple[jax.Array, ...]
@@ -71,10 +72,10 @@ def _forward(
         d_bias = None if total.bias is None else total.bias + d_logits.sum(0, jnp.float32)
         return Projection(total.table + d_table, d_bias), (loss @ weight, d_logits @ table)
 
-    mean = jax.tree.map(lambda x: x.mean(0, keepdims=True), projection)
     rows = (features.reshape(-1, width), labels.ravel(), counted.ravel().astype(jnp.float32))
     zeros = jax.tree.map(lambda x: jnp.zeros_like(x.T), projection)
-    total, (losses, d_features) = jax.lax.scan(add_chunk, zeros, tuple(map(chunked, rows)))
+    total, by_chunk = jax.lax.scan(add_chunk, zeros, tuple(map(chunked, rows)))
+    losses, d_features = by_chunk
     d_projection = jax.tree.map(jnp.transpose, total)
     d_features = d_features.reshape(-1, width)[: labels.size].reshape(features.shape)
     return losses.sum(), (d_features, d_projection)

@@ -103,7 +103,7 @@ class Pool:
     def search(
         self, params: Tree, requests: dict[int, Request], shape: Shape
     ) -> Iterator[list[tuple[int, loop.Hypotheses]]]:
-        """Starts the requests in order. At each pause, yields the keys and results of those done."""
+        """Starts the requests in order, and yields the keys and results of a few at a time."""
         waiting, steps = collections.deque(requests), shape.steps
         holds = np.full((devices.count(), shape.rows), -1)  # Each row's request.
         intake = -(-shape.rows // _INTAKES)

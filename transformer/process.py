@@ -4,6 +4,7 @@ A program of your own gets the same speed by calling `tune()` before it first us
 """
 
 import ctypes
+import functools
 import logging
 import platform
 
@@ -44,3 +45,17 @@ def keep_compiled_programs() -> None:
             return
         jax.config.update("jax_compilation_cache_dir", str(directory))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
+
+
+@functools.cache
+def announce_compilation() -> None:
+    """Says so once, at the first program that the compilation cache lacks."""
+    import jax
+
+    @functools.cache
+    def announce() -> None:
+        log.info("Compiling for this model and search. Later runs reuse the result.")
+
+    jax.monitoring.register_event_listener(
+        lambda event, **_: announce() if event == "/jax/compilation_cache/cache_misses" else None
+    )

@@ -5,6 +5,7 @@ import dataclasses
 import fcntl
 import importlib.metadata
 import json
+import logging
 import os
 import subprocess
 from collections.abc import Iterator, Mapping
@@ -13,10 +14,12 @@ from typing import Any, Literal
 
 from transformer import files, models, tokenizer
 from transformer.checkpoints import Checkpoints
-from transformer.config import Config
+from transformer.config import Config, DataConfig
 from transformer.errors import InputError
 from transformer.interface import Tree
 from transformer.tokenizer import Tokenizer
+
+log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 METRICS, SAMPLES = "metrics.jsonl", "samples.jsonl"
@@ -78,25 +81,37 @@ class Run:
             raise InputError(f"{path}: {error}") from None
 
     def tokenizer(self) -> Tokenizer:
-        return tokenizer.load(self.directory / "tokenizer")
+        found = tokenizer.load(self.directory / "tokenizer")
+        if found.fingerprint != self.description().get("tokenizer"):
+            raise InputError(
+                f"{self.directory / 'tokenizer'} has changed: it is not the tokenizer that this "
+                "run was trained with."
+            )
+        return found
+
+    def test_files(self, data: DataConfig) -> tuple[Path, Path]:
+        """Where a built-in corpus's test set is left."""
+        names = ("source", "target") if data.corpus == "tfds" else ("en", "de")
+        return self.directory / f"test.{names[0]}", self.directory / f"test.{names[1]}"
 
     def load(self, weights: Weights = "best") -> Trained:
-        """The run's model. Before the first validation, "best" means "average"."""
-        config, vocabulary = self.config(), self.tokenizer()
-        if vocabulary.vocab_size > config.model.vocab_size and not config.train.init_from:
-            raise InputError(
-                f"{self.directory} has another run's tokenizer: {vocabulary.vocab_size} pieces, "
-                f"for a model of {config.model.vocab_size}."
-            )
-        if weights == "best" and self.best.steps():
-            checkpoints, name = self.best, "params"
-        else:
-            checkpoints, name = self.checkpoints, "params" if weights == "last" else "average"
-        if not checkpoints.steps():
+        """The run's model. Without any best weights, as before a validation, it has the average."""
+        if not (self.best.steps() or self.checkpoints.steps()):
+            self.description()
             raise InputError(f"{self.directory} has no checkpoint yet.")
-        shapes = {name: models.param_shapes(config.model)}
-        trees, _ = checkpoints.restore(checkpoints.steps()[-1], shapes)
-        return Trained(config, vocabulary, trees[name])
+        config, vocabulary = self.config(), self.tokenizer()
+        shapes = models.param_shapes(config.model)
+        if weights == "best" and self.best.steps():
+            try:
+                return Trained(
+                    config, vocabulary, self.best.newest({"params": shapes})[1]["params"]
+                )
+            except InputError as error:
+                if not self.checkpoints.steps():
+                    raise
+                log.warning("%s Falling back to the newest checkpoint's average.", error)
+        name = "params" if weights == "last" else "average"
+        return Trained(config, vocabulary, self.checkpoints.newest({name: shapes}).trees[name])
 
     def check_usable(self) -> None:
         """Refuses a path that is neither one of our runs nor free for one."""
@@ -112,7 +127,8 @@ class Run:
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
-        """Makes the directory, and keeps other trainers out of it while the block runs."""
+        """Keeps other trainers out while the block runs. A directory left empty is removed."""
+        made = [path for path in (self.directory, *self.directory.parents) if not path.exists()]
         try:
             self.directory.mkdir(parents=True, exist_ok=True)
             descriptor = os.open(self.directory, os.O_RDONLY)
@@ -125,27 +141,33 @@ class Run:
                 raise InputError(f"Another process is training in {self.directory}.") from None
             except OSError:
                 pass  # Some network file systems have no locks.
-            yield
+            try:
+                yield
+            finally:
+                with contextlib.suppress(OSError):
+                    for path in made:
+                        path.rmdir()
         finally:
             os.close(descriptor)
 
-    def create(self, corpus_hashes: Mapping[str, str]) -> None:
+    def create(self, corpus_hashes: Mapping[str, str], vocabulary: Tokenizer) -> None:
         libraries = ("jax", "flax", "optax", "orbax-checkpoint", "sentencepiece", "sacrebleu")
         description = {
             "format_version": FORMAT_VERSION,
             "commit": _commit(),
             "libraries": {name: importlib.metadata.version(name) for name in libraries},
             "corpus": dict(corpus_hashes),
+            "tokenizer": vocabulary.fingerprint,
         }
         files.write_json(self.directory / "run.json", description)
+        vocabulary.save(self.directory / "tokenizer")
 
     def save_config(self, config: Config) -> None:
         files.write_json(self.directory / "config.json", dataclasses.asdict(config))
 
     def append(self, name: str, row: Mapping[str, Any]) -> None:
         """Adds a row, which has a "step", to METRICS or SAMPLES."""
-        with (self.directory / name).open("a", encoding="utf-8") as stream:
-            stream.write(_json_line(row))
+        files.append(self.directory / name, _json_line(row))
 
     def rows(self, name: str) -> list[dict[str, Any]]:
         """The rows of METRICS or SAMPLES. A last one without its newline was cut short."""
@@ -160,7 +182,11 @@ class Run:
 
     def rewind(self, step: int) -> None:
         """Forgets what an interrupted process recorded after its last checkpoint, at `step`."""
-        self.best.delete_after(step)
+        self.checkpoints.rewind(step, keep_aside=True)  # Any later one is damaged.
+        self.best.rewind(step)
+        for pattern in ("*.json", METRICS, SAMPLES, "tokenizer/*"):
+            for unfinished in self.directory.glob(f"{pattern}.*{files.PARTIAL}"):
+                unfinished.unlink()
         for name in (METRICS, SAMPLES):
             kept = (_json_line(row) for row in self.rows(name) if row["step"] <= step)
             files.write(self.directory / name, "".join(kept))

@@ -13,13 +13,13 @@ import numpy as np
 
 from transformer import devices, models
 from transformer.config import ModelConfig
-from transformer.interface import Prompt, Tree
+from transformer.interface import AnyArray, Prompt, Tree
 from transformer.layers.embeddings import Projection
 
 
 class Shortlist(NamedTuple):
     projection: Projection  # The listed tokens' rows of the output layer.
-    places: jax.Array  # [vocab]: each token's row in that; one past the last for the others.
+    places: AnyArray  # [vocab]: each token's row in that; one past the last for the others.
 
     @classmethod
     def of(cls, model: ModelConfig, params: Tree, tokens: Iterable[int]) -> "Shortlist":

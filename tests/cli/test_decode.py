@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -34,7 +35,8 @@ def test_the_script_filters_standard_input_without_touching_the_network(trained_
     result = subprocess.run(
         command, input=f"\n{DOG}\r\n  \n{DOG}".encode(), cwd=ROOT, capture_output=True
     )
-    assert (result.returncode, result.stderr) == (0, b"")
+    assert result.returncode == 0 and b"network" not in result.stderr
+    assert result.stderr.count(b"Compiling") == result.stderr.count(b"\n") <= 1
     assert result.stdout.decode() == f"\n{HUND}\n\n{HUND}\n"
 
 
@@ -66,7 +68,8 @@ def test_n_best_output_keeps_one_line_for_each_line(decode):
 def test_exhaustive_search_says_whether_it_is_exact(decode):
     flags = ["--search=exhaustive", "--length_penalty=0", "--format=jsonl"]
     _, out, err = decode([DOG], *flags)
-    assert (json.loads(out)["text"], json.loads(out)["exact"], err) == (HUND, True, "")
+    assert (json.loads(out)["text"], json.loads(out)["exact"]) == (HUND, True)
+    assert "warning" not in err
     _, out, err = decode([DOG], *flags, "--search_budget=2")
     assert (json.loads(out)["text"], json.loads(out)["exact"]) == (HUND, False)
     assert "Line 1: exhaustive search gave up" in err
@@ -92,6 +95,10 @@ def test_a_line_break_from_the_model_does_not_add_a_line(decode, translator):
         (["--beam_size=wide"], "beam_size must be an integer"),
         (["--beam_size=2", "--n_best=3"], "n_best (3) cannot exceed beam_size (2)"),
         (["--search=greedy", "--top_k=3"], "top_k is for sampling"),
+        (["--max_length=100000"], "max_length must be at most 65536"),
+        (["--beam_size=5000"], "beam_size must be at most 1024"),
+        (["--encoding=klingon"], "There is no encoding 'klingon'"),
+        (["--shortlist=nowhere"], "Cannot read nowhere"),
         (["--search=best"], "must be one of beam, greedy"),
         (["--forced_first_token=99999"], "there is no token 99999"),
         (["--output={here}/input"], "is also an input"),
@@ -116,7 +123,7 @@ def test_bad_input_gets_one_message_and_spares_the_output(decode, tmp_path, flag
         (
             "tokenizer/special_tokens.json",
             '{"kind": "sentencepiece", "start": 999, "end": 1}',
-            "999",
+            "tokenizer has changed",
         ),
         ("run.json", None, "its run.json is missing"),
     ],
@@ -154,3 +161,25 @@ def test_scores_by_sentence_and_by_token(cli, trained_run, tmp_path):
     assert sum(row["piece_scores"]) == pytest.approx(right, abs=1e-5)
     code, _, err = cli(*command[:3], "--target", target)
     assert code == 2 and "needs a source" in err
+
+
+def test_a_pipe_is_answered_line_by_line_in_any_locale_and_may_close_early(trained_run):
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    plain = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    command = [sys.executable, "decode.py", "--model", trained_run]
+    with subprocess.Popen(command, cwd=ROOT, env=os.environ | plain, bufsize=0, **pipes) as process:
+        process.stdin.write(b"The dog sleeps.\n")
+        assert process.stdout.readline().decode() == "Der Hund schläft.\n"
+        process.stdout.close()
+        process.stdin.write(b"The dog sleeps.\n")
+        process.stdin.close()
+        assert process.wait(100) == 0 and b"rror" not in process.stderr.read()
+
+
+def test_the_output_is_not_the_file_behind_standard_input(tmp_path):
+    path = write_lines(tmp_path / "file", [DOG])
+    with path.open() as stream:
+        command = [sys.executable, "decode.py", "--model=unread", "--output", path]
+        result = subprocess.run(command, cwd=ROOT, stdin=stream, capture_output=True)
+    assert result.returncode == 2 and b"is also an input" in result.stderr
+    assert path.read_text() == DOG + "\n"

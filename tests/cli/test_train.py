@@ -10,6 +10,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import transformer
 from tests.helpers import TINY_FLAGS, contents, own_files, read_rows, write_lines
+from transformer.data import sources
+from transformer.data.survey import survey
 from transformer.runs import Run
 from transformer.training import loop
 
@@ -103,7 +105,7 @@ def test_the_family_is_one_change_in_either_direction(cli, trained_run, monkeypa
 
 def test_a_loss_that_is_not_finite_reaches_no_checkpoint(train, tmp_path):
     code, _, err = train("--config.optimizer.learning_rate=1e30")
-    assert code == 2 and "not finite at step 2" in err
+    assert code == 2 and "not finite at step 1" in err
     assert not Run(tmp_path / "run").checkpoints.steps()
 
 
@@ -163,7 +165,7 @@ def test_a_language_model_trains_on_one_file(cli, tmp_path, corpus):
 
     model, prompts = transformer.load(tmp_path / "lm"), ["Die", "Ich weiß, dass"]
     assert model.translate(prompts) == [model.translate([prompt])[0] for prompt in prompts]
-    held_out = transformer.data.sources.load(model.config.data, with_sources=False).valid
+    held_out = survey(sources.find(model.config.data, with_sources=False), 1000).valid
     scores = [s for score in model.score(None, held_out.targets) for s in score.piece_scores]
     assert -np.mean(scores) == pytest.approx(last["valid_loss"], abs=1e-4)
 
@@ -203,3 +205,21 @@ def test_bad_input_gets_one_message_and_nothing_is_compiled_or_written(
     code, out, err = train(flag.format(short=short, here=tmp_path))
     assert (code, out, err.count("error: ")) == (2, "", 1) and message in err
     assert contents(tmp_path) == before and not (tmp_path / "run").exists()
+
+
+def test_a_damaged_checkpoint_costs_only_the_steps_since_the_one_before(train, tmp_path):
+    flags = ["--config.train.checkpoint_every=2", "--config.train.profile_steps=1"]
+    assert train(*flags)[0] == 0
+    assert list((tmp_path / "run" / "tensorboard").rglob("*.xplane.pb"))
+    assert read_rows(tmp_path / "run" / "metrics.jsonl")[0]["flop_utilisation"] > 0
+    shutil.copytree(tmp_path / "run", tmp_path / "straight")
+    shutil.rmtree(tmp_path / "run" / "checkpoints" / "6" / "optimizer")
+    code, _, err = train(*flags)
+    assert code == 0 and "Falling back to step 4" in err and "Resuming from step 4" in err
+    assert_same_weights(tmp_path / "straight", tmp_path / "run")
+
+
+def test_running_out_of_memory_names_the_fields_to_change(train, monkeypatch):
+    monkeypatch.setattr(loop, "_Trainer", lambda *_: jax.numpy.ones(2**48).block_until_ready())
+    code, _, err = train()
+    assert code == 1 and "error: Out of memory. Raise train.accumulation" in err

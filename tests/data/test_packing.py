@@ -1,12 +1,13 @@
 import collections
 import itertools
+from unittest import mock
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from transformer.data import multi30k
+from transformer.data import multi30k, packing
 from transformer.data.examples import Examples, tokenize
 from transformer.data.packing import Batches, Cursor, pack
 from transformer.data.parallel import Parallel
@@ -38,7 +39,8 @@ def fill(batches):
 
 @given(st.lists(st.tuples(st.integers(1, 9), st.integers(1, 12)), min_size=1, max_size=60))
 def test_packing_places_each_example_once_and_overfills_no_row(lengths):
-    rows = pack(np.array(lengths), np.array([9, 12]))
+    with mock.patch.object(packing, "_GROUP", 16):
+        rows = [row[row >= 0] for row in pack(np.array(lengths), np.array([9, 12]))]
     assert sorted(index for row in rows for index in row) == list(range(len(lengths)))
     assert all((np.array(lengths)[row].sum(axis=0) <= [9, 12]).all() for row in rows)
 
@@ -75,7 +77,7 @@ def test_one_pass_has_each_pair_once_with_its_sides_together_and_its_labels_shif
 
 def test_the_order_is_fixed_by_the_seed_and_resumes_from_any_cursor():
     def labels(seed, count, cursor=None):
-        batches = take(Batches(numbered(skewed(3000)), 16384, 0, seed), count, cursor)
+        batches = take(Batches(numbered(skewed(3000)), 65536, 0, seed), count, cursor)
         return [batch.labels.tolist() for batch, _ in batches], [cursor for _, cursor in batches]
 
     first, cursors = labels(3, 9)
@@ -91,3 +93,23 @@ def test_empty_and_long_pairs_are_counted(translator):
     examples, dropped = tokenize(pairs, translator.tokenizer, 20)
     assert dropped == (2, 2)
     assert [translator.tokenizer.decode(side) for side in examples[0]] == ["the dog", "der Hund"]
+
+
+def test_the_hosts_shares_make_up_the_batch():
+    batches = Batches(numbered(skewed(500)), 1000, 0, seed=0)
+    assert batches.rows % 3
+    each = batches.rows // 3 + 1
+    whole, _ = next(batches.forever(Cursor()))
+    parts = [next(batches.forever(Cursor(), slice(i * each, (i + 1) * each)))[0] for i in range(3)]
+    joined = np.concatenate([part.labels for part in parts])
+    np.testing.assert_array_equal(joined[: batches.rows], whole.labels)
+    assert len(joined) == 3 * each and not joined[batches.rows :].any()
+
+
+def test_an_epoch_shuffles_the_whole_corpus():
+    batches = packing.prefetched(
+        Batches(numbered(np.full((4 * 8192, 2), 4)), 4096, 0, 0).forever(Cursor())
+    )
+    seen = [np.unique(batch.labels) for batch, _ in itertools.islice(batches, 32)]
+    assert seen[0].min() < 1000 and seen[0].max() > 31_000
+    assert np.array_equal(np.sort(np.concatenate(seen)), np.arange(1, 4 * 8192 + 1))

@@ -1,4 +1,3 @@
-import gzip
 import hashlib
 import re
 
@@ -6,43 +5,7 @@ import pytest
 
 from tests.helpers import write_lines
 from transformer import InputError
-from transformer.config import DataConfig
-from transformer.data import multi30k, sources, synthetic, text
-
-
-@pytest.mark.parametrize(
-    "content",
-    [
-        "ä\u2028b\n\nc\x0cd\n".encode(),
-        "ä\u2028b\r\n\r\nc\x0cd".encode("utf-8-sig"),
-        gzip.compress("ä\u2028b\n\nc\x0cd\n".encode()),
-    ],
-    ids=["plain", "windows", "gzip"],
-)
-def test_only_a_newline_ends_a_line(tmp_path, content):
-    (tmp_path / "f").write_bytes(content)
-    assert text.read_lines(tmp_path / "f") == ["ä\u2028b", "", "c\x0cd"]
-
-
-@pytest.mark.parametrize(
-    ("content", "message"),
-    [(b"ok\nf\xfcr\n", "f, line 2: not UTF-8"), (gzip.compress(b"a\n" * 99)[:-9], "Cannot read")],
-    ids=["latin-1", "cut gzip"],
-)
-def test_an_unreadable_file_is_named(tmp_path, content, message):
-    (tmp_path / "f").write_bytes(content)
-    with pytest.raises(InputError, match=message):
-        text.read_lines(tmp_path / "f")
-
-
-def test_own_files_override_the_preset_and_held_out_pairs_leave_training(tmp_path):
-    source = write_lines(tmp_path / "s", [f"s{i % 50}" for i in range(100)])
-    target = write_lines(tmp_path / "t", [f"t{i % 50}" for i in range(100)])
-    config = DataConfig(corpus="multi30k", train_source=str(source), train_target=str(target))
-    corpus = sources.load(config)
-    assert (len(corpus.train), len(corpus.valid)) == (90, 5)
-    assert not set(corpus.train.sources) & set(corpus.valid.sources)
-    assert [s[1:] for s in corpus.valid.sources] == [t[1:] for t in corpus.valid.targets]
+from transformer.data import multi30k, synthetic
 
 
 def test_the_synthetic_splits_are_disjoint_and_always_the_same(corpus):

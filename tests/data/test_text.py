@@ -1,5 +1,6 @@
 import gzip
 import os
+import unicodedata
 
 import pytest
 
@@ -27,6 +28,78 @@ def test_a_pipe_gives_the_lines_that_it_has_without_waiting_for_more():
     os.close(reader)
 
 
-def test_an_endless_line_is_refused():
-    with pytest.raises(InputError, match="/dev/zero, line 1: over the limit"):
-        text.read_lines("/dev/zero")
+LINES = ["Grüße „so“", "", "안녕\u2028a\x85b\x0cc", "last"]
+TEXT = "\n".join(LINES) + "\n"
+FORMS = {
+    "no final newline": TEXT[:-1].encode(),
+    "marked": TEXT.encode("utf-8-sig"),
+    "two marked files joined": b"".join((line + "\n").encode("utf-8-sig") for line in LINES),
+    "utf-16": TEXT.replace("\n", "\r\n").encode("utf-16"),
+    "utf-16, big-endian": ("\ufeff" + TEXT).encode("utf-16-be"),
+    "utf-32": TEXT.encode("utf-32"),
+    "crlf": TEXT.replace("\n", "\r\n").encode(),
+    "cr": TEXT.replace("\n", "\r").encode(),
+    "trailing spaces": TEXT.replace("\n", " \t\n").encode(),
+    "decomposed": unicodedata.normalize("NFD", TEXT).encode(),
+    "gzipped utf-16": gzip.compress(TEXT.encode("utf-16")),
+}
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, encoding=None):
+        (tmp_path / "my file").write_bytes(content)
+        return text.read_lines(tmp_path / "my file", encoding)
+
+    return read
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("encoding", [None, "cp1252"])
+def test_every_way_of_saving_gives_the_same_lines(read, form, encoding):
+    assert read(FORMS[form], encoding) == LINES
+
+
+@pytest.mark.parametrize(("line", "encoding"), [("„Grüße“", "cp1252"), ("안녕하세요", "cp949")])
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("before", [1, 30_000])
+def test_an_old_encoding_is_named_with_its_line_and_option(read, line, encoding, end, before):
+    content = f"{f'plain{end}' * before}{line}{end}".encode(encoding)
+    with pytest.raises(InputError, match=rf"my file, line {before + 1}: .*--encoding.*{encoding}"):
+        read(content)
+    assert read(content, encoding) == ["plain"] * before + [line]
+
+
+def test_utf16_without_a_mark_is_not_taken_for_utf8(read):
+    content = "a dog\nruns\n".encode("utf-16-le")
+    with pytest.raises(InputError, match="line 1: NUL bytes.*utf-16-le"):
+        read(content)
+    assert read(content, "utf-16-le") == ["a dog", "runs"]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (gzip.compress(b"a\n" * 99)[:-9], "Cannot read"),
+        (b"a\n" + "ü".encode() * 600_000, "line 2: over the limit of 1,048,576 bytes"),
+        (b"a\n" + b"b" * (2**20 + 1) + b"\nc\n", "line 2: over the limit"),
+        ("ü\n".encode()[:1], "line 1: not UTF-8"),
+    ],
+    ids=["cut gzip", "no end", "long", "cut character"],
+)
+def test_an_unreadable_file_is_named(read, content, message):
+    with pytest.raises(InputError, match=message):
+        read(content)
+
+
+def test_a_large_file_with_cr_ends_is_not_one_long_line(read):
+    assert read(b"0123456789\r" * 200_000) == ["0123456789"] * 200_000
+
+
+def test_only_blank_lines_may_follow_the_end_of_the_shorter_file():
+    assert text.aligned({"a": ["x", ""], "b": ["y", "z", "", ""]}) == {
+        "a": ["x", ""],
+        "b": ["y", "z"],
+    }
+    with pytest.raises(InputError, match="a has 1 lines but b has 3"):
+        text.aligned({"a": ["x"], "b": ["y", "", "z"]})

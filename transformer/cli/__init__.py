@@ -3,6 +3,7 @@
 import importlib
 import logging
 import os
+import re
 import sys
 from collections.abc import Sequence
 
@@ -18,6 +19,12 @@ COMMANDS = {
     "evaluate": "score translations against references, and compare systems",
     "plot": "draw attention, masks, positions, a beam or training curves",
     "export": "write a run as a transformers folder",
+}
+_EXHAUSTED = r"RESOURCE_EXHAUSTED|Out of memory"  # XLA has no exception of its own for it.
+_TO_SAVE_MEMORY = {
+    "train": "Raise train.accumulation or set model.rematerialize=true, which leave the result as "
+    "it is; or lower train.batch_tokens, data.max_length or decode.batch_size.",
+    "decode": "Lower --batch_size, --beam_size or --max_length.",
 }
 
 
@@ -54,6 +61,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (InputError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
+    except (MemoryError, RuntimeError, ValueError) as error:
+        if not isinstance(error, MemoryError) and not re.search(_EXHAUSTED, str(error)):
+            raise
+        advice = _TO_SAVE_MEMORY["train" if name == "train" else "decode"]
+        print(f"error: Out of memory. {advice}", file=sys.stderr)
+        return 1
     except KeyboardInterrupt:
         return 130
     finally:

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import shlex
 import shutil
 import sys
@@ -56,11 +57,18 @@ def define_model(values: flags.FlagValues) -> None:
     flags.DEFINE_enum("weights", "best", ["best", "average", "last"], which, values)
 
 
+def define_encoding(values: flags.FlagValues) -> None:
+    flags.DEFINE_string("encoding", None, "of files that are not Unicode, such as cp1252", values)
+
+
 def load_model(values: flags.FlagValues) -> "Translator":
     """The model that the flags of `define_model` name."""
+    from transformer import devices
     from transformer.inference import load
 
     process.tune()
+    process.announce_compilation()
+    devices.warn_of_unused_gpu()
     return load(values.model, weights=values.weights)
 
 
@@ -96,12 +104,23 @@ def command_line(command: str, *arguments: object) -> str:
 
 @contextlib.contextmanager
 def output_stream(path: str | None, inputs: Sequence[str | None]) -> Iterator[BinaryIO]:
-    """Standard output, or a file that is replaced only on success and is none of the `inputs`."""
+    """Standard output, or a file that is replaced only on success.
+
+    It must be none of the `inputs`, among which None stands for standard input.
+    """
     if path is None:
         yield sys.stdout.buffer
         return
     output = Path(path).expanduser()
-    if output.is_file() and any(p and output.samefile(Path(p).expanduser()) for p in inputs):
+    if output.is_file() and any(_is_same_file(output, one) for one in inputs):
         raise InputError(f"--output {path} is also an input; it would be overwritten.")
     with files.replacing(output) as stream:
         yield stream
+
+
+def _is_same_file(output: Path, other: str | None) -> bool:
+    try:
+        status = os.fstat(0) if other is None else Path(other).expanduser().stat()
+    except OSError:
+        return False
+    return os.path.samestat(output.stat(), status)

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_WINDOW = 4096  # Lines that are read, sorted by length and written together.
+_WINDOW = 1024  # Lines that are read, sorted by length and written together.
 
 
 def main(arguments: Sequence[str]) -> None:
@@ -34,61 +34,53 @@ def main(arguments: Sequence[str]) -> None:
     given = [name for name in DecodeConfig.kinds() if values[name].present]
     options = {name: DecodeConfig.parse(name, str(values[name].value)) for name in given}
 
-    windows, total, references = text.stream_windows(values.input, _WINDOW), None, None
+    windows = text.stream_windows(values.input, _WINDOW, values.encoding)
+    total, references = None, None
     if values.reference:
-        references, sources = text.read_lines(values.reference), list(windows)
-        windows, total = iter(sources), sum(map(len, sources))
-        text.check_aligned(
-            values.input or "standard input", total, values.reference, len(references)
-        )
+        sources = [line for window in windows for line in window]
+        windows = (sources[i : i + _WINDOW] for i in range(0, len(sources), _WINDOW))
+        both = {values.input or "standard input": sources}
+        both[values.reference] = text.read_lines(values.reference, values.encoding)
+        total, references = len(sources), text.aligned(both)[values.reference]
         if not references:
             raise InputError(f"{values.reference} is empty, so there is nothing to score.")
 
-    translator = common.load_model(values)
-    n_best = translator.decode_config(**options).n_best
-    typing_in = values.input is None and references is None and sys.stdin.isatty()
-    if typing_in:
-        log.info("Type a line and press Enter; Ctrl-D ends. The first takes longest.")
-
+    others = filter(None, (values.reference, options.get("shortlist")))
     best, count, cut_off = [], 0, 0
-    with (
-        common.output_stream(values.output, [values.input, values.reference]) as output,
-        tqdm(total=total, unit=" lines", leave=False, disable=typing_in or None) as bar,
-    ):
-        for window in windows:
-            results = translator.search(
-                window,
-                prefix=values.prefix,
-                target_prefix=values.target_prefix,
-                first_line=count + 1,
-                on_progress=bar.update,
-                **options,
-            )
-            bar.clear()
-            for found in results:
-                count += 1
-                cut_off += found[0].cut_off
-                row = (
-                    _json_row(count, found, n_best)
-                    if values.format == "jsonl"
-                    else _text_row(found)
+    with common.output_stream(values.output, [values.input, *others]) as output:
+        translator = common.load_model(values)
+        n_best = translator.decode_config(**options).n_best
+        typing_in = values.input is None and references is None and sys.stdin.isatty()
+        if typing_in:
+            log.info("Type a line and press Enter; Ctrl-D ends. The first takes longest.")
+        options |= {"prefix": values.prefix, "target_prefix": values.target_prefix}
+        with tqdm(total=total, unit=" lines", leave=False, disable=typing_in or None) as bar:
+            for window in windows:
+                results = translator.search(
+                    window, first_line=count + 1, on_progress=bar.update, **options
                 )
-                output.write(row.encode() + b"\n")
-            output.flush()
-            if references:
-                best += [found[0].text for found in results]
+                bar.clear()
+                for found in results:
+                    count, cut_off = count + 1, cut_off + found[0].cut_off
+                    is_json = values.format == "jsonl"
+                    row = _json_row(count, found, n_best) if is_json else _text_row(found)
+                    output.write(row.encode() + b"\n")
+                output.flush()
+                if references:
+                    best += [found[0].text for found in results]
 
     if cut_off:
         log.warning("%d of %d outputs stopped at the length limit (--max_length).", cut_off, count)
     if references:
         tokenize = values.bleu_tokenize or translator.config.data.bleu_tokenize
-        log.info("%s", reported.bleu(best, references, tokenize).summary)
+        log.info("%s", reported.bleu(best[: len(references)], references, tokenize).summary)
 
 
 def _flags() -> flags.FlagValues:
     values = flags.FlagValues()
     common.define_model(values)
     flags.DEFINE_string("input", None, "plain or gzipped text; default: standard input", values)
+    common.define_encoding(values)
     flags.DEFINE_string("output", None, "default: standard output", values)
     flags.DEFINE_enum("format", "text", ["text", "jsonl"], "jsonl adds scores", values)
     flags.DEFINE_string("reference", None, "print sacreBLEU against this file", values)

@@ -23,16 +23,16 @@ def main(arguments: Sequence[str]) -> None:
     flags.DEFINE_enum("format", "table", ["table", "json"], "default: table", values)
     flags.DEFINE_enum("bleu_tokenize", "13a", TOKENIZERS, "none for tokenised text", values)
     flags.DEFINE_bool("plain_ratio", False, "also BLEU with min(1, h / r) as its penalty", values)
+    common.define_encoding(values)
     names = common.parse(values, arguments, __doc__, required=["reference"], positional=True)
     if not names:
         raise InputError("Name at least one system's output file.")
 
-    lines = {name: text.read_lines(name) for name in (*values.reference, *names)}
+    lines = {name: text.read_lines(name, values.encoding) for name in (*values.reference, *names)}
     first = values.reference[0]
     if not lines[first]:
         raise InputError(f"{first} is empty, so there is nothing to score.")
-    for name in lines:
-        text.check_aligned(name, len(lines[name]), first, len(lines[first]))
+    lines = text.aligned(lines)
     rows = compare(
         [(name, lines[name]) for name in names],
         [lines[name] for name in values.reference],

@@ -22,13 +22,13 @@ def main(arguments: Sequence[str]) -> None:
     flags.DEFINE_string("output", None, "default: standard output", values)
     flags.DEFINE_enum("format", "text", ["text", "jsonl"], "jsonl adds each token's", values)
     flags.DEFINE_string("prefix", None, "text put before each source line", values)
+    common.define_encoding(values)
     common.parse(values, arguments, __doc__, required=["model", "target"])
-    sources = text.read_lines(values.source) if values.source else None
-    targets = text.read_lines(values.target)
-    if sources is not None:
-        text.check_aligned(values.source, len(sources), values.target, len(targets))
+    paths = list(filter(None, (values.source, values.target)))
+    lines = text.aligned({path: text.read_lines(path, values.encoding) for path in paths})
+    sources, targets = lines.get(values.source), lines[values.target]
 
-    with common.output_stream(values.output, [values.source, values.target]) as output:
+    with common.output_stream(values.output, paths) as output:
         scores = common.load_model(values).score(sources, targets, prefix=values.prefix)
         for line, score in enumerate(scores, 1):
             row = {"line": line, **dataclasses.asdict(score)}

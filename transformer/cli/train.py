@@ -26,6 +26,10 @@ def main(arguments: Sequence[str]) -> None:
     known = ", ".join(presets.names())
     flags.DEFINE_string("config", None, f"a Python file or a preset ({known})", values)
     flags.DEFINE_string("workdir", None, "the run's directory", values)
+    where = "to train on several hosts: the first one's HOST:PORT, or auto on a TPU pod or Slurm"
+    flags.DEFINE_string("coordinator", None, where, values)
+    flags.DEFINE_integer("num_processes", None, "with --coordinator", 1, flag_values=values)
+    flags.DEFINE_integer("process_id", None, "with --coordinator; from 0", 0, flag_values=values)
     overrides, rest = _split_overrides(arguments)
     common.parse(values, rest, __doc__, ["config", "workdir"], _fields_help)
 
@@ -44,13 +48,21 @@ def main(arguments: Sequence[str]) -> None:
     for name in inherited if config.train.init_from else []:
         log.warning("%s is ignored: train.init_from sets the architecture and tokenizer.", name)
 
+    process.tune()
+
+    from transformer import hosts
     from transformer.training.loop import train
 
-    process.tune()
+    if values.coordinator:
+        hosts.connect(values.coordinator, values.num_processes, values.process_id)
+    elif values.num_processes or values.process_id is not None:
+        raise InputError("--num_processes and --process_id need a --coordinator.")
+    if not hosts.is_leader():
+        logging.getLogger("transformer").setLevel(logging.ERROR)
     run = train(config, values.workdir)
-    decode = ["--model", run.directory]
-    if (run.directory / "test.en").exists():
-        decode += ["--input", run.directory / "test.en", "--reference", run.directory / "test.de"]
+    decode, (source, reference) = ["--model", run.directory], run.test_files(config.data)
+    if source.exists():
+        decode += ["--input", source, "--reference", reference]
     log.info("Done. To use the model:\n  %s", common.command_line("decode", *decode))
 
 

@@ -2,29 +2,59 @@
 
 import dataclasses
 import hashlib
-from collections.abc import Iterable
+import itertools
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from transformer.data import text
 
+Pair = tuple[str, ...]  # A source and its target; for a language model, a target alone.
+
+
+@dataclasses.dataclass(frozen=True)
+class Files:
+    """Aligned files, one for each side. They are read anew each time, and never held whole."""
+
+    paths: tuple[str | Path, ...]
+    encoding: str | None = None
+
+    def __iter__(self) -> Iterator[Pair]:
+        streams = [text.stream_lines(path, self.encoding) for path in self.paths]
+        rows = itertools.zip_longest(*streams)
+        for count, row in enumerate(rows):
+            if None in row:  # Only blank lines may follow the end of the shorter file.
+                surplus, has_text = 0, False
+                for later in itertools.chain([row], rows):
+                    surplus, has_text = surplus + 1, has_text or any(later)
+                if has_text:
+                    short = row.index(None)
+                    other = self.paths[1 - short]
+                    raise text.misaligned(self.paths[short], count, other, count + surplus)
+                return
+            yield tuple(map(str.lstrip, row))
+
 
 @dataclasses.dataclass(frozen=True)
 class Parallel:
-    """Aligned sentences. A language model's text has targets only."""
+    """Aligned sentences in memory. A language model's text has targets only."""
 
     sources: list[str] | None
     targets: list[str]
 
     @classmethod
-    def read(cls, source: str | Path | None, target: str | Path) -> "Parallel":
-        sources = None if source is None else [line.strip() for line in text.stream_lines(source)]
-        targets = [line.strip() for line in text.stream_lines(target)]
-        if sources is not None:
-            text.check_aligned(source, len(sources), target, len(targets))
-        return cls(sources, targets)
+    def of(cls, pairs: Iterable[Pair]) -> "Parallel":
+        *sources, targets = [list(side) for side in zip(*pairs, strict=True)] or [[]]
+        return cls(sources[0] if sources else None, targets)
+
+    @classmethod
+    def read(cls, source: str | Path, target: str | Path) -> "Parallel":
+        return cls.of(Files((source, target)))
 
     def __len__(self) -> int:
         return len(self.targets)
+
+    def __iter__(self) -> Iterator[Pair]:
+        return zip(*self.sides, strict=True)
 
     @property
     def sides(self) -> list[list[str]]:
@@ -36,19 +66,27 @@ class Parallel:
         return Parallel(sources, [self.targets[i] for i in indices])
 
     def without_empty(self) -> "Parallel":
-        return self.select(i for i, pair in enumerate(zip(*self.sides, strict=True)) if all(pair))
-
-    def fingerprint(self) -> str:
-        """A hash of the text, whatever files it came from."""
-        digest = hashlib.sha256()
-        for side in self.sides:
-            for line in side:
-                digest.update(line.encode() + b"\n")
-        return digest.hexdigest()
+        return self.select(i for i, pair in enumerate(self) if all(pair))
 
 
 @dataclasses.dataclass(frozen=True)
 class Corpus:
     train: Parallel
     valid: Parallel
-    test: Parallel | None = None  # Built-in corpora have one.
+    test: Parallel | None = None
+
+
+class Fingerprint:
+    """A hash of the pairs that have text, whatever files they came from."""
+
+    def __init__(self, pairs: Iterable[Pair] = ()) -> None:
+        self._digest = hashlib.sha256()
+        for pair in pairs:
+            self.add(pair)
+
+    def add(self, pair: Pair) -> None:
+        if all(pair):
+            self._digest.update("\n".join((*pair, "")).encode())
+
+    def __str__(self) -> str:
+        return self._digest.hexdigest()

@@ -1,74 +1,112 @@
 """Finds the corpus that a config names."""
 
-import logging
-
-import numpy as np
+import dataclasses
+import hashlib
+from collections.abc import Iterable
+from pathlib import Path
 
 from transformer.config import DataConfig
-from transformer.data import multi30k, synthetic
-from transformer.data.parallel import Corpus, Parallel
+from transformer.data import multi30k, synthetic, tfds
+from transformer.data.parallel import Files, Fingerprint, Pair, Parallel
+from transformer.data.tables import Table
 from transformer.errors import InputError
 
-log = logging.getLogger(__name__)
+_READING = ("encoding", "source_column", "target_column", "header", "delimiter")
 
 
-def load(config: DataConfig, *, with_sources: bool = True) -> Corpus:
+@dataclasses.dataclass(frozen=True)
+class Split:
+    """Text that can be read more than once, and may be too large to hold."""
+
+    pairs: Iterable[Pair]
+    name: str  # For messages.
+    key: str  # Changes when the text does, and is quick to compute.
+
+
+@dataclasses.dataclass(frozen=True)
+class Splits:
+    train: Split
+    valid: Split | None  # None: hold training pairs out.
+    test: Split | None = None  # Built-in corpora have one.
+
+
+def find(config: DataConfig, *, with_sources: bool = True) -> Splits:
     """The user's own files if there are any, else the built-in corpus.
 
     Without sources, for a language model, only the target side is read.
     """
-    train = _own_files("train", config.train_source, config.train_target, with_sources)
-    valid = _own_files("valid", config.valid_source, config.valid_target, with_sources)
+    sides = ("source", "target") if with_sources else ("target",)
+    train, valid = (_own_files(split, config, sides) for split in ("train", "valid"))
     if train is not None:
-        return _hold_out(train, config.held_out) if valid is None else Corpus(train, valid)
-
+        return Splits(train, valid)
     if config.corpus == "files":
-        flags = "--config.data.train_source=FILE and " * with_sources
-        raise InputError(f"No corpus is named: give {flags}--config.data.train_target=FILE.")
-    if config.corpus == "synthetic":
-        corpus = synthetic.generate()
+        flags = " and ".join(f"--config.data.train_{side}=FILE" for side in sides)
+        raise InputError(f"No corpus is named: give {flags}, or --config.data.train_table=FILE.")
+
+    found: list[Split | None]
+    if config.corpus == "tfds":
+        found = [
+            _on_disk(Files(paths), paths, config) if paths else None
+            for paths in tfds.as_files(config, sides)
+        ]
     else:
-        corpus = multi30k.load(config.dir, tokenised=config.corpus == "multi30k")
-    if not with_sources:
-        corpus = Corpus(Parallel(None, corpus.train.targets), Parallel(None, corpus.valid.targets))
-    return corpus if valid is None else Corpus(corpus.train, valid, corpus.test)
+        tokenised = config.corpus == "multi30k"
+        is_synthetic = config.corpus == "synthetic"
+        corpus = (
+            synthetic.generate() if is_synthetic else multi30k.load(config.dir, tokenised=tokenised)
+        )
+        found = [
+            _in_memory(pairs if with_sources else Parallel(None, pairs.targets), config.corpus)
+            if pairs
+            else None
+            for pairs in (corpus.train, corpus.valid, corpus.test)
+        ]
+    if found[0] is None:
+        raise InputError(f"The corpus {config.corpus} has no training text.")
+    return Splits(found[0], valid or found[1], found[2] if with_sources else None)
 
 
-def _own_files(
-    split: str, source: str | None, target: str | None, with_sources: bool
-) -> Parallel | None:
+def _own_files(split: str, config: DataConfig, sides: tuple[str, ...]) -> Split | None:
+    source, target, table = (
+        getattr(config, f"{split}_{kind}") for kind in ("source", "target", "table")
+    )
+    if table:
+        if source or target:
+            raise InputError(f"data.{split}_table holds both sides, so name no other {split} file.")
+        if Path(table).expanduser().is_fifo():
+            raise InputError(f"data.{split}_table is read several times, so it cannot be a pipe.")
+        return _on_disk(Table(table, config, sides), (table,), config, sides)
     if not source and not target:
         return None
-    if source and not with_sources:
+    if source and "source" not in sides:
         raise InputError(
             f"A decoder-only model reads one file, data.{split}_target; unset data.{split}_source."
         )
-    if not target or (with_sources and not source):
+    if not target or ("source" in sides and not source):
         given, missing = ("source", "target") if source else ("target", "source")
-        raise InputError(f"data.{split}_{given} is set, so data.{split}_{missing} must be too.")
-    pairs = Parallel.read(source or None, target)
-    if not pairs.without_empty():
         raise InputError(
-            f"There is no usable text in {' and '.join(filter(None, (source, target)))}."
+            f"data.{split}_{given} is set, so data.{split}_{missing} must be too. "
+            f"For one file with both sides, set data.{split}_table."
         )
-    return pairs
+    paths = tuple(filter(None, (source, target)))
+    return _on_disk(Files(paths, config.encoding), paths, config)
 
 
-def _hold_out(pairs: Parallel, most: int) -> Corpus:
-    """Splits off validation pairs, the same ones whatever the seed, with all their repeats."""
-    keys = pairs.sides[0]
-    distinct = list(dict.fromkeys(pairs.without_empty().sides[0]))
-    if len(distinct) < 2:
-        raise InputError(
-            "The corpus has too few different lines to hold any out for validation; "
-            "give data.valid_source and data.valid_target."
-        )
-    count = max(1, min(most, len(distinct) // 10))
-    held = {distinct[i] for i in np.random.default_rng(0).choice(len(distinct), count, False)}
-    usable = (i for i, key in enumerate(keys) if key in held and pairs.targets[i])
-    valid = pairs.select({keys[i]: i for i in usable}.values())
-    train = pairs.select(i for i, key in enumerate(keys) if key not in held)
-    log.info("No validation files given: holding out %d of %d lines.", len(valid), len(pairs))
-    if repeats := len(pairs) - len(train) - len(valid):
-        log.info("Their %d repeats are left out of training too.", repeats)
-    return Corpus(train, valid)
+def _on_disk(
+    pairs: Iterable[Pair], paths: tuple[str | Path, ...], config: DataConfig, *more: object
+) -> Split:
+    name, files = " and ".join(map(str, paths)), [Path(path).expanduser() for path in paths]
+    if not all(file.is_file() for file in files):  # A pipe can be read only once.
+        return _in_memory(Parallel.of(pairs), name)
+    parts = [type(pairs).__name__, *more, *(getattr(config, option) for option in _READING)]
+    for file in files:
+        try:
+            with file.open("rb") as stream:
+                parts += [file.suffixes, hashlib.file_digest(stream, "sha256").hexdigest()]
+        except OSError as error:
+            raise InputError(f"Cannot read {file}: {error.strerror}.") from None
+    return Split(pairs, name, repr(parts))
+
+
+def _in_memory(pairs: Parallel, name: str) -> Split:
+    return Split(pairs, name, f"{len(pairs)} {Fingerprint(pairs)}")

@@ -58,7 +58,8 @@ class Linear(nn.Module):
             if self.config.bias:
                 self.param("bias", nn.initializers.zeros, (self.features,))
         # Read directly: `param` would trace the initializer again, at every call.
-        weight, bias = (self.get_variable("params", name) for name in ("weight", "bias"))
+        weight: jax.Array = self.get_variable("params", "weight")
+        bias: jax.Array | None = self.get_variable("params", "bias")
         dtype = devices.compute_dtype(self.config.dtype)
         rows = x.reshape(-1, x.shape[-1]).astype(dtype)
         y = _differentiable_product(rows, jnp.asarray(weight, dtype))

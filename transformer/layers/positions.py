@@ -33,7 +33,7 @@ def rotate(x: jax.Array, waves: jax.Array) -> jax.Array:
     """
     sin, cos = (waves[..., first::2].repeat(2, axis=-1) for first in (0, 1))
     swapped = x.reshape(*x.shape[:-1], x.shape[-1] // 2, 2)[..., ::-1].reshape(x.shape)
-    signs = np.resize(np.float32([-1, 1]), x.shape[-1])
+    signs = np.resize(np.array([-1, 1], np.float32), x.shape[-1])
     # The barrier keeps a CPU from spreading the waves out again for every head.
     cos, signed_sin = jax.lax.optimization_barrier((cos, sin * signs))
     return (x * cos + swapped * signed_sin).astype(x.dtype)

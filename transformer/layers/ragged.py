@@ -15,18 +15,18 @@ from transformer.interface import Tree
 
 
 def row_by_row(
-    attend: Callable[..., jax.Array],
+    attend: Callable[..., tuple[jax.Array, jax.Array]],
     queries: jax.Array,  # [batch, heads, queries, depth]
     memory: Tree,  # [batch, heads, keys, depth]
     mask: jax.Array,  # [batch, queries or 1, keys]
     bias: jax.Array | None,  # [batch, heads, queries, keys]
 ) -> jax.Array:
-    """`attend(queries, memory, mask, bias)`, for each row on a few of its first keys."""
+    """The output of `attend(queries, memory, mask, bias)`, each row reading its first keys only."""
     batch, seen_by, keys = mask.shape
     # Shapes are fixed at compile time, so each row takes the shortest of these that will do.
     lengths = [n * seen_by for n in (16, 32, 48, 64, 128, 256, 512) if 32 <= n * seen_by < keys]
     if not lengths:
-        return attend(queries, memory, mask, bias)
+        return attend(queries, memory, mask, bias)[0]
     needed = jnp.max(mask.any(1) * jnp.arange(1, keys + 1), axis=1)
     choices = (needed[:, None] > jnp.array(lengths)).sum(1)
 
@@ -40,7 +40,7 @@ def row_by_row(
             jax.tree.map(lambda x: cut(x, 2), memory),
             cut(mask, 2),
             None if bias is None else cut(bias, 3),
-        )[0]
+        )[0][0]
 
     branches = [functools.partial(attend_to_first, length) for length in (*lengths, keys)]
     return lax.map(lambda row: lax.switch(choices[row], branches, row), jnp.arange(batch))

@@ -1,6 +1,7 @@
 """A stack of layers: the encoder, or the decoder."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -44,8 +45,9 @@ class Stack(nn.Module):
         slot = cache.used - x.shape[1] if cache else None
         memories = []
         for i, layer in enumerate(self.layers):
-            past = cache.layers[i] if cache else None
-            x, memory = layer(x, mask, hooks, encoded[i] if encoded else None, past, slot)
+            past, source = cache.layers[i] if cache else None, encoded[i] if encoded else None
+            apply = _rematerialized if self.config.rematerialize and not cache else Layer.__call__
+            x, memory = apply(layer, x, mask, hooks, source, past, slot)
             memories.append(memory)
 
         if self.config.norm_position == "pre":
@@ -61,3 +63,8 @@ class Stack(nn.Module):
     def empty_memories(self, x: jax.Array) -> tuple[KeyValues, ...]:
         """Each layer's keys and values of no tokens at all, for the rows of x."""
         return tuple(layer.self_attention.project(x[:, :0]) for layer in self.layers)
+
+
+def _rematerialized(layer: Layer, x: jax.Array, *others: Any) -> Any:
+    """Calls a layer so that its gradient computes it again, and keeps only its input."""
+    return nn.remat(lambda layer, x: layer(x, *others))(layer, x)

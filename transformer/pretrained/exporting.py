@@ -1,8 +1,6 @@
 """Writes a model as a folder that transformers opens."""
 
 import json
-import os
-import shutil
 from pathlib import Path
 from typing import Any
 
@@ -36,13 +34,9 @@ def export(trained: Trained, directory: str | Path) -> Architecture:
     tensors = weights.write(architecture, config.model, trained.params)
     contents["model.safetensors"] = safetensors.numpy.save(tensors, metadata={"format": "pt"})
 
-    partial = Path(f"{directory.resolve()}.{os.getpid()}{files.PARTIAL}")
-    try:
+    with files.new_directory(directory.resolve()) as partial:
         for name, content in contents.items():
             files.write(partial / name, content)
-        partial.replace(directory.resolve())
-    finally:
-        shutil.rmtree(partial, ignore_errors=True)
     return architecture
 
 

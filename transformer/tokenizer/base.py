@@ -2,6 +2,8 @@
 
 import abc
 import dataclasses
+import hashlib
+import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import ClassVar
@@ -47,6 +49,17 @@ class Tokenizer(abc.ABC):
     def sentence(self, text: str, *, target: bool = False) -> list[int]:
         """A whole sentence, as the encoder reads it or the decoder should write it."""
         return [*self.opening, *self.encode(text, target=target), self.special.end]
+
+    def sentences(self, texts: Sequence[str], *, target: bool = False) -> list[list[int]]:
+        return [self.sentence(text, target=target) for text in texts]
+
+    @property
+    def fingerprint(self) -> str:
+        """Changes with any of its files."""
+        digest = hashlib.sha256(json.dumps(dataclasses.astuple(self.special)).encode())
+        for name in sorted(self.contents):
+            digest.update(self.contents[name])
+        return digest.hexdigest()
 
     @property
     def opening(self) -> list[int]:

@@ -2,16 +2,14 @@
 
 import io
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
-import numpy as np
 import sentencepiece
 
 from transformer.errors import InputError
 from transformer.tokenizer.base import SpecialTokens, Tokenizer
 
 SPACE_MARK = "\u2581"  # SentencePiece's stand-in for a space.
-_MOST_TRAINING_LINES = 1_000_000
 
 
 class SentencePieceTokenizer(Tokenizer):
@@ -28,16 +26,13 @@ class SentencePieceTokenizer(Tokenizer):
 
     @classmethod
     def train(
-        cls, lines: Sequence[str], vocab_size: int, algorithm: str = "bpe"
+        cls, lines: Iterable[str], vocab_size: int, algorithm: str = "bpe"
     ) -> "SentencePieceTokenizer":
         """Learns at most `vocab_size` pieces. Rare and unseen characters are spelled in bytes."""
-        if len(lines) > _MOST_TRAINING_LINES:
-            sample = np.random.default_rng(0).choice(len(lines), _MOST_TRAINING_LINES, False)
-            lines = [lines[i] for i in sample]
         model = io.BytesIO()
         try:
             sentencepiece.SentencePieceTrainer.train(
-                sentence_iterator=iter(lines),
+                sentence_iterator=iter(list(lines)),
                 model_writer=model,
                 model_type=algorithm,
                 vocab_size=vocab_size,
@@ -74,6 +69,14 @@ class SentencePieceTokenizer(Tokenizer):
             # A newline is in no piece, so it parts the text from the space that is put before it.
             ids += self._mark_bytes + self._pieces.encode("\n" + part)[2:]
         return ids
+
+    def sentences(self, texts: Sequence[str], *, target: bool = False) -> list[list[int]]:
+        """On all cores."""
+        encoded = self._pieces.encode(list(texts), add_eos=True) if texts else []
+        return [
+            self.sentence(text) if SPACE_MARK in text else ids
+            for text, ids in zip(texts, encoded, strict=True)
+        ]
 
     def decode(self, ids: Sequence[int]) -> str:
         unknown, size = self._pieces.unk_id(), self.vocab_size

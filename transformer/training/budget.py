@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 
+from transformer import hosts
 from transformer.config import TrainConfig
 
 
@@ -25,7 +26,8 @@ class Budget:
         self._origin -= seconds
 
     def seconds(self) -> float:
-        return self._clock() - self._origin
+        """With several hosts it waits for them, and all get the same answer."""
+        return hosts.largest([self._clock() - self._origin])[0]
 
     def mark(self, step: int) -> None:
         """Notes that the devices stand idle after `step`."""
@@ -61,4 +63,6 @@ class Budget:
 
     def _foreseen(self, step: int) -> float:
         last_step, then = self._mark
-        return max(self.seconds(), then + (step - last_step) * self._pace)
+        foreseen = then + (step - last_step) * self._pace
+        # Hosts must compute the same learning rate, so none may look at its own clock.
+        return max(self.seconds(), foreseen) if hosts.count() == 1 else foreseen

@@ -2,25 +2,20 @@
 
 import contextlib
 import dataclasses
-import itertools
 import logging
 import math
-import signal
-import threading
-from collections.abc import Iterator
 from pathlib import Path
 
 import jax
 
-from transformer import devices, models, optimizer, runs
+from transformer import devices, hosts, models, optimizer
 from transformer.config import Config
-from transformer.data.packing import Batches, Cursor
+from transformer.data.packing import Batches, Cursor, prefetched
 from transformer.errors import InputError
 from transformer.runs import Run
-from transformer.training import preparation
+from transformer.training import preparation, signals, utilisation
 from transformer.training.budget import Budget
-from transformer.training.display import Display
-from transformer.training.events import Events
+from transformer.training.journal import Journal
 from transformer.training.step import (
     Schedule,
     StepMetrics,
@@ -32,6 +27,9 @@ from transformer.training.validation import Validator
 
 log = logging.getLogger(__name__)
 
+_PATIENCE = 10  # Steps in a row that may be skipped as not finite.
+_PROFILE_AFTER = 4
+
 
 @dataclasses.dataclass
 class Notes:
@@ -42,6 +40,7 @@ class Notes:
     cursor: tuple[int, int] = (0, 0)
     best_merit: list[float] | None = None
     finished: bool = False  # The budget ran out here.
+    skipped: int = 0  # How many of the last steps, in a row, were not finite.
 
 
 def train(config: Config, workdir: str | Path) -> Run:
@@ -50,8 +49,9 @@ def train(config: Config, workdir: str | Path) -> Run:
     On SIGINT or SIGTERM it saves a checkpoint first, and then lets the signal take its course.
     """
     run, budget = Run(workdir), Budget(config.train)
-    prepared = preparation.prepare(config, run)
-    with run.locked():
+    run.check_usable()
+    with run.locked() if hosts.is_leader() else contextlib.nullcontext():
+        prepared = preparation.prepare(config, run)
         _Trainer(prepared, run, budget).train()
     return run
 
@@ -59,60 +59,63 @@ def train(config: Config, workdir: str | Path) -> Run:
 class _Trainer:
     def __init__(self, prepared: preparation.Prepared, run: Run, budget: Budget) -> None:
         self.prepared, self.config, self.run, self.budget = prepared, prepared.config, run, budget
+        hosts.wait()
         self.state, self.notes = self._restore() if run.checkpoints.steps() else self._begin()
+        self.flops = utilisation.flops_per_token(self.config.model, prepared.train.lengths)
+        self.peak_flops = utilisation.peak_flops()
 
     def train(self) -> None:
-        config, notes = self.config, self.notes
-        if self._nothing_to_do():
-            if (recorded := self.run.config()).decode != config.decode:
-                self.run.save_config(recorded.replace(decode=config.decode))
+        config, notes, ended = self.config, self.notes, self._nothing_to_do()
+        newest, oldest = hosts.largest([notes.step, -notes.step])  # All have read the run by now.
+        if newest != -oldest:
+            raise InputError(f"The hosts see different runs in {self.run.directory}; share it.")
+        if hosts.is_leader():
+            self._prepare_directory(ended)
+        if ended:
             log.info("This run ended at step %d. Raise its budget to go on.", notes.step)
             return
-        preparation.record(self.prepared, self.run)
-        self.run.rewind(notes.step or -1)
         self.budget.resume(notes.seconds)
 
         start = self.prepared.tokenizer.special.start
         batches = Batches(self.prepared.train, config.train.batch_tokens, start, config.train.seed)
         self._announce(batches)
         self.state = devices.replicate(self.state)
-        self.events = Events(
-            self.run.directory / "tensorboard", notes.step + 1 if notes.step else 0
-        )
+        self.journal = Journal(self.run, notes.step + 1 if notes.step else 0)
         with (
-            _deferred_signals() as signals,
-            contextlib.closing(Display()) as display,
-            contextlib.closing(self.events),
+            signals.deferred() as self.signals,
+            contextlib.closing(self.journal),
+            contextlib.ExitStack() as self.profiler,
         ):
-            self._loop(batches, display, signals)
+            self._loop(batches)
 
-    def _loop(self, batches: Batches, display: Display, signals: list[int]) -> None:
+    def _loop(self, batches: Batches) -> None:
         config, notes, budget = self.config, self.notes, self.budget
         train_step, validator = make_train_step(config), Validator(self.prepared)
         pending: list[StepMetrics] = []  # Still on the devices: reading them would mean waiting.
         if config.train.init_from and not notes.step:
             self._validate(validator)  # The figures to beat.
         budget.mark(notes.step)
-        for taken, (batch, cursor) in zip(
-            itertools.count(1), batches.forever(Cursor(*notes.cursor))
-        ):
+        share = hosts.share(batches.rows, config.train.accumulation)
+        stream = prefetched(batches.forever(Cursor(*notes.cursor), share))
+        for taken, (batch, cursor) in enumerate(stream, 1):
             step, progress = notes.step + 1, budget.spent(notes.step)
             rate = optimizer.learning_rate(config.optimizer, step, progress)
             schedule = Schedule(step, rate, optimizer.gold_share(config.train, progress))
             self.state, metrics = train_step(self.state, batch, schedule)
             notes.step, notes.cursor = step, cursor
             pending.append(metrics)
+            self._profile(taken)
 
-            notes.finished, stopping = budget.spent(step) >= 1, bool(signals)
-            validating = notes.finished or step % config.train.validate_every == 0
-            saving = validating or stopping or step % config.train.checkpoint_every == 0
             # Steps 1, 2, 4, ... are logged too, to show a pace early.
             early = step < config.train.log_every and step.bit_count() == 1
-            if saving or early or step % config.train.log_every == 0:
-                row = self._log(pending, schedule, compiled=taken == len(pending))
-                display.report(row, budget.seconds_left(step))
+            logging_now = early or step % config.train.log_every == 0
+            notes.finished, stopping = budget.spent(step) >= 1, self._told_to_stop(logging_now)
+            validating = notes.finished or step % config.train.validate_every == 0
+            saving = validating or stopping or step % config.train.checkpoint_every == 0
+            if saving or logging_now:
+                self._log(pending, schedule, compiled=taken == len(pending))
                 pending = []
-            display.advance(step, budget.spent(step), budget.seconds_left(step))
+            self.journal.advance(step, budget.spent(step), budget.seconds_left(step))
 
             if saving:
                 if validating:
@@ -124,51 +127,72 @@ class _Trainer:
             if notes.finished or stopping:
                 return
 
-    def _log(
-        self, pending: list[StepMetrics], schedule: Schedule, *, compiled: bool
-    ) -> dict[str, float]:
+    def _told_to_stop(self, logging_now: bool) -> bool:
+        """Hosts must stop together, and can ask each other only when they wait anyway."""
+        if hosts.count() > 1:
+            if not logging_now:
+                return False
+            (number,) = hosts.largest([max(self.signals, default=0)])
+            self.signals += [int(number)] * (number > 0)
+            return number > 0
+        return bool(self.signals)
+
+    def _profile(self, taken: int) -> None:
+        steps = self.config.train.profile_steps
+        if steps and taken in (_PROFILE_AFTER, _PROFILE_AFTER + steps):
+            jax.block_until_ready(self.state)
+            self.profiler.close()
+            if taken == _PROFILE_AFTER:
+                self.profiler.enter_context(jax.profiler.trace(self.run.directory / "tensorboard"))
+
+    def _log(self, pending: list[StepMetrics], schedule: Schedule, *, compiled: bool) -> None:
         """Waits for the devices, and writes a row for the steps since the last one."""
         step, metrics = self.notes.step, jax.device_get(pending)
         seconds = self.budget.measure(step, typical=not compiled)
-        for number, one in enumerate(metrics, step - len(metrics) + 1):
-            if not math.isfinite(one.loss + one.gradient_norm):
-                raise InputError(
-                    f"The loss or its gradient is not finite at step {number}. Nothing later is "
-                    "saved. Lower optimizer.learning_rate, or raise optimizer.warmup_steps."
-                )
-        tokens = sum(int(one.tokens) for one in metrics)
+        self._check_finite(metrics)
+        if not (applied := [one for one in metrics if one.applied]):
+            return
+        tokens = sum(int(one.tokens) for one in applied)
         row = {
             "step": step,
-            "loss": sum(float(one.loss) for one in metrics) / tokens,
+            "loss": sum(float(one.loss) for one in applied) / tokens,
             "tokens_per_second": tokens / seconds,
             "learning_rate": schedule.learning_rate,
-            "gradient_norm": float(metrics[-1].gradient_norm),
+            "gradient_norm": float(applied[-1].gradient_norm),
             "seconds": round(self.budget.seconds(), 2),
         }
+        if self.peak_flops:
+            row["flop_utilisation"] = self.flops * tokens / seconds / self.peak_flops
         if self.config.train.teacher_forcing < 1:
             row["gold_share"] = schedule.gold_share
-        self._record(row)
-        return row
+        self.journal.training(row, self.budget.seconds_left(step))
 
-    def _record(self, row: dict[str, float]) -> None:
-        self.run.append(runs.METRICS, row)
-        self.events.add(row)
+    def _check_finite(self, metrics: list[StepMetrics]) -> None:
+        notes = self.notes
+        for step, one in enumerate(metrics, notes.step - len(metrics) + 1):
+            notes.skipped = 0 if one.applied else notes.skipped + 1
+            if notes.skipped == 1:
+                log.warning("Step %d is skipped: its loss or its update is not finite.", step)
+            ends_badly = notes.finished and step == notes.step and notes.skipped >= min(step, 2)
+            if notes.skipped >= _PATIENCE or ends_badly:
+                raise InputError(
+                    f"The loss or the update is not finite at step {step - notes.skipped + 1}, nor "
+                    "after it. No weights took it. Lower optimizer.learning_rate, or raise "
+                    "optimizer.warmup_steps, in a new run."
+                )
 
     def _validate(self, validator: Validator) -> None:
         began = self.budget.seconds()
         step, result = self.notes.step, validator(self.state.average)
         row = {"step": step, **result.metrics, "seconds": round(self.budget.seconds(), 2)}
-        self._record(row)
-        for sample in result.samples:
-            self.run.append(runs.SAMPLES, {"step": step, **sample})
-        is_best = self.notes.best_merit is None or result.merit > self.notes.best_merit
+        merit = hosts.largest(result.merit)
+        is_best = self.notes.best_merit is None or merit > self.notes.best_merit
+        self.journal.validation(row, result.samples, is_best)
         if is_best:
-            self.notes.best_merit = result.merit
-            # Two are kept, since `Run.rewind` drops this one if the checkpoint does not follow.
-            self.run.best.save(step, {"params": self.state.average}, row, keep=2)
-        figures = "  ".join(f"{name} {value:.3f}" for name, value in result.metrics.items())
-        log.info("step %d  %s%s", step, figures, "  (best so far)" * is_best)
-        log.info("  %(source)s\n  -> %(output)s", result.samples[0])
+            self.notes.best_merit = merit
+            # Enough are kept that one remains, whichever checkpoint the run is rewound to.
+            keep = self.config.train.keep_checkpoints + 1
+            self.run.best.save(step, {"params": self.state.average}, row, keep=keep)
         self.budget.reserve = self.budget.seconds() - began
 
     def _save(self) -> None:
@@ -192,10 +216,15 @@ class _Trainer:
             lambda params: initial_state(self.config, params),
             models.param_shapes(self.config.model),
         )
-        trees, notes = self.run.checkpoints.restore(
-            self.run.checkpoints.steps()[-1], shapes._asdict()
-        )
+        _, trees, notes = self.run.checkpoints.newest(shapes._asdict())
         return TrainState(**trees), Notes(**notes)
+
+    def _prepare_directory(self, ended: bool) -> None:
+        if not ended:
+            preparation.record(self.prepared, self.run)
+            self.run.rewind(self.notes.step or -1)
+        elif (recorded := self.run.config()).decode != self.config.decode:
+            self.run.save_config(recorded.replace(decode=self.config.decode))
 
     def _nothing_to_do(self) -> bool:
         if not self.notes.step:
@@ -209,6 +238,7 @@ class _Trainer:
 
     def _announce(self, batches: Batches) -> None:
         model, train = self.config.model, self.config.train
+        devices.warn_of_unused_gpu()
         limits = [f"{train.steps:,} steps"] if train.steps else []
         limits += [f"{train.minutes:g} minutes"] if train.minutes else []
         log.info(
@@ -219,7 +249,7 @@ class _Trainer:
             devices.describe(),
         )
         log.info("Batches: %d packed rows of %d target tokens.", batches.rows, batches.capacity[-1])
-        parts = devices.count() * train.accumulation
+        parts = hosts.count() * devices.count() * train.accumulation
         if -batches.rows % parts > batches.rows / 10:
             log.warning(
                 "They do not divide among %d devices times slices, so padding is added. Raise "
@@ -228,29 +258,3 @@ class _Trainer:
             )
         verb = f"Resuming from step {self.notes.step}" if self.notes.step else "Starting"
         log.info("%s, with a budget of %s. Compiling.", verb, " or ".join(limits))
-
-
-@contextlib.contextmanager
-def _deferred_signals() -> Iterator[list[int]]:
-    """Collects a first SIGINT or SIGTERM, and raises it after the block. A second acts at once."""
-    received: list[int] = []
-    numbers = (signal.SIGINT, signal.SIGTERM)
-    in_main_thread = threading.current_thread() is threading.main_thread()
-    previous = {number: signal.getsignal(number) for number in numbers if in_main_thread}
-
-    def restore() -> None:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
-
-    def collect(number: int, frame: object) -> None:
-        received.append(number)
-        restore()
-
-    for number in previous:
-        signal.signal(number, collect)
-    try:
-        yield received
-    finally:
-        restore()
-    if received:
-        signal.raise_signal(received[0])

@@ -1,27 +1,29 @@
 """All that precedes training. Bad input is refused here, before anything is written."""
 
 import dataclasses
-import logging
 
 from transformer import files
-from transformer.config import TRAINING_ONLY, Config
+from transformer.config import SPEED_ONLY, TRAINING_ONLY, Config
 from transformer.data import sources
-from transformer.data.examples import Examples, tokenize
-from transformer.data.parallel import Corpus, Parallel
+from transformer.data.examples import Examples
+from transformer.data.parallel import Fingerprint, Parallel
+from transformer.data.survey import Survey, survey
 from transformer.errors import InputError
 from transformer.interface import Tree
 from transformer.layers import attention
 from transformer.loading import open_model
 from transformer.runs import Run
-from transformer.tokenizer import SentencePieceTokenizer, Tokenizer
+from transformer.tokenizer import Tokenizer
+from transformer.training import corpus
 
-log = logging.getLogger(__name__)
-
-# What may differ when a run is resumed. The corpus is compared by content, not by its paths.
+# What may differ when a run is resumed. The corpus is compared by its text, not by its files.
 _MAY_CHANGE = (
     *("train.steps", "train.minutes", "train.accumulation", "train.keep_checkpoints"),
-    *("train.log_every", "train.validate_every", "train.checkpoint_every"),
-    *("data.corpus", "data.dir", "data.train_", "data.valid_", "model.dtype", "decode."),
+    *("train.log_every", "train.validate_every", "train.checkpoint_every", "train.profile_steps"),
+    *("data.corpus", "data.dir", "data.tfds", "data.train_", "data.valid_", "data.encoding"),
+    *("data.source_column", "data.target_column", "data.header", "data.delimiter"),
+    *(f"model.{name}" for name in SPEED_ONLY),
+    "decode.",
 )
 
 
@@ -29,7 +31,7 @@ _MAY_CHANGE = (
 class Prepared:
     config: Config  # Resolved: `model.vocab_size` is the true size.
     tokenizer: Tokenizer
-    corpus: Corpus
+    text: Survey
     train: Examples
     valid: Examples
     start_params: Tree | None  # From `train.init_from`, unless the run is past its start.
@@ -37,7 +39,6 @@ class Prepared:
 
 def prepare(config: Config, run: Run) -> Prepared:
     """Reads and tokenises the corpus, and checks that `run` is free or is this same run."""
-    run.check_usable()
     attention.variant(config.model.attention)
     start, tokenizer = None, None
     if config.train.init_from and not run.checkpoints.steps():
@@ -49,28 +50,24 @@ def prepare(config: Config, run: Run) -> Prepared:
             config = _fine_tuning(config, run.config())
         _check_same_config(_with_vocabulary(config, tokenizer), run)
 
-    corpus = sources.load(config.data, with_sources=config.model.has_encoder)
-    if run.exists():
-        _check_same_corpus(corpus, run)
-    if tokenizer is None:
-        lines = [line for side in corpus.train.sides for line in side]
-        tokenizer = SentencePieceTokenizer.train(
-            lines, config.data.vocab_size, config.data.subwords
-        )
+    splits = sources.find(config.data, with_sources=config.model.has_encoder)
+    text = survey(splits, config.data.held_out)
+    if run.is_recorded():
+        _check_same_corpus(text, run)
+    tokenizer = tokenizer or corpus.learn_tokenizer(text, config.data)
     config = _with_vocabulary(config, tokenizer)
-    train = _examples("Training", corpus.train, tokenizer, config)
-    valid = _examples("Validation", corpus.valid, tokenizer, config)
-    return Prepared(config, tokenizer, corpus, train, valid, start.params if start else None)
+    train, valid = corpus.examples(text, tokenizer, config)
+    return Prepared(config, tokenizer, text, train, valid, start.params if start else None)
 
 
 def record(prepared: Prepared, run: Run) -> None:
     """Writes what describes the run, and a built-in corpus's test set for the user to decode."""
     if not run.is_recorded():
-        run.create(_hashes(prepared.corpus))
-        prepared.tokenizer.save(run.directory / "tokenizer")
-        if test := prepared.corpus.test:
-            for name, lines in zip(("test.en", "test.de"), test.sides, strict=True):
-                files.write(run.directory / name, "".join(line + "\n" for line in lines))
+        run.create(_hashes(prepared.text), prepared.tokenizer)
+        if test := prepared.text.splits.test:
+            names = run.test_files(prepared.config.data)
+            for path, lines in zip(names, Parallel.of(test.pairs).sides, strict=True):
+                files.write(path, "".join(line + "\n" for line in lines))
     run.save_config(prepared.config)
 
 
@@ -100,20 +97,8 @@ def _with_vocabulary(config: Config, tokenizer: Tokenizer) -> Config:
     return config.replace({"model.vocab_size": size})
 
 
-def _examples(name: str, pairs: Parallel, tokenizer: Tokenizer, config: Config) -> Examples:
-    longest = min(config.data.max_length, config.model.max_length)
-    examples, dropped = tokenize(pairs, tokenizer, longest, config.data.source_prefix)
-    unit = "pairs" if config.model.has_encoder else "lines"
-    drops = f"dropped {dropped.empty:,} empty and {dropped.too_long:,} over {longest} tokens"
-    if not examples:
-        raise InputError(f"{name} has no {unit} left: {drops} (data.max_length).")
-    tokens = examples.lengths[:, -1].sum()
-    log.info("%s", f"{name}: {len(examples):,} {unit}, {tokens:,} target tokens; {drops}.")
-    return examples
-
-
-def _hashes(corpus: Corpus) -> dict[str, str]:
-    return {"training": corpus.train.fingerprint(), "validation": corpus.valid.fingerprint()}
+def _hashes(text: Survey) -> dict[str, str]:
+    return {"training": text.fingerprint, "validation": str(Fingerprint(text.valid))}
 
 
 def _check_same_config(config: Config, run: Run) -> None:
@@ -128,8 +113,8 @@ def _check_same_config(config: Config, run: Run) -> None:
         raise _another_run(run, "; ".join(differences[:3]) + more)
 
 
-def _check_same_corpus(corpus: Corpus, run: Run) -> None:
-    for split, digest in _hashes(corpus).items():
+def _check_same_corpus(text: Survey, run: Run) -> None:
+    for split, digest in _hashes(text).items():
         if run.description()["corpus"][split] != digest:
             raise _another_run(run, f"its {split} corpus is a different text")
 

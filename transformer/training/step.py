@@ -30,6 +30,7 @@ class StepMetrics(NamedTuple):
     loss: jax.Array  # Summed over the tokens.
     tokens: jax.Array
     gradient_norm: jax.Array  # Before clipping.
+    applied: jax.Array  # False if something was not finite, so that the state was left as it was.
 
 
 def initial_state(config: Config, params: Tree) -> TrainState:
@@ -92,11 +93,13 @@ def make_train_step(
         # The average spans a tenth of the run at most, so that it forgets the random start.
         decay = jnp.minimum(train.average_decay, step / (step + 9))
         average = optax.incremental_update(params, state.average, 1 - decay)
-        metrics = StepMetrics(loss, tokens, optax.tree.norm(gradients))
-        return TrainState(params, average, rule_state), metrics
+        norm = optax.tree.norm(gradients)
+        finite = jnp.isfinite(loss + norm + optax.tree.norm(params))
+        state = optax.tree.where(finite, TrainState(params, average, rule_state), state)
+        return state, StepMetrics(loss, tokens, norm, finite)
 
     compiled = devices.parallel(
-        update, split=(False, True, False, False), replicated_result=True, donate=(0,)
+        update, split=(False, True, False, False), together=True, donate=(0,)
     )
 
     def train_step(

@@ -34,7 +34,7 @@ class Validator:
     def __init__(self, prepared: Prepared) -> None:
         config = prepared.config
         self._prepared = prepared
-        self._text = prepared.corpus.valid.without_empty()
+        self._text = prepared.text.valid.without_empty()
         tokens = config.train.batch_tokens // config.train.accumulation
         self._batches = list(
             Batches(prepared.valid, tokens, prepared.tokenizer.special.start, 0).once()
@@ -45,21 +45,23 @@ class Validator:
             features, projection = model.bind({"params": params}).features(batch)
             counted = batch.target.segments > 0
             loss = losses.cross_entropy(features, projection, batch.labels, counted, 0.0)
-            return devices.total((loss, jnp.sum(counted)))
+            return loss, jnp.sum(counted)
 
-        self._loss = devices.parallel(summed_loss, split=(False, True), replicated_result=True)
+        self._loss = devices.parallel(summed_loss, split=(False, True))
 
     def __call__(self, params: Tree) -> Validation:
         config, text = self._prepared.config, self._text
         sums = jax.device_get([self._loss(params, devices.shard(b)) for b in self._batches])
-        loss = sum(float(loss) for loss, _ in sums) / sum(int(tokens) for _, tokens in sums)
+        loss = sum(float(x.sum()) for x, _ in sums) / sum(int(tokens.sum()) for _, tokens in sums)
         metrics = {"valid_loss": loss}
 
         translator = Translator(Trained(config, self._prepared.tokenizer, params))
         inputs = text.sources or [
             " ".join(line.split()[:_PROMPT_WORDS]) for line in text.targets[:_SAMPLES]
         ]
-        outputs = translator.translate(inputs, search="greedy", n_best=1)
+        outputs = translator.translate(
+            inputs, search="greedy", n_best=1, shortlist=None, long_lines="cut"
+        )
         if text.sources:
             bleu = reported.bleu(outputs, text.targets, config.data.bleu_tokenize)
             metrics["valid_bleu"] = bleu.score

@@ -1,0 +1,94 @@
+import gzip
+
+import numpy as np
+import pytest
+
+from tests.helpers import write_lines
+from transformer import InputError, files
+from transformer.config import DataConfig
+from transformer.data import examples, sources
+from transformer.data.survey import match_of_lengths, survey
+
+
+@pytest.fixture
+def look(tmp_path):
+    def look(source, target, **options):
+        paths = (
+            write_lines(tmp_path / name, side) for name, side in (("s", source), ("t", target))
+        )
+        names = dict(zip(("train_source", "train_target"), map(str, paths), strict=True))
+        return survey(sources.find(DataConfig(corpus="multi30k", **names, **options)), 1000)
+
+    return look
+
+
+def test_own_files_override_the_preset_and_held_out_pairs_leave_training(look):
+    found = look([f"s{i % 50}" for i in range(100)], [f"t{i % 50}" for i in range(100)])
+    train = list(found.training_pairs())
+    assert (len(train), len(found.valid), found.held_out, found.overlap) == (90, 5, 10, 0)
+    assert not set(train) & set(found.valid)
+    assert all(source[1:] == target[1:] for source, target in found.valid)
+
+
+def test_the_same_text_is_the_same_corpus_however_it_is_saved(look, corpus, tmp_path):
+    source, target = corpus.train.select(range(200)).sides
+    clean = look(source, target)
+    table = tmp_path / "all.tsv.gz"
+    table.write_bytes(
+        gzip.compress("".join(map("{}\t{}\r".format, source, target)).encode("utf-16"))
+    )
+    for other in (
+        look([*source, "", ""], [line + " " for line in target] + [""]),
+        survey(sources.find(DataConfig(train_table=str(table))), 1000),
+    ):
+        assert (other.fingerprint, other.valid, other.pairs) == (
+            clean.fingerprint,
+            clean.valid,
+            200,
+        )
+    assert look(source, [*target[:-1], "Anders."]).fingerprint != clean.fingerprint
+    with pytest.raises(InputError, match="t has 200 lines but .*s has 202"):
+        look([*source, "", "more"], target)
+
+
+def test_validation_pairs_that_training_has_are_counted(look, corpus, tmp_path):
+    source, target = corpus.train.select(range(50)).sides
+    valid = {
+        "valid_source": str(write_lines(tmp_path / "vs", [*source[:3], "New."])),
+        "valid_target": str(write_lines(tmp_path / "vt", [*target[:3], "Neu."])),
+    }
+    assert look(source, target, **valid).overlap == 3
+
+
+def test_a_slip_is_found_near_its_line_but_not_in_a_sorted_corpus(corpus):
+    lengths = np.array([list(map(len, side[:3000])) for side in corpus.train.sides]).T
+    correlation, slip = match_of_lengths(lengths)
+    assert correlation == pytest.approx(np.corrcoef(np.log(lengths).T)[0, 1], abs=1e-4)
+    assert slip is None and match_of_lengths(lengths[lengths[:, 0].argsort()])[1] is None
+    lengths[2210:, 1] = np.roll(lengths[2210:, 1], 1)
+    assert match_of_lengths(lengths)[1] == pytest.approx(2210, abs=100)
+
+
+def test_tokens_are_cached_by_text_and_tokenizer_and_a_damaged_entry_is_rebuilt(
+    translator, corpus, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("TRANSFORMER_CACHE", str(tmp_path))
+    pairs, pieces = corpus.train.select(range(40)), translator.tokenizer
+
+    def once(pairs, key="text", longest=99):
+        return examples.tokenize_once(pairs, key, pieces, longest, "")[0]
+
+    def unreadable():
+        raise AssertionError("The text was read again.")
+        yield
+
+    expected = [pieces.sentence(line) for line in next(iter(pairs.select([7])))]
+    assert [side.tolist() for side in once(pairs)[7]] == expected
+    assert isinstance(once(unreadable()).tokens.base, np.memmap)
+    assert len(once(pairs, longest=12)) < 40
+    with pytest.raises(AssertionError, match="read again"):
+        once(unreadable(), key="other text")
+    assert not list(tmp_path.rglob(f"*{files.PARTIAL}"))
+    for path in tmp_path.glob("tokens/*/tokens"):
+        path.write_bytes(b"cut")
+    assert [side.tolist() for side in once(pairs)[7]] == expected

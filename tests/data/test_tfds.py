@@ -1,0 +1,83 @@
+"""Through real TFDS, on a dataset that is built here in the layout of its WMT datasets."""
+
+import socket
+import sys
+
+import pytest
+
+from tests.helpers import TINY_FLAGS
+from transformer import InputError
+from transformer.config import DataConfig
+from transformer.data import multi30k, sources
+from transformer.data.parallel import Parallel
+
+tfds = pytest.importorskip("tensorflow_datasets")
+
+
+@pytest.fixture(autouse=True)
+def offline(monkeypatch):
+    attempts = []
+    monkeypatch.setattr(socket, "getaddrinfo", lambda *address, **_: attempts.append(address))
+    monkeypatch.setattr(socket.socket, "connect", lambda _, address: attempts.append(address))
+    yield
+    assert not attempts
+
+
+class Pairs(tfds.core.GeneratorBasedBuilder):
+    VERSION = tfds.core.Version("1.0.0")
+    corpus = None
+
+    def _info(self):
+        features = tfds.features.Translation(languages=("de", "en"))
+        return tfds.core.DatasetInfo(builder=self, features=features, disable_shuffling=True)
+
+    def _split_generators(self, dl_manager):
+        splits = {
+            "train": self.corpus.train,
+            "validation": self.corpus.valid,
+            "test": self.corpus.test,
+        }
+        return {name: self._generate_examples(pairs) for name, pairs in splits.items()}
+
+    def _generate_examples(self, pairs):
+        for number, (english, german) in enumerate(list(pairs)[:300]):
+            yield number, {"en": english, "de": german}
+
+
+def config(directory, **changes):
+    options = {"tfds": "pairs", "source_column": "en", "target_column": "de"} | changes
+    return DataConfig(corpus="tfds", dir=str(directory), **options)
+
+
+def test_multi30k_comes_back_as_it_went_in(shared_data, tmp_path, monkeypatch):
+    corpus = multi30k.load(str(shared_data / "multi30k"), tokenised=False)
+    monkeypatch.setattr(Pairs, "corpus", corpus)
+    splits = sources.find(config(tmp_path))
+    for ours, theirs in zip(vars(splits).values(), vars(corpus).values(), strict=True):
+        assert Parallel.of(ours.pairs) == theirs.select(range(300))
+    assert "tensorflow" not in sys.modules
+
+
+def test_the_wmt_preset_trains_on_a_prepared_dataset(cli, corpus, tmp_path, monkeypatch):
+    monkeypatch.setattr(Pairs, "corpus", corpus)
+    Pairs(data_dir=tmp_path, file_format="array_record").download_and_prepare()
+    monkeypatch.setattr(Pairs, "corpus", None)
+    flags = ["--config.data.tfds=pairs", f"--config.data.dir={tmp_path}", "--config.train.steps=1"]
+    code, _, err = cli(
+        "train", "--config=wmt14_en_de_big", "--workdir", tmp_path / "run", *flags, *TINY_FLAGS
+    )
+    assert code == 0 and "Training: 300 pairs" in err and "test.source" in err
+    assert (tmp_path / "run" / "test.target").read_text().splitlines() == corpus.test.targets[:300]
+
+    with pytest.raises(InputError, match="no column 'fr'. It has 1 'de', 2 'en'"):
+        sources.find(config(tmp_path, target_column="fr"))
+    with pytest.raises(InputError, match="cannot open or download no_such_set"):
+        sources.find(config(tmp_path, tfds="no_such_set"))
+
+
+def test_tfds_knows_the_presets_dataset(tmp_path):
+    from transformer.presets import load_config
+
+    data = load_config("wmt14_en_de_base").data
+    builder = tfds.builder(data.tfds, data_dir=tmp_path)
+    assert set(builder.info.features) == {data.source_column, data.target_column}

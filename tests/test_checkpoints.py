@@ -1,0 +1,101 @@
+import errno
+import shutil
+
+import numpy as np
+import pytest
+
+from tests.helpers import contents
+from transformer import InputError, checkpoints, files
+from transformer.checkpoints import Checkpoints
+from transformer.runs import Run
+
+
+def tree(step):
+    return {"params": {"w": np.random.default_rng(step).random(20_000, np.float32)}}
+
+
+@pytest.fixture
+def saved(tmp_path):
+    saved = Checkpoints(tmp_path / "checkpoints")
+    for step in (1, 2, 3):
+        saved.save(step, tree(step), {"cursor": [step, 7]}, keep=2)
+    return saved
+
+
+def largest(folder):
+    return max((p for p in folder.rglob("*") if p.is_file()), key=lambda p: p.stat().st_size)
+
+
+def flip(folder):
+    content = bytearray(largest(folder).read_bytes())
+    content[len(content) // 2] ^= 1
+    largest(folder).write_bytes(content)
+
+
+DAMAGE = {
+    "one bit": flip,
+    "cut short": lambda folder: largest(folder).write_bytes(b"x"),
+    "no arrays": lambda folder: shutil.rmtree(folder / "params"),
+    "a digit of the notes": lambda folder: (folder / "notes" / "metadata").write_text(
+        (folder / "notes" / "metadata").read_text().replace("3, 7", "3, 8")
+    ),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_a_damaged_checkpoint_falls_back_with_a_warning_and_is_kept_aside(saved, damage, caplog):
+    assert saved.steps() == [2, 3]
+    DAMAGE[damage](saved.directory / "3")
+    step, trees, notes = saved.newest(tree(0))
+    assert (step, notes) == (2, {"cursor": [2, 7]}) and "Falling back to step 2" in caplog.text
+    np.testing.assert_array_equal(trees["params"]["w"], tree(2)["params"]["w"])
+    saved.rewind(2, keep_aside=True)
+    assert sorted(path.name for path in saved.directory.iterdir()) == ["2", "3.damaged"]
+    flip(saved.directory / "2")
+    with pytest.raises(InputError, match="checkpoints/2"):
+        saved.newest(tree(0))
+
+
+def test_a_checkpoint_that_a_trainer_replaces_is_no_error(saved, monkeypatch, caplog):
+    restore = Checkpoints._restore
+
+    def overtaken(self, step, shapes):
+        if step == 3:
+            saved.save(4, tree(4), {}, keep=1)
+        return restore(self, step, shapes)
+
+    monkeypatch.setattr(Checkpoints, "_restore", overtaken)
+    assert saved.newest(tree(0)).step == 4 and "Falling back" not in caplog.text
+
+
+def test_a_save_that_runs_out_of_room_leaves_the_others_whole(saved):
+    resource = pytest.importorskip("resource")
+    before, limits = contents(saved.directory), resource.getrlimit(resource.RLIMIT_FSIZE)
+    with pytest.raises(OSError, match="Cannot save .*4: .*Earlier checkpoints are whole"):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, limits[1]))
+        try:
+            saved.save(4, tree(4), {}, keep=1)
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert contents(saved.directory) == before
+
+
+def test_a_failed_write_keeps_the_old_file_and_names_it(tmp_path):
+    files.write(tmp_path / "out", "old")
+    with pytest.raises(OSError, match="No space.*out"), files.replacing(tmp_path / "out") as stream:
+        stream.write(b"new")
+        raise OSError(errno.ENOSPC, "No space left on device")
+    assert contents(tmp_path) == {tmp_path / "out": b"old"}
+
+
+def test_opening_a_moved_run_writes_nothing_and_survives_damaged_best_weights(
+    trained_run, tmp_path, caplog
+):
+    run = Run(shutil.copytree(trained_run, tmp_path / "a new name"))
+    flip(run.best.directory)
+    before = contents(run.directory), sorted(run.directory.rglob("*"))
+    assert checkpoints._checksum(run.load().params) == checkpoints._checksum(
+        Run(trained_run).load("average").params
+    )
+    assert "Falling back to the newest checkpoint" in caplog.text
+    assert (contents(run.directory), sorted(run.directory.rglob("*"))) == before

@@ -1,0 +1,115 @@
+"""A first look at a corpus: what to validate on, and what is wrong with it."""
+
+import array
+import dataclasses
+import hashlib
+import heapq
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+
+from transformer import files
+from transformer.data.parallel import Fingerprint, Pair, Parallel
+from transformer.data.sources import Splits
+from transformer.errors import InputError
+
+_BLOCK = 100  # Pairs whose lengths are compared together.
+_UNRELATED = 0.3  # Translations' lengths correlate by about 0.9, and other sentences' by 0.
+
+
+@dataclasses.dataclass(frozen=True)
+class Survey:
+    splits: Splits
+    valid: Parallel
+    fingerprint: str  # Of the training pairs.
+    pairs: int  # Before any are held out.
+    held_out: int  # With their repeats.
+    overlap: int  # Validation pairs that training has too.
+    correlation: float | None  # Of the sides' lengths.
+    slip: int | None  # The pair near which the lengths stop matching.
+
+    def training_pairs(self) -> Iterator[Pair]:
+        held = set(self.valid.sides[0] if self.held_out else ())
+        return (pair for pair in self.splits.train.pairs if pair[0] not in held)
+
+
+def survey(splits: Splits, most_held_out: int) -> Survey:
+    """Reads the training text, unless the cache knows it."""
+    given = Parallel.of(splits.valid.pairs) if splits.valid else None
+    if splits.valid and not any(map(all, given or ())):
+        raise InputError(f"There is no usable text in {splits.valid.name}.")
+
+    def look(folder: Path) -> None:
+        valid = given or _hold_out(splits, most_held_out)
+        held, unseen = set(() if given else valid.sides[0]), set(valid.without_empty())
+        fingerprint, lengths, held_out = Fingerprint(), array.array("i"), 0
+        for pair in splits.train.pairs:
+            lengths.extend(map(len, pair))
+            if pair[0] in held:
+                held_out += 1
+            else:
+                fingerprint.add(pair)
+                unseen.discard(pair)
+        table = np.asarray(lengths).reshape(-1, len(valid.sides))
+        table = table[: np.flatnonzero(table.any(axis=1)).max(initial=-1) + 1]  # Blank at the end.
+        if not table.all(axis=1).any():
+            raise InputError(f"There is no usable text in {splits.train.name}.")
+        correlation, slip = match_of_lengths(table)
+        findings = {
+            "valid": None if given else list(valid),
+            "fingerprint": str(fingerprint),
+            "pairs": len(table),
+            "held_out": held_out,
+            "overlap": sum(pair not in unseen for pair in valid.without_empty()),
+            "correlation": correlation,
+            "slip": slip,
+        }
+        files.write_json(folder / "survey.json", findings)
+
+    key = (splits.train.key, splits.valid.key if splits.valid else most_held_out)
+    findings = files.read_json(files.cached("surveys", key, look) / "survey.json")
+    held = findings.pop("valid")
+    return Survey(splits, given or Parallel.of(held), **findings)
+
+
+def match_of_lengths(lengths: np.ndarray) -> tuple[float | None, int | None]:
+    """The correlation of `lengths` [pairs, 2], and the number of the pair at which it ends."""
+    kept = np.flatnonzero(lengths.all(axis=1))
+    logs = np.log(lengths[kept], dtype=np.float32)
+    if lengths.shape[1] < 2 or len(kept) < 30 or logs.std(axis=0).min() < 0.05:
+        return None, None
+    source, target = ((side - side.mean()) / side.std() for side in logs.T)
+    # Its mean is the correlation. Unlike a block's own, it holds in a corpus sorted by length.
+    agreement = 1 - (source - target) ** 2 / 2
+    blocks = np.array([b.mean() for b in np.array_split(agreement, max(1, len(kept) // _BLOCK))])
+    low = blocks < _UNRELATED
+    lasting = np.flatnonzero(low & np.append(low[1:], True))
+    slip = int(kept[lasting[0] * len(kept) // len(blocks)]) + 1 if len(lasting) else None
+    return float(agreement.mean()), slip
+
+
+def _hold_out(splits: Splits, most: int) -> Parallel:
+    """Validation pairs: those whose sources hash highest, whatever the seed or the order."""
+    highest = _highest(filter(all, splits.train.pairs), 10 * most)
+    if not highest:
+        raise InputError(f"There is no usable text in {splits.train.name}.")
+    if len(highest) < 2:
+        raise InputError(
+            "The corpus has too few different lines to hold any out for validation; "
+            "give data.valid_source and data.valid_target."
+        )
+    return Parallel.of(highest[: max(1, len(highest) // 10)])
+
+
+def _highest(pairs: Iterable[Pair], count: int) -> list[Pair]:
+    heap: list[tuple[bytes, Pair]] = []
+    sources: set[str] = set()
+    for pair in pairs:
+        rank = hashlib.blake2b(pair[0].encode(), digest_size=8).digest()
+        if pair[0] not in sources and (len(heap) < count or rank > heap[0][0]):
+            sources.add(pair[0])
+            heapq.heappush(heap, (rank, pair))
+            if len(heap) > count:
+                sources.remove(heapq.heappop(heap)[1][0])
+    return [pair for _, pair in sorted(heap, reverse=True)]

@@ -1,0 +1,89 @@
+"""Datasets of tensorflow-datasets, read without TensorFlow."""
+
+import contextlib
+import logging
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from transformer import files
+from transformer.config import DataConfig
+from transformer.data import tables
+from transformer.errors import InputError
+
+log = logging.getLogger(__name__)
+
+_SPLITS = ("train", "validation", "test")
+_BATCH = 4096
+
+
+def as_files(config: DataConfig, sides: Sequence[str]) -> list[tuple[Path, ...] | None]:
+    """For each split that the dataset has, a text file for each side.
+
+    TFDS decodes examples slowly, so they are written to the cache once.
+    """
+    builder = _prepared(config)
+    shards = sorted(Path(builder.data_dir).glob("*"))
+    identity = [(path, path.stat().st_size, path.stat().st_mtime_ns) for path in shards]
+
+    def write(folder: Path) -> None:
+        log.info("Reading %s, once.", builder.info.full_name)
+        for split in set(_SPLITS) & builder.info.splits.keys():
+            with contextlib.ExitStack() as stack:
+                streams = [
+                    stack.enter_context((folder / f"{split}.{side}").open("wb")) for side in sides
+                ]
+                name, examples = f"{config.tfds} ({split})", enumerate(_examples(builder, split), 1)
+                for cells in tables.pick(name, "example", examples, config, sides):
+                    for stream, cell in zip(streams, cells, strict=True):
+                        stream.write(tables.as_line(cell).encode() + b"\n")
+
+    key = (identity, sides, config.source_column, config.target_column)
+    folder = files.cached("tfds", key, write)
+    return [
+        tuple(folder / f"{split}.{side}" for side in sides)
+        if split in builder.info.splits
+        else None
+        for split in _SPLITS
+    ]
+
+
+def _prepared(config: DataConfig) -> Any:
+    """The dataset's builder. It downloads the dataset only if `data.dir` lacks it."""
+    if not config.tfds:
+        raise InputError("data.corpus=tfds needs a data.tfds, such as wmt14_translate/de-en.")
+    try:
+        import tensorflow_datasets as tfds
+        from tensorflow_datasets.core.utils import gcs_utils
+    except ImportError as error:
+        raise InputError(f"data.corpus=tfds needs tensorflow-datasets ({error}).") from None
+
+    gcs_utils._is_gcs_disabled = True  # Some releases look every dataset up in Google's cloud.
+    directory = config.dir and str(Path(config.dir).expanduser())
+    try:
+        builder = tfds.builder(config.tfds, data_dir=directory)
+        if not builder.is_prepared():
+            log.info("Downloading and preparing %s in %s.", config.tfds, builder.data_dir)
+            builder.download_and_prepare(file_format="array_record")
+    except ImportError as error:
+        raise InputError(f"To prepare {config.tfds}, TFDS needs a package more: {error}") from None
+    except Exception as error:  # TFDS lets the errors of its downloads and builders through.
+        cause = str(error).strip().partition("\n")[0]
+        raise InputError(f"data.tfds: cannot open or download {config.tfds}: {cause}") from None
+    formats = {one.value for one in builder.info.available_file_formats()}
+    if not formats & {"array_record", "parquet"}:
+        raise InputError(
+            f"{builder.data_dir} holds TFRecord files, which TFDS reads only through TensorFlow. "
+            "Choose another data.dir, and the dataset is prepared there as ArrayRecord files."
+        )
+    return builder
+
+
+def _examples(builder: Any, split: str) -> Iterator[dict[str, Any]]:
+    source = builder.as_data_source(split=split)
+    for first in range(0, len(source), _BATCH):
+        for example in source.__getitems__(list(range(first, min(first + _BATCH, len(source))))):
+            yield {
+                name: value.decode() if isinstance(value, bytes) else str(value)
+                for name, value in tables.leaves(example).items()
+            }

@@ -1,0 +1,78 @@
+"""Training in several processes. Each reads its share of a batch, and the first one writes."""
+
+import functools
+from collections.abc import Sequence
+
+import jax
+import numpy as np
+
+from transformer.errors import InputError
+
+
+def connect(coordinator: str, processes: int | None, process_id: int | None) -> None:
+    """Joins the others, before any other use of JAX. With "auto", JAX asks the cluster."""
+    host, _, port = coordinator.rpartition(":")
+    if coordinator != "auto" and not (host and port.isdecimal()):
+        raise InputError(f"--coordinator must be HOST:PORT or auto, not {coordinator!r}.")
+    if coordinator != "auto" and not 0 <= (-1 if process_id is None else process_id) < (
+        processes or 0
+    ):
+        raise InputError("--coordinator needs --num_processes, and a --process_id below it.")
+    is_loopback = host in ("127.0.0.1", "localhost")
+    try:
+        jax.distributed.initialize(
+            None if coordinator == "auto" else coordinator,
+            processes,
+            process_id,
+            coordinator_bind_address=coordinator if is_loopback else None,
+        )
+    except (ValueError, RuntimeError) as error:
+        raise InputError(f"Cannot join the other processes: {error}") from None
+    if is_loopback:
+        _keep_cpu_traffic_on_loopback()
+
+
+def _keep_cpu_traffic_on_loopback() -> None:
+    """Gloo listens on the address of the host's name, and JAX has no public way to choose."""
+    from jax._src import distributed, xla_bridge
+    from jax._src.lib import _jax
+
+    assert distributed.global_state.client is not None
+    gloo = _jax.make_gloo_tcp_collectives(distributed.global_state.client, hostname="127.0.0.1")
+    factory = functools.partial(xla_bridge.make_cpu_client, collectives=gloo)
+    xla_bridge.register_backend_factory("cpu", factory, priority=0, fail_quietly=False)
+
+
+def count() -> int:
+    return jax.process_count() if jax.distributed.is_initialized() else 1
+
+
+def is_leader() -> bool:
+    return count() == 1 or jax.process_index() == 0
+
+
+def share(rows: int, slices: int) -> slice:
+    """This host's rows of a batch, once that is padded to divide among all devices and `slices`."""
+    each = -(-rows // (jax.device_count() * slices)) * jax.local_device_count() * slices
+    return slice(jax.process_index() * each, (jax.process_index() + 1) * each)
+
+
+def largest(values: Sequence[float]) -> list[float]:
+    """Waits for all hosts, and gives each the same answer: the largest of each of their values."""
+    if count() == 1:
+        return list(values)
+    from jax.experimental import multihost_utils
+
+    wait()
+    # As pairs of 32-bit words, since JAX would round float64.
+    words = multihost_utils.process_allgather(np.array(values, np.float64).view(np.uint32))
+    return list(np.ascontiguousarray(words).view(np.float64).max(axis=0).tolist())
+
+
+def wait() -> None:
+    """Until all hosts are here, however long one takes to tokenise or to validate."""
+    if count() > 1:
+        from jax._src import distributed
+
+        assert distributed.global_state.client is not None
+        distributed.global_state.client.wait_at_barrier("transformer", 24 * 3600 * 1000)

@@ -1,0 +1,66 @@
+"""What training tells: rows in metrics.jsonl and TensorBoard, and a bar or lines for the user."""
+
+import logging
+import sys
+from collections.abc import Mapping
+
+from tqdm import tqdm
+
+from transformer import hosts, runs
+from transformer.runs import Run
+from transformer.training.events import Events
+
+log = logging.getLogger(__name__)
+
+
+class Journal:
+    """Of several hosts, only the leader's writes."""
+
+    def __init__(self, run: Run, first_step: int) -> None:
+        self._run, self._writes, self._figures = run, hosts.is_leader(), "compiling"
+        self._events = Events(run.directory / "tensorboard", first_step) if self._writes else None
+        self._bar = tqdm(
+            total=1.0,
+            bar_format="{percentage:3.0f}% |{bar}| {desc}",
+            dynamic_ncols=True,
+            leave=False,
+            disable=not (self._writes and sys.stderr.isatty()),
+        )
+
+    def advance(self, step: int, spent: float, seconds_left: float | None) -> None:
+        """After each step."""
+        self._bar.set_description_str(self._line(step, seconds_left), refresh=False)
+        self._bar.update(min(spent, 1.0) - self._bar.n)
+
+    def training(self, row: Mapping[str, float], seconds_left: float | None) -> None:
+        self._record(row)
+        self._figures = f"loss {row['loss']:.3f}  {row['tokens_per_second']:,.0f} tokens/s"
+        if "flop_utilisation" in row:
+            self._figures += f"  MFU {row['flop_utilisation']:.0%}"
+        if self._bar.disable:
+            log.info("%s", self._line(int(row["step"]), seconds_left))
+
+    def validation(
+        self, row: Mapping[str, float], samples: list[dict[str, str]], best: bool
+    ) -> None:
+        self._record(row)
+        for sample in samples if self._writes else ():
+            self._run.append(runs.SAMPLES, {"step": row["step"], **sample})
+        figures = "  ".join(f"{name} {row[name]:.3f}" for name in row if name.startswith("valid"))
+        log.info("step %d  %s%s", row["step"], figures, "  (best so far)" * best)
+        log.info("  %(source)s\n  -> %(output)s", samples[0])
+
+    def close(self) -> None:
+        self._bar.close()
+        if self._events is not None:
+            self._events.close()
+
+    def _record(self, row: Mapping[str, float]) -> None:
+        if self._writes:
+            self._run.append(runs.METRICS, row)
+        if self._events is not None:
+            self._events.add(row)
+
+    def _line(self, step: int, seconds_left: float | None) -> str:
+        left = "" if seconds_left is None else f"  {tqdm.format_interval(seconds_left)} left"
+        return f"step {step}  {self._figures}{left}"

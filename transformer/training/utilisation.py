@@ -1,0 +1,68 @@
+"""Model FLOP utilisation: the arithmetic that a model needs, over what the devices can do."""
+
+import functools
+import math
+import time
+
+import jax
+import numpy as np
+from flax.traverse_util import flatten_dict
+
+from transformer import devices, models
+from transformer.config import ModelConfig
+
+# Dense bfloat16 TFLOP/s of one JAX device, from the makers' data sheets. The first match counts.
+_PEAKS = {
+    "H100 PCIe": 756,
+    "H100 NVL": 835,
+    "H100": 989,
+    "H200": 989,
+    "B200": 2250,
+    "A100": 312,
+    "L40S": 362,
+    "NVIDIA L4": 121,
+    "TPU v4": 275,
+    "TPU v5 lite": 197,
+    "TPU v5": 459,
+    "TPU v6": 918,
+}
+
+
+def flops_per_token(config: ModelConfig, lengths: np.ndarray) -> float:
+    """Forward and backward, for each target token of examples of `lengths` [examples, sides].
+
+    Each weight of a matrix costs 6 for each token that meets it. Attention counts within a
+    sentence. Padding, rematerialisation and the optimiser are not the model's, and do not count.
+    """
+    source, target = lengths[:, 0].astype(float), lengths[:, -1].astype(float)
+    total = config.vocab_size * config.width * target.sum()
+    for path, weight in flatten_dict(models.param_shapes(config), sep=".").items():
+        if path.endswith((".weight", ".kernel")):
+            of_source = "encoder" in path or any(f"cross_attention.{x}" in path for x in "kv")
+            total += math.prod(weight.shape) * (source if of_source else target).sum()
+    if config.family != "lstm":
+        pairs = config.decoder_layers * target @ target / 2
+        if config.has_encoder:
+            pairs += source @ (config.encoder_layers * source + config.decoder_layers * target)
+        total += 2 * config.heads * config.depth * pairs
+    return float(6 * total / target.sum())
+
+
+def peak_flops() -> float | None:
+    """Of all devices, or None for an unknown accelerator. A CPU's is measured."""
+    if devices.on_cpu():
+        return matmul_flops() * jax.process_count()
+    kind = jax.local_devices()[0].device_kind
+    return next((1e12 * n * jax.device_count() for name, n in _PEAKS.items() if name in kind), None)
+
+
+@functools.cache
+def matmul_flops(size: int = 1024, tries: int = 5) -> float:
+    """NumPy's best float32 rate on this host's cores."""
+    x, best = np.ones((size, size), np.float32), math.inf
+    y = x.copy()
+    for _ in range(tries):
+        began = time.perf_counter()
+        x @ y
+        best = min(best, time.perf_counter() - began)
+    return 2 * size**3 / best
