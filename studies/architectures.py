@@ -9,7 +9,7 @@ from transformer import models
 from transformer.metrics import reported
 from transformer.metrics.comparison import bleu_by_length
 
-RATES = (0.008, 0.02, 0.05)
+RATES = (0.01, 0.02, 0.04)
 
 _FORWARD = LSTM.replace({"model.bidirectional": False, "model.lstm_attention": "none"})
 _REVERSED = _FORWARD.replace({"model.reverse_source": True})

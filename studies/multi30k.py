@@ -16,7 +16,8 @@ _SHORT_RUN = {
     "optimizer.warmup_steps": 20,
 }
 TRANSFORMER = presets.load_config("multi30k").replace(_SHORT_RUN)
-LSTM = presets.load_config("multi30k_lstm").replace(_SHORT_RUN)
+# As wide as the Transformer. At the preset's width, a minute is too few steps to learn anything.
+LSTM = presets.load_config("multi30k_lstm").replace(_SHORT_RUN | {"model.width": 128})
 
 
 class Multi30k:

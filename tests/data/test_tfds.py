@@ -10,6 +10,8 @@ from transformer import InputError
 from transformer.config import DataConfig
 from transformer.data import multi30k, sources
 from transformer.data.parallel import Parallel
+from transformer.data.tfds import _prepared
+from transformer.presets import load_config
 
 tfds = pytest.importorskip("tensorflow_datasets")
 
@@ -75,9 +77,13 @@ def test_the_wmt_preset_trains_on_a_prepared_dataset(cli, corpus, tmp_path, monk
         sources.find(config(tmp_path, tfds="no_such_set"))
 
 
-def test_tfds_knows_the_presets_dataset(tmp_path):
-    from transformer.presets import load_config
-
-    data = load_config("wmt14_en_de_base").data
-    builder = tfds.builder(data.tfds, data_dir=tmp_path)
+def test_tfds_knows_the_presets_dataset(tmp_path, monkeypatch):
+    data = load_config("wmt14_en_de_base").data.replace(dir=str(tmp_path))
+    monkeypatch.setattr(tfds.core.DatasetBuilder, "is_prepared", lambda _: True)
+    monkeypatch.setattr(
+        tfds.core.DatasetInfo,
+        "available_file_formats",
+        lambda _: [tfds.core.FileFormat.ARRAY_RECORD],
+    )
+    builder = _prepared(data)
     assert set(builder.info.features) == {data.source_column, data.target_column}

@@ -54,6 +54,7 @@ def _prepared(config: DataConfig) -> Any:
         raise InputError("data.corpus=tfds needs a data.tfds, such as wmt14_translate/de-en.")
     try:
         import tensorflow_datasets as tfds
+        import tensorflow_datasets.translate.wmt  # noqa: F401 (TFDS lists these only once imported.)
         from tensorflow_datasets.core.utils import gcs_utils
     except ImportError as error:
         raise InputError(f"data.corpus=tfds needs tensorflow-datasets ({error}).") from None

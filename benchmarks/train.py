@@ -1,0 +1,55 @@
+"""Training speed beside PyTorch, with the same model and data, in turns.
+
+Padding is not counted. Every preset trains on Multi30k, with a vocabulary of its full size.
+"""
+
+import argparse
+import statistics
+from typing import Any
+
+from benchmarks import harness
+from studies.report import note, print_table, spread
+
+SYSTEMS: dict[str, dict[str, Any]] = {
+    "ours": {"system": "ours"},
+    "PyTorch, eager": {"system": "pytorch", "compiled": False},
+    "PyTorch, compiled": {"system": "pytorch", "compiled": True},
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("configs", nargs="*", default=["multi30k"], help="such as base and big")
+    parser.add_argument("--data_dir", help="as data.dir; default: download")
+    parser.add_argument("--seconds", type=float, default=15, help="of each turn")
+    parser.add_argument("--rounds", type=int, default=3)
+    flags = parser.parse_args()
+    matmul = harness.describe_machine()
+
+    for config in flags.configs:
+        changes = {"data.corpus": "multi30k", "data.dir": flags.data_dir}
+        job = {"config": config, "changes": changes, "seconds": flags.seconds}
+        results: dict[str, list[harness.Result]] = {name: [] for name in SYSTEMS}
+        for _ in range(flags.rounds):
+            for name, system in SYSTEMS.items():
+                results[name].append(harness.in_process("benchmarks.trainers", job | system))
+                note(name, results[name][-1])
+        peak = max(matmul, results["ours"][0]["peak flops"] or 0)
+        speeds = {name: [one["tokens/s"] for one in found] for name, found in results.items()}
+        means = {name: statistics.mean(values) for name, values in speeds.items()}
+        print_table(
+            [
+                {
+                    config: name,
+                    "target tokens/s": spread(speeds[name], 0),
+                    "ours, times this": f"{means['ours'] / means[name]:.2f}",
+                    "share of the peak": f"{means[name] * found[0]['flops'] / peak:.0%}",
+                    "peak host GiB": f"{max(one['peak GiB'] for one in found):.2f}",
+                }
+                for name, found in results.items()
+            ]
+        )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,102 @@
+"""The two trainers of `benchmarks.train`, each behind the same call. This is its worker."""
+
+import itertools
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from benchmarks import harness
+from transformer import presets, process
+from transformer.config import Config
+from transformer.data import sources
+from transformer.data.examples import Examples
+from transformer.data.survey import survey
+from transformer.training import corpus
+from transformer.training.utilisation import flops_per_token, peak_flops
+
+# Takes a step, and gives its target tokens and a function that waits for it and gives its loss.
+Steps = Iterator[tuple[int, Callable[[], float]]]
+
+
+def ours(config: Config, examples: Examples) -> Steps:
+    from transformer import devices, models
+    from transformer.data.packing import Batches, Cursor, prefetched
+    from transformer.training.step import Schedule, initial_state, make_train_step
+
+    state = devices.replicate(initial_state(config, models.initial_params(config.model, 0)))
+    train_step, batches = (
+        make_train_step(config),
+        Batches(examples, config.train.batch_tokens, 0, 0),
+    )
+    for step, (batch, _) in enumerate(prefetched(batches.forever(Cursor())), 1):
+        state, metrics = train_step(state, batch, Schedule(step, 1e-3))
+        yield np.count_nonzero(batch.target.segments), lambda m=metrics: float(m.loss / m.tokens)  # type: ignore[misc]
+
+
+def pytorch(config: Config, examples: Examples, compiled: bool) -> Steps:
+    """With fused AdamW, which is less work than Muon, and no moving average."""
+    import torch
+
+    from benchmarks.torch_model import Transformer
+
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    model = Transformer(config.model, config.train.label_smoothing).to(device)
+    optimizer = torch.optim.AdamW(model.parameters(), 1e-3, fused=True)
+    forward = torch.compile(model, dynamic=True) if compiled else model
+    slices = _bucketed(examples, config.train.batch_tokens // config.train.accumulation)
+    while True:
+        tokens = 0
+        for source, labels in itertools.islice(slices, config.train.accumulation):
+            inputs = np.pad(labels[:, :-1], [(0, 0), (1, 0)])
+            with torch.autocast(device, torch.bfloat16, enabled=device == "cuda"):
+                loss = forward(*(torch.from_numpy(x).to(device) for x in (source, inputs, labels)))
+            (loss / config.train.accumulation).backward()
+            tokens += np.count_nonzero(labels)
+        if config.optimizer.clip_norm:
+            torch.nn.utils.clip_grad_norm_(model.parameters(), config.optimizer.clip_norm)
+        optimizer.step()
+        optimizer.zero_grad()
+        yield tokens, loss.item
+
+
+def _bucketed(examples: Examples, tokens: int) -> Iterator[list[np.ndarray]]:
+    """Padded batches of pairs of like lengths, in a random order."""
+    order = np.lexsort((examples.lengths[:, 1], examples.lengths.max(axis=1)))
+    numbers = examples.lengths[order].max(axis=1).cumsum() // tokens
+    batches = []
+    for indices in np.split(order, np.flatnonzero(np.diff(numbers)) + 1):
+        sides = [np.zeros((len(indices), n), np.int64) for n in examples.lengths[indices].max(0)]
+        for row, index in enumerate(indices):
+            for side, ids in zip(sides, examples[index], strict=True):
+                side[row, : len(ids)] = ids
+        batches.append(sides)
+    return itertools.cycle([batches[i] for i in np.random.default_rng(0).permutation(len(batches))])
+
+
+def work(job: dict[str, Any]) -> harness.Result:
+    process.tune()  # PyTorch gains from reused memory too.
+    config = presets.load_config(job["config"]).replace(job["changes"])
+    text = survey(sources.find(config.data), config.data.held_out)
+    pieces = corpus.learn_tokenizer(text, config.data)
+    config = config.replace({"model.vocab_size": max(pieces.vocab_size, config.data.vocab_size)})
+    examples, _ = corpus.examples(text, pieces, config)
+    is_ours = job["system"] == "ours"
+    steps = ours(config, examples) if is_ours else pytorch(config, examples, job["compiled"])
+    for _, wait in itertools.islice(steps, 4):
+        first_loss = wait()
+    began, tokens = time.perf_counter(), 0
+    while time.perf_counter() - began < job["seconds"]:
+        counts, waits = zip(*itertools.islice(steps, 4), strict=True)
+        tokens, last_loss = tokens + sum(counts), waits[-1]()
+    return {
+        "tokens/s": tokens / (time.perf_counter() - began),
+        "losses": [first_loss, last_loss],
+        "flops": flops_per_token(config.model, examples.lengths),
+        "peak flops": peak_flops() if is_ours else None,
+    }
+
+
+if __name__ == "__main__":
+    harness.serve(work)
