@@ -1,3 +1,4 @@
+import importlib.metadata
 import os
 import shutil
 import tempfile
@@ -9,6 +10,8 @@ from hypothesis import settings
 # Before JAX is imported. The tests' models are tiny, so compiling is what takes their time.
 os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
 os.environ.setdefault("JAX_DEFAULT_MATMUL_PRECISION", "highest")
+if importlib.metadata.version("jaxlib") == "0.10.2":  # An unknown flag would abort another.
+    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
 os.environ["HF_HUB_OFFLINE"] = "1"
 _CACHE = os.environ["TRANSFORMER_CACHE"] = tempfile.mkdtemp(prefix="transformer-tests-")
 

@@ -1,6 +1,7 @@
 """Data parallelism: the one place that knows how many devices there are."""
 
 import logging
+import math
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -116,8 +117,8 @@ def shard(tree: Tree, slices: int | None = None) -> Tree:
     leading = (count(),) if slices is None else (count(), slices)
 
     def split(array: np.ndarray) -> np.ndarray:
-        missing = -len(array) % int(np.prod(leading))
-        array = np.pad(array, [(0, missing)] + [(0, 0)] * (array.ndim - 1))
+        if missing := -len(array) % math.prod(leading):
+            array = np.pad(array, [(0, missing)] + [(0, 0)] * (array.ndim - 1))
         return array.reshape(*leading, -1, *array.shape[1:])
 
     return jax.tree.map(split, tree)

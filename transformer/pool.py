@@ -18,6 +18,7 @@ from transformer.interface import Prompt, Stepper, Tree
 from transformer.search import loop
 
 _INTAKES = 8  # New lines are read in groups of this fraction of the rows.
+_FEW = 4  # The last lines go on in so many rows, since one of them may run on for long.
 
 
 class Request(NamedTuple):
@@ -84,12 +85,14 @@ class Pool:
             return new._replace(context=jax.tree.map(_padded_like, new.context, context))
 
         def place(params: Tree, searches: Searches, new: Searches, rows: jax.Array) -> Searches:
-            def set_rows(x: jax.Array, new: jax.Array) -> jax.Array:
-                padded = _padded_like(new, x)
+            def set_rows(x: jax.Array, new: jax.Array, grown: jax.Array) -> jax.Array:
+                if not new.size and jnp.issubdtype(x.dtype, jnp.floating):
+                    return x  # An empty cache. Its mask hides what the last line left there.
+                padded = _padded_like(grown, x)
                 return x.at[rows].set(padded, mode="drop", wrap_negative_indices=False)
 
             steps = searches.decoding.progress.live.tokens.shape[-1]
-            return jax.tree.map(set_rows, searches, with_room(params, new, steps))
+            return jax.tree.map(set_rows, searches, new, with_room(params, new, steps))
 
         def run(params: Tree, task: loop.Task, context: Tree, *rest: Any) -> loop.Decoding:
             return loop.run(bind(params), strategy, task, context, *rest)
@@ -98,6 +101,7 @@ class Pool:
         self._begin = devices.parallel(begin_like, split=(False, True, True))
         self._place = devices.parallel(place, split=(False, True, True, True), donate=(1,))
         self._run = devices.parallel(run, split=(False, True, True, True, True), donate=(3,))
+        self._take = devices.parallel(_take_rows, split=(True, True))
         self._with_room = devices.parallel(with_room, split=(False, True, False), static=(2,))
 
     def search(
@@ -114,11 +118,18 @@ class Pool:
         searches = self._empty(params, task(holds, shape.lengths), steps)
         while waiting or (holds >= 0).any():
             while waiting and ((holds < 0).sum(axis=1) >= intake).any():
-                keys, rows = _admit(waiting, holds, intake)
+                keys, places = _admit(waiting, holds, intake)
                 new = self._begin(params, task(keys), searches.context)
-                searches = self._place(params, searches, new, rows)
+                searches = self._place(params, searches, new, places)
 
-            until_done = np.full(len(holds), intake if waiting else shape.rows, np.int32)
+            rows = holds.shape[1]
+            if not waiting and (holds >= 0).sum(axis=1).max() <= _FEW < rows:
+                kept = np.argsort(holds < 0, axis=1, kind="stable")[:, :_FEW]
+                searches, holds = self._take(searches, kept), np.take_along_axis(holds, kept, 1)
+                continue
+
+            enough = intake if waiting else rows - _FEW if rows > _FEW else rows
+            until_done = np.full(len(holds), enough, np.int32)
             decoding = self._run(params, task(holds, shape.lengths), *searches, until_done)
             searches = searches._replace(decoding=decoding)
 
@@ -142,6 +153,10 @@ def _admit(
             rows[device, place] = row = np.argmax(holds[device] < 0)
             keys[device, place] = holds[device, row] = waiting.popleft()
     return keys, rows
+
+
+def _take_rows(searches: Searches, rows: jax.Array) -> Searches:
+    return jax.tree.map(lambda x: x[rows], searches)
 
 
 def _padded_like(x: jax.Array, other: jax.Array) -> jax.Array:

@@ -26,7 +26,10 @@ def padded_length(length: int) -> int:
 
 def fitting_rows(most: int, length: int, items: int) -> int:
     """The height of a batch for `items` of `length` tokens."""
-    return min(most, max(1, most * _TOKENS_PER_ROW // length), power_of_two(items))
+    needed = (
+        4 ** (items.bit_length() // 2) if items < 32 else most
+    )  # 1, 4 or 16, whichever is near.
+    return min(most, max(1, most * _TOKENS_PER_ROW // length), needed)
 
 
 def buckets(lengths: Sequence[Sequence[int]], batch_size: int, devices: int) -> list[Bucket]:

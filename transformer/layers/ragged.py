@@ -13,6 +13,8 @@ from jax import lax
 
 from transformer.interface import Tree
 
+_STEPS = (8, 16, 32, 48, 64, 128, 256, 512)
+
 
 def row_by_row(
     attend: Callable[..., tuple[jax.Array, jax.Array]],
@@ -24,7 +26,7 @@ def row_by_row(
     """The output of `attend(queries, memory, mask, bias)`, each row reading its first keys only."""
     batch, seen_by, keys = mask.shape
     # Shapes are fixed at compile time, so each row takes the shortest of these that will do.
-    lengths = [n * seen_by for n in (16, 32, 48, 64, 128, 256, 512) if 32 <= n * seen_by < keys]
+    lengths = [n * seen_by for n in _STEPS if max(16, keys // 8) <= n * seen_by < keys]
     if not lengths:
         return attend(queries, memory, mask, bias)[0]
     needed = jnp.max(mask.any(1) * jnp.arange(1, keys + 1), axis=1)

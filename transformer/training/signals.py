@@ -30,3 +30,4 @@ def deferred() -> Iterator[list[int]]:
         restore()
     if received:
         signal.raise_signal(received[0])
+        raise KeyboardInterrupt  # If it is ignored, as in a background job, training still ended.
