@@ -25,7 +25,7 @@ def test_links_and_mentioned_pages_exist():
     for page in PAGES:
         for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text(encoding="utf-8")):
             assert (page.parent / target).exists(), f"{page.name} links to {target}"
-    for folder in ("transformer", "configs", "studies"):
+    for folder in ("transformer", "configs", "studies", "benchmarks"):
         for source in (ROOT / folder).rglob("*.py"):
             for target in re.findall(r"docs/\w+\.md", source.read_text(encoding="utf-8")):
                 assert (ROOT / target).exists(), f"{source.name} mentions {target}"

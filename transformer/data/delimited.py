@@ -54,6 +54,8 @@ def _guess(head: list[str], name: str) -> str:
         )
         return max((n for count in counts for n in count.values()), default=0)
 
+    if name.lower().removesuffix(".gz").endswith(".tsv") and any("\t" in line for line in head):
+        return "\t"
     scores = {word: agreeing(mark) for word, mark in DELIMITERS.items()}
     best = [word for word, score in scores.items() if score == max(scores.values())]
     if len(best) > 1 and "tab" not in best:  # No sentence has a tab of its own.

@@ -45,10 +45,7 @@ class Table:
         return text.raw_lines(self.path, self.config.encoding)
 
     def _rows(self) -> Iterator[list[str]]:
-        delimiter = self.config.delimiter
-        if delimiter == "auto" and self.path.lower().removesuffix(".gz").endswith(".tsv"):
-            delimiter = "tab"
-        records = delimited.records(self._lines, self.path, delimiter)
+        records = delimited.records(self._lines, self.path, self.config.delimiter)
         head = list(itertools.islice(records, _SAMPLE))
         if not head:
             return
@@ -177,7 +174,7 @@ def choose(
         cells = [row[column] for row in rows if column < len(row)]
         return 2 * sum(any(map(str.isalpha, cell)) for cell in cells) > len(cells)
 
-    others = [i for i in range(len(names)) if i not in chosen.values()]
+    others = [i for i in range(len(names)) if i not in chosen.values() and keys[i] != "id"]
     unchosen = [side for side in sides if side not in chosen]
     if len(others) != len(unchosen):
         others = list(filter(has_words, others))

@@ -53,6 +53,7 @@ def examples(survey: Survey, pieces: Tokenizer, config: Config) -> tuple[Example
     train = tokenize_once(survey.training_pairs(), key, pieces, longest, prefix)
     valid = tokenize(survey.valid, pieces, longest, prefix)
     _report("Training", unit, longest, *train)
+    log.info("  The first: %s", " -> ".join(pieces.decode(s.tolist()) for s in train[0][0]))
     _report("Validation", unit, longest, *valid)
     log.log(
         logging.WARNING if survey.overlap else logging.INFO,
