@@ -10,7 +10,7 @@ from studies.multi30k import LSTM, TRANSFORMER, Multi30k
 from transformer.metrics import reported
 
 MODELS = {"LSTM": LSTM, "Transformer": TRANSFORMER}
-RATES = {"LSTM": 0.01, "Transformer": 0.01}  # Those that `studies.architectures` chose.
+RATES = {"LSTM": 0.02, "Transformer": 0.04}  # Those that `studies.architectures` chose.
 
 
 def main() -> None:
