@@ -78,6 +78,7 @@ def _bucketed(examples: Examples, tokens: int) -> Iterator[list[np.ndarray]]:
 def work(job: dict[str, Any]) -> harness.Result:
     process.tune()  # PyTorch gains from reused memory too.
     config = presets.load_config(job["config"]).replace(job["changes"])
+    process.split_cpu(config.train.cpu_devices)
     text = survey(sources.find(config.data), config.data.held_out)
     pieces = corpus.learn_tokenizer(text, config.data)
     config = config.replace({"model.vocab_size": max(pieces.vocab_size, config.data.vocab_size)})

@@ -31,6 +31,6 @@ def get_config() -> Config:
         optimizer=OptimizerConfig(
             name="muon", learning_rate=0.006, schedule="linear", warmup_steps=100, weight_decay=0.1
         ),
-        train=TrainConfig(steps=None, minutes=30, batch_tokens=2048),
+        train=TrainConfig(steps=None, minutes=30, batch_tokens=2048, cpu_devices=8),
         decode=DecodeConfig(beam_size=5),
     )

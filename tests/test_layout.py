@@ -9,8 +9,9 @@ from tests.helpers import ROOT
 
 LEVELS = [
     ["errors", "interface", "masks"],
-    ["files", "schema", "devices", "hosts", "metrics"],
+    ["files", "schema", "hosts", "metrics"],
     ["config", "tokenizer", "plots", "process"],
+    ["devices"],
     ["layers", "search", "data", "checkpoints", "presets"],
     ["models", "losses", "optimizer", "pool"],
     ["shortlist"],

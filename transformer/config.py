@@ -200,6 +200,11 @@ class TrainConfig(Section):
     minutes: float | None = option(None, "budget in wall-clock time, over all restarts", above=0)
     batch_tokens: int = option(4096, "target tokens in one update, over all devices", at_least=1)
     accumulation: int = option(1, "compute each update in this many slices", at_least=1)
+    cpu_devices: int = option(
+        1,
+        "the command splits a CPU into up to so many devices, which small models gain by",
+        at_least=1,
+    )
     label_smoothing: float = option(0.1, "mass spread over the vocabulary", at_least=0, below=1)
     teacher_forcing: float = option(
         1.0,

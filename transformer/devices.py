@@ -10,7 +10,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.flatten_util import ravel_pytree
 
+from transformer import process
 from transformer.interface import Tree
 
 log = logging.getLogger(__name__)
@@ -50,8 +52,7 @@ def concurrent_batches() -> int:
     """
     if not on_cpu():
         return 1
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(max((cores or 1) // count(), 1), _MOST_CONCURRENT)
+    return min(max(process.cores() // count(), 1), _MOST_CONCURRENT)
 
 
 def decoding_rows(numbers: int) -> int:
@@ -95,7 +96,18 @@ def parallel(
 
 def total(tree: Tree) -> Tree:
     """Inside `parallel`: the sum over devices."""
-    return jax.lax.psum(tree, _AXIS)
+    if not on_cpu() or jax.lax.axis_size(_AXIS) == 1:
+        return jax.lax.psum(tree, _AXIS)
+    flat, unflatten = ravel_pytree(tree)  # CPU devices wait for each other at every array.
+    return unflatten(jax.lax.psum(flat, _AXIS))
+
+
+def share_out(function: Callable[[jax.Array], jax.Array], items: jax.Array) -> jax.Array:
+    """Inside `parallel`: `function(items)`, of which each device computes some rows."""
+    size = jax.lax.axis_size(_AXIS)
+    padded = jnp.pad(items, [(0, -len(items) % size)] + [(0, 0)] * (items.ndim - 1))
+    own = padded.reshape(size, -1, *items.shape[1:])[index()]
+    return jax.lax.all_gather(function(own), _AXIS, tiled=True)[: len(items)]
 
 
 def index() -> jax.Array:

@@ -3,8 +3,10 @@
 import math
 
 import jax
+import jax.numpy as jnp
 import optax
 
+from transformer import devices
 from transformer.config import OptimizerConfig, TrainConfig
 from transformer.interface import Tree
 
@@ -47,19 +49,41 @@ def build(config: OptimizerConfig) -> optax.GradientTransformation:
     )
 
 
+def orthogonalize(x: jax.Array) -> jax.Array:
+    """Brings the singular values of matrices [count, rows, columns] from below 1 to about 1.
+
+    Five Newton-Schulz steps, with the coefficients of Jordan et al. (2024).
+    """
+    if x.shape[1] > x.shape[2]:
+        return orthogonalize(x.mT).mT
+    for _ in range(5):
+        gram = x @ x.mT
+        x = 3.4445 * x + (-4.7750 * gram + 2.0315 * gram @ gram) @ x
+    return x
+
+
 def _muon(config: OptimizerConfig) -> optax.GradientTransformation:
-    # An orthogonal matrix has an RMS of max(shape)^-0.5. Brought to Adam's usual 0.2, both
-    # rules can share a learning rate (Liu et al., 2025).
-    def like_adam(update: jax.Array, _: object) -> jax.Array:
-        return update * 0.2 * math.sqrt(max(update.shape))
+    """Runs inside `devices.parallel`. Matrices of one shape are stacked, and shared out."""
+
+    def orthogonal_updates(momenta: Tree, _: object) -> Tree:
+        matrices, structure = jax.tree.flatten(momenta)
+        for shape in sorted({matrix.shape for matrix in matrices}):
+            chosen = [i for i, matrix in enumerate(matrices) if matrix.shape == shape]
+            stack = devices.share_out(orthogonalize, jnp.stack([matrices[i] for i in chosen]))
+            # An orthogonal matrix has an RMS of max(shape)^-0.5. Brought to Adam's usual 0.2,
+            # both rules can share a learning rate (Liu et al., 2025).
+            for i, update in zip(chosen, stack * 0.2 * math.sqrt(max(shape)), strict=True):
+                matrices[i] = update
+        return structure.unflatten(matrices)
 
     def as_matrices(updates: Tree) -> Tree:
         return jax.tree.map(lambda _: optax.contrib.MuonDimensionNumbers(), updates)
 
-    return optax.chain(
-        optax.contrib.scale_by_muon(beta=config.beta1, weight_dimension_numbers=as_matrices),
-        optax.stateless_with_tree_map(like_adam),
+    # With no steps of its own, optax gives Nesterov momenta of norm 1.
+    momentum = optax.contrib.scale_by_muon(
+        ns_steps=0, beta=config.beta1, weight_dimension_numbers=as_matrices
     )
+    return optax.chain(momentum, optax.stateless(orthogonal_updates))
 
 
 def _muon_labels(params: Tree) -> Tree:

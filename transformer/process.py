@@ -3,10 +3,13 @@
 A program of your own gets the same speed by calling `tune()` before it first uses JAX.
 """
 
+import contextlib
 import ctypes
 import functools
 import logging
+import os
 import platform
+import sys
 
 from transformer import files
 
@@ -30,6 +33,23 @@ def keep_freed_memory() -> None:
     if platform.libc_ver()[0] == "glibc":
         for parameter, value in ((_TRIM_THRESHOLD, 2**31 - 1), (_MMAP_MAX, 0), (_ARENA_MAX, 1)):
             ctypes.CDLL(None).mallopt(parameter, value)
+
+
+def split_cpu(most: int) -> None:
+    """Makes a JAX device of each core, up to `most`, unless the user has chosen a number.
+
+    A small model's operations are too short for cores to share, but its batch can be shared.
+    """
+    import jax
+
+    chosen = jax.config.values["jax_num_cpu_devices"] >= 0
+    if not chosen and "device_count" not in os.environ.get("XLA_FLAGS", ""):
+        with contextlib.suppress(RuntimeError):  # JAX is in use already.
+            jax.config.update("jax_num_cpu_devices", min(most, 1 << (cores().bit_length() - 1)))
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 def keep_compiled_programs() -> None:

@@ -49,6 +49,8 @@ def main(arguments: Sequence[str]) -> None:
         log.warning("%s is ignored: train.init_from sets the architecture and tokenizer.", name)
 
     process.tune()
+    if not values.coordinator:
+        process.split_cpu(config.train.cpu_devices)
 
     from transformer import hosts
     from transformer.training.loop import train

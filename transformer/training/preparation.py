@@ -20,6 +20,7 @@ from transformer.training import corpus
 _MAY_CHANGE = (
     *("train.steps", "train.minutes", "train.accumulation", "train.keep_checkpoints"),
     *("train.log_every", "train.validate_every", "train.checkpoint_every", "train.profile_steps"),
+    "train.cpu_devices",
     *("data.corpus", "data.dir", "data.tfds", "data.train_", "data.valid_", "data.encoding"),
     *("data.source_column", "data.target_column", "data.header", "data.delimiter"),
     *(f"model.{name}" for name in SPEED_ONLY),
