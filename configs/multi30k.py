@@ -31,6 +31,7 @@ def get_config() -> Config:
         optimizer=OptimizerConfig(
             name="muon", learning_rate=0.006, schedule="linear", warmup_steps=100, weight_decay=0.1
         ),
-        train=TrainConfig(steps=None, minutes=30, batch_tokens=2048, cpu_devices=8),
+        # In two slices, so that a step's scratch memory is small enough for glibc to keep.
+        train=TrainConfig(steps=None, minutes=30, batch_tokens=2048, accumulation=2, cpu_devices=8),
         decode=DecodeConfig(beam_size=5),
     )

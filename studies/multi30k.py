@@ -13,6 +13,7 @@ from transformer.tokenizer import SentencePieceTokenizer
 _SHORT_RUN = {
     **{f"model.{kind}dropout": 0.0 for kind in ("", "attention_", "token_")},
     "train.batch_tokens": 1024,
+    "train.accumulation": 1,
     "optimizer.warmup_steps": 20,
 }
 TRANSFORMER = presets.load_config("multi30k").replace(_SHORT_RUN)

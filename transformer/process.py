@@ -16,7 +16,7 @@ from transformer import files
 log = logging.getLogger(__name__)
 
 # Parameters of glibc's mallopt.
-_TRIM_THRESHOLD, _MMAP_MAX, _ARENA_MAX = -1, -4, -8
+_TRIM_THRESHOLD, _TOP_PAD, _MMAP_MAX = -1, -2, -4
 
 
 def tune() -> None:
@@ -28,10 +28,12 @@ def keep_freed_memory() -> None:
     """Has glibc reuse large blocks, instead of returning them to the system.
 
     XLA frees a step's scratch memory after each step. Mapping it again, page by page, takes a
-    sixth of a small model's training time on a CPU.
+    sixth of a small model's training time on a CPU. This works for blocks of up to 64 MiB, the
+    size of a thread's heap. One heap for all threads would lift that limit, but compiling leaves
+    it so fragmented that the threads then queue for malloc.
     """
     if platform.libc_ver()[0] == "glibc":
-        for parameter, value in ((_TRIM_THRESHOLD, 2**31 - 1), (_MMAP_MAX, 0), (_ARENA_MAX, 1)):
+        for parameter, value in ((_TRIM_THRESHOLD, 2**31 - 1), (_MMAP_MAX, 0), (_TOP_PAD, 2**26)):
             ctypes.CDLL(None).mallopt(parameter, value)
 
 
