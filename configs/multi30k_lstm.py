@@ -17,4 +17,4 @@ def get_config() -> Config:
         lstm_attention="general",
         dropout=0.3,
     )
-    return load_config("multi30k").replace(model=model)
+    return load_config("multi30k").replace({"optimizer.learning_rate": 0.006}, model=model)

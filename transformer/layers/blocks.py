@@ -83,16 +83,16 @@ class Layer(nn.Module):
         hooks: PositionHooks = NO_HOOKS,
         encoded: Encoded | None = None,
         past: KeyValues | None = None,
-        slot: jax.Array | None = None,  # [batch]
+        slots: jax.Array | None = None,  # [batch, queries]
     ) -> tuple[jax.Array, KeyValues]:
         """Returns the output, and the keys and values that self-attention looked at.
 
-        Those are x's own; when decoding, the `past` ones with x's written at `slot`.
+        Those are x's own; when decoding, the `past` ones with x's written to `slots`.
         """
         h, decoding = self.self_residual.enter(x), past is not None
         memory = self.self_attention.project(h, hooks)
-        if past is not None and slot is not None:
-            memory = cache.write(past, memory, slot)
+        if past is not None and slots is not None:
+            memory = cache.write(past, memory, slots)
         x = self.self_residual.leave(x, self.self_attention(h, memory, mask, hooks, decoding))
 
         if encoded is not None:

@@ -1,15 +1,14 @@
 """The key-value cache of a decoder's self-attention.
 
-Each step appends one slot per beam, and nothing written is ever moved. Instead each beam has a
+Each step fills one slot per beam, and nothing written is ever moved. Instead each beam has a
 mask of the slots that hold its own past, and following a parent beam copies only that mask.
-The beams of a row are thus queries over one shared sequence, and a prompt is stored once.
+The beams of a row are thus queries over one shared set of keys, and a common past is stored once.
 """
 
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 
 from transformer.layers.attention import KeyValues
 
@@ -19,7 +18,7 @@ class Cache(NamedTuple):
     positions: jax.Array  # [batch, slots]: where in its sentence each slot's token stands.
     visible: jax.Array  # [batch, beams, slots]: each beam's ancestry.
     next_position: jax.Array  # [batch, 1]
-    used: jax.Array  # [batch]: how many slots are taken.
+    newest: jax.Array  # [batch, beams]: the slots of this step.
 
     def grow(self, steps: int) -> "Cache":
         """Adds the empty slots that `steps` more steps need."""
@@ -35,14 +34,15 @@ class Cache(NamedTuple):
         )
 
     def claim(self) -> "Cache":
-        """Takes the next slot for each beam. The layers then `write` to them."""
-        _, beams, slots = self.visible.shape
-        own_slot = jnp.arange(slots) == self.used[:, None, None] + jnp.arange(beams)[:, None]
+        """Gives the beams the first slots that none of them sees. The layers then `write` there."""
+        free = ~self.visible.any(axis=1, keepdims=True)
+        rank = jnp.arange(1, self.visible.shape[1] + 1)[:, None]
+        own_slot = free & (free.cumsum(axis=-1) == rank)  # [batch, beams, slots]
         return self._replace(
             positions=jnp.where(own_slot.any(1), self.next_position, self.positions),
             visible=self.visible | own_slot,
             next_position=self.next_position + 1,
-            used=self.used + beams,
+            newest=own_slot.argmax(axis=-1),
         )
 
     def reorder(self, parents: jax.Array) -> "Cache":
@@ -50,7 +50,7 @@ class Cache(NamedTuple):
         return self._replace(visible=jnp.take_along_axis(self.visible, parents[:, :, None], 1))
 
 
-def write(stored: KeyValues, new: KeyValues, slot: jax.Array) -> KeyValues:
-    """One layer's keys and values, with `new` ones from each row's `slot` on."""
-    write_rows = jax.vmap(lambda a, b, slot: lax.dynamic_update_slice_in_dim(a, b, slot, 1))
-    return jax.tree.map(lambda a, b: write_rows(a, b, slot), stored, new)
+def write(stored: KeyValues, new: KeyValues, slots: jax.Array) -> KeyValues:
+    """One layer's keys and values, with the `new` ones in `slots` [batch, beams]."""
+    write_rows = jax.vmap(lambda old, new, slots: old.at[:, slots].set(new))
+    return jax.tree.map(lambda old, new: write_rows(old, new, slots), stored, new)

@@ -42,12 +42,12 @@ class Stack(nn.Module):
         x = self.dropout(x)
 
         hooks = self.positions.hooks(positions, cache.positions if cache else positions)
-        slot = cache.used - x.shape[1] if cache else None
+        slots = cache.newest if cache else None
         memories = []
         for i, layer in enumerate(self.layers):
             past, source = cache.layers[i] if cache else None, encoded[i] if encoded else None
             apply = _rematerialized if self.config.rematerialize and not cache else Layer.__call__
-            x, memory = apply(layer, x, mask, hooks, source, past, slot)
+            x, memory = apply(layer, x, mask, hooks, source, past, slots)
             memories.append(memory)
 
         if self.config.norm_position == "pre":

@@ -72,7 +72,7 @@ class DecoderOnly(nn.Module):
                 masks.padding_mask(segments[:, :-1]), (batch, beams, length - 1)
             ),
             next_position=positions[:, -1:],
-            used=jnp.full(batch, length - 1, jnp.int32),
+            newest=jnp.zeros((batch, beams), jnp.int32),
         )
 
     def step(self, context: Context, state: Cache, tokens: jax.Array) -> tuple[jax.Array, Cache]:
