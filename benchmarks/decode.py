@@ -39,15 +39,18 @@ def tuned(job: Job) -> Job:
     """A peer's best settings, found by varying one at a time."""
     lines = sorted(job["lines"], key=len)
     sample = {"lines": lines[:10] if job["singly"] else lines[len(lines) // 4 : -len(lines) // 4]}
+    sample = sample if "converted" in job else {"lines": lines}  # A GPU wants all of them at once.
     choices = {
         "workers": sorted({1, harness.cores()}, reverse=True),
-        "batch": [32] if job["singly"] else [32, 8, 16, 64, 128],
         **({"mkl": [0, 1]} if job["system"] == "ctranslate2" else {}),
+        "batch": [32] if job["singly"] else [32, 16, 64, 128, 256, 512],
     }
     best = {name: values[0] for name, values in choices.items()}
     fastest = run(job | sample | best)["seconds"]
     for name, values in choices.items():
         for value in values[1:]:
+            if name == "batch" and value > 2 * len(sample["lines"]):
+                break
             if (seconds := run(job | sample | best | {name: value})["seconds"]) < fastest:
                 best[name], fastest = value, seconds
     return best
@@ -55,17 +58,17 @@ def tuned(job: Job) -> Job:
 
 def race(name: str, job: Job, references: list[str] | None, flags: argparse.Namespace) -> None:
     """Prints a table. The contestants take turns, and their medians count."""
-    job = {"passes": 1, "singly": False, "min_length": 0, **job}
+    job = {"passes": 2, "singly": False, "min_length": 0, **job}
     cache = {"TRANSFORMER_CACHE": tempfile.mkdtemp(dir=flags.scratch)}
-    jobs = {"ours": job | {"system": "ours", "passes": 2}}
+    jobs = {"ours": job | {"system": "ours"}}
     if job["folder"] == flags.t5 and flags.shortlist and not job["singly"]:
         jobs["ours, shortlist"] = jobs["ours"] | {"shortlist": flags.shortlist}
     known = json.loads(flags.settings.read_text()) if flags.settings.exists() else {}
     for peer, options in PEERS.items():
         if peer not in flags.skip and ("converted" in job or peer == "transformers"):
             key, jobs[peer] = f"{name}: {peer}", job | options
-            if job["singly"] or "converted" not in job:
-                jobs[peer]["passes"] = 2  # Warm, as ours is.
+            if name.startswith("A"):  # A long pass, so a few lines are warm-up enough.
+                jobs[peer] |= {"passes": 1, "warm_up": job["lines"][:4]}
             known[key] = known.get(key) or tuned(jobs[peer])
             flags.settings.write_text(json.dumps(known, indent=1))
             jobs[peer] |= known[key]
@@ -85,6 +88,7 @@ def race(name: str, job: Job, references: list[str] | None, flags: argparse.Name
             row["median ms"] = f"{1000 * seconds:.0f}"
         else:
             whole = f"{statistics.median(r['first end'] - r['began'] for r in found):.1f}"
+            whole += " cold" * ("shortlist" in jobs[system] and flags.rounds == 1)
             first_ever = f" ({cold['first end'] - cold['began']:.1f} cold)" * (system == "ours")
             pairs = zip(last["texts"], cold["texts"], strict=True)
             row["tokens/s"] = f"{last['tokens'] / seconds:,.0f}"
@@ -184,7 +188,7 @@ def main() -> None:
                 if {"A", name} & set(flags.workloads):
                     race(name, t5 | {"beam_size": beam}, references, flags)
             if "C" in wanted:
-                race("C", t5 | {"beam_size": 1, "lines": lines[:11], "singly": True}, None, flags)
+                race("C", t5 | {"beam_size": 1, "lines": lines[:21], "singly": True}, None, flags)
         if wanted & set("BS"):
             lines, references = (
                 text.read_lines(Path(flags.run) / f"test.{x}") for x in ("en", "de")

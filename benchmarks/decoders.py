@@ -103,7 +103,10 @@ def work(job: Job) -> harness.Result:
         return {"first end": time.time()}
     decoders = {"ours": ours, "ctranslate2": ctranslate2, "transformers": transformers}
     decode, lines = decoders[job["system"]](job), job["lines"]
-    ends, seconds = [], []
+    ends, seconds, began = [], [], time.perf_counter()
+    if "warm_up" in job:
+        decode(job["warm_up"])
+    not_counted = time.perf_counter() - began
     for batch in (
         [[line] for line in lines] * job["passes"] if job["singly"] else [lines] * job["passes"]
     ):
@@ -112,7 +115,7 @@ def work(job: Job) -> harness.Result:
         seconds.append(time.perf_counter() - began)
         ends.append(time.time())
     return {
-        "first end": ends[0],
+        "first end": ends[0] - not_counted,
         "seconds": statistics.median(seconds[-len(lines) :]) if job["singly"] else seconds[-1],
         "texts": [text for text, _ in outputs],
         "tokens": sum(tokens for _, tokens in outputs),

@@ -49,7 +49,7 @@ def test_a_damaged_checkpoint_falls_back_with_a_warning_and_is_kept_aside(saved,
     step, trees, notes = saved.newest(tree(0))
     assert (step, notes) == (2, {"cursor": [2, 7]}) and "Falling back to step 2" in caplog.text
     np.testing.assert_array_equal(trees["params"]["w"], tree(2)["params"]["w"])
-    saved.rewind(2, keep_aside=True)
+    saved.rewind(2, "damaged")
     assert sorted(path.name for path in saved.directory.iterdir()) == ["2", "3.damaged"]
     flip(saved.directory / "2")
     with pytest.raises(InputError, match="checkpoints/2"):

@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.helpers import write_lines
-from transformer import InputError, Translator, models
+from transformer import InputError, Translator, devices, models
 from transformer.data import splitting
-from transformer.pool import task_for
+from transformer.pool import Pool, task_for
 from transformer.runs import Run
 from transformer.search import loop
 from transformer.search.beam import BeamSearch
@@ -103,3 +103,20 @@ def test_a_shortlist_is_a_ban_on_all_tokens_but_its_own_and_the_lines(translator
 def test_one_string_is_not_taken_for_a_list_of_characters(translator):
     with pytest.raises(TypeError, match="list of strings"):
         translator.translate("The dog sleeps.")
+
+
+def test_an_error_or_an_interrupt_stops_the_work_that_is_still_queued(translator, monkeypatch):
+    started = []
+
+    def search(self, params, requests, shape):
+        started.append(shape)
+        if len(started) == 1:
+            raise KeyboardInterrupt
+        while True:
+            yield []
+
+    monkeypatch.setattr(Pool, "search", search)
+    monkeypatch.setattr(devices, "concurrent_batches", lambda: 1)
+    with pytest.raises(KeyboardInterrupt):
+        translator.translate(["dog " * n for n in (1, 200, 400, 800)])
+    assert len(started) <= 2

@@ -10,6 +10,7 @@ from tests.helpers import ROOT
 LEVELS = [
     ["errors", "interface", "masks"],
     ["files", "schema", "hosts", "metrics"],
+    ["disk_cache"],
     ["config", "tokenizer", "plots", "process"],
     ["devices"],
     ["layers", "search", "data", "checkpoints", "presets"],

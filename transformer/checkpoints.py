@@ -77,15 +77,12 @@ class Checkpoints:
             return restored
         raise next(iter(failures.values()), InputError(f"{self.directory} has no checkpoint yet."))
 
-    def rewind(self, step: int, *, keep_aside: bool = False) -> None:
-        """Removes the checkpoints after `step`, or renames them, and any that are unfinished."""
+    def rewind(self, step: int, label: str) -> None:
+        """Renames the checkpoints after `step` to STEP.`label`, and removes unfinished ones."""
         self._remove_unfinished()
         for path in (self.directory / str(later) for later in self.steps() if later > step):
-            if keep_aside:
-                files.remove_directory(aside := path.with_suffix(".damaged"))
-                path.rename(aside)
-            else:
-                files.remove_directory(path)
+            files.remove_directory(aside := path.with_suffix(f".{label}"))
+            path.rename(aside)
 
     def _restore(self, step: int, shapes: Mapping[str, Tree]) -> Restored:
         import orbax.checkpoint as ocp
@@ -101,6 +98,8 @@ class Checkpoints:
                 restored = reader.restore(path.resolve(), args=arguments)
             trees, notes = {name: restored[name] for name in shapes}, dict(restored["notes"])
             expected = notes.pop("checksums")
+        except MemoryError:
+            raise
         except Exception as error:  # Orbax and TensorStore raise no narrower type.
             raise InputError(f"The checkpoint {path} cannot be read: {_cause(error)}.") from error
         if jax.tree.map(np.shape, trees) != jax.tree.map(np.shape, dict(shapes)):

@@ -1,29 +1,17 @@
-"""Writing files so that a failure loses nothing, and where caches go."""
+"""Writing files so that a failure loses nothing."""
 
 import contextlib
-import functools
-import hashlib
 import json
 import os
 import shutil
-import tempfile
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from transformer.errors import InputError
 
 PARTIAL = ".partial"
-_MANIFEST = "manifest.json"
-_CACHE_VERSION = 1  # Raise it when the same key would give other content.
-
-
-def cache_dir() -> Path:
-    """Holds corpora, downloaded and tokenised, and compiled programs. It is safe to delete."""
-    if chosen := os.environ.get("TRANSFORMER_CACHE"):
-        return Path(chosen)
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "transformer"
 
 
 @contextlib.contextmanager
@@ -77,49 +65,6 @@ def remove_directory(path: Path) -> None:
         shutil.rmtree(path.rename(doomed))
 
 
-def cached(kind: str, key: object, build: Callable[[Path], None]) -> Path:
-    """The cache's directory for `key`, which `build` fills unless it is there and whole."""
-    name = hashlib.sha256(repr((_CACHE_VERSION, key)).encode()).hexdigest()[:32]
-    folder = _writable_cache() / kind / name
-    if _is_whole(folder):
-        return folder
-    if folder.exists() and not _is_whole(folder):
-        remove_directory(folder)
-    try:
-        with new_directory(folder) as partial:
-            build(partial)
-            write_json(partial / _MANIFEST, _sizes(partial))
-    except OSError as error:
-        if not _is_whole(folder):  # Else another process was quicker.
-            raise InputError(
-                f"Cannot write to the cache {folder.parent}: {error.strerror}. "
-                "Set TRANSFORMER_CACHE to another directory."
-            ) from None
-    return folder
-
-
-def _is_whole(folder: Path) -> bool:
-    try:
-        return read_json(folder / _MANIFEST) == _sizes(folder)
-    except (InputError, OSError):
-        return False
-
-
-def _sizes(folder: Path) -> dict[str, int]:
-    return {path.name: path.stat().st_size for path in folder.iterdir() if path.name != _MANIFEST}
-
-
-def _writable_cache() -> Path:
-    with contextlib.suppress(OSError):
-        cache_dir().mkdir(parents=True, exist_ok=True)
-    return cache_dir() if os.access(cache_dir(), os.W_OK) else Path(_scratch().name)
-
-
-@functools.cache
-def _scratch() -> tempfile.TemporaryDirectory[str]:
-    return tempfile.TemporaryDirectory(prefix="transformer-")
-
-
 def write(path: Path, content: bytes | str) -> None:
     with replacing(path) as stream:
         stream.write(content.encode() if isinstance(content, str) else content)
@@ -135,6 +80,12 @@ def append(path: Path, text: str) -> None:
     except OSError as error:
         error.filename = str(path)
         raise
+
+
+def json_line(row: object) -> str:
+    """JSON that stays one line even for a reader that splits at Unicode's other line breaks."""
+    breaks = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
+    return json.dumps(row, ensure_ascii=False).translate(breaks)
 
 
 def write_json(path: Path, value: Any) -> None:

@@ -21,6 +21,8 @@ from transformer.search.greedy import GreedySearch, Sampling
 from transformer.shortlist import Shortlist, Shortlisted
 
 _SHORT = 128  # Lines of up to so many tokens share a pool. Longer ones go with their like.
+_ROOM = 64  # The least room for a source, and for an output,
+_BRIEF = 16  # unless no limit is above this.
 # Options that no compiled program sees, so that a change of them compiles nothing.
 _ON_THE_HOST = {"max_length": None, "batch_size": None, "shortlist": None, "long_lines": "cut"}
 
@@ -59,12 +61,13 @@ def generate(
                 outputs[index] = outputs_of(hypotheses)[: config.n_best]
             on_done(len(done))
 
-    with ThreadPoolExecutor(devices.concurrent_batches()) as workers:
-        try:
-            for job in [workers.submit(work, *share) for share in _shares(requests, most)]:
-                job.result()
-        finally:
-            abandoned.set()
+    workers = ThreadPoolExecutor(devices.concurrent_batches())
+    try:
+        for job in [workers.submit(work, *share) for share in _shares(requests, most)]:
+            job.result()
+    finally:  # After Ctrl-C or an error, the others stop at their next pause.
+        abandoned.set()
+        workers.shutdown(cancel_futures=True)
     return outputs
 
 
@@ -75,14 +78,19 @@ def _shares(requests: Sequence[Request], most: int) -> list[tuple[list[int], Sha
     shares = []
     for _, group in itertools.groupby(order, lambda i: power_of_two(max(longest[i], _SHORT))):
         indices = list(group)
-        sides = np.max([requests[i].lengths for i in indices], axis=0).tolist()
-        lengths = tuple(1 if n == 1 else power_of_two(max(n, 32)) for n in sides)
-        limit = max(requests[i].limit for i in indices)
-        steps = min(power_of_two(max(limit, 16)), max(64, min(lengths[0], _SHORT)))
         pools = min(devices.concurrent_batches(), -(-len(indices) // devices.count()))
-        rows = fitting_rows(most, max(lengths), -(-len(indices) // (pools * devices.count())))
-        shares += [(indices[first::pools], Shape(rows, lengths, steps)) for first in range(pools)]
+        shape = _shape([requests[i] for i in indices], most, pools * devices.count())
+        shares += [(indices[first::pools], shape) for first in range(pools)]
     return shares
+
+
+def _shape(requests: list[Request], most: int, sharers: int) -> Shape:
+    """Roomy, so that most inputs fit the same one: padded keys cost little, compiling much."""
+    sides = np.max([request.lengths for request in requests], axis=0).tolist()
+    lengths = tuple(1 if n == 1 else power_of_two(max(n, _ROOM)) for n in sides)
+    is_brief = max(request.limit for request in requests) <= _BRIEF
+    steps = _BRIEF if is_brief else min(max(lengths[0], _ROOM), _SHORT)
+    return Shape(fitting_rows(most, max(lengths), -(-len(requests) // sharers)), lengths, steps)
 
 
 def outputs_of(hypotheses: loop.Hypotheses) -> list[Output]:

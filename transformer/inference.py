@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
-from transformer import devices, generation, scoring
+from transformer import devices, generation, scoring, shortlist
 from transformer.config import DecodeConfig
 from transformer.data import splitting, text
 from transformer.errors import InputError
@@ -48,6 +48,7 @@ class Translator:
     def __init__(self, trained: Trained) -> None:
         self.config, self.tokenizer = trained.config, trained.tokenizer
         self.params = devices.replicate(trained.params)
+        self.encoding: str | None = None  # Of a shortlist's file, if that is not Unicode.
         self._shortlists: dict[object, Shortlist] = {}
 
     def translate(self, lines: Iterable[str], **options: Any) -> list[str]:
@@ -85,9 +86,9 @@ class Translator:
                 opening = "" if i else target_prefix
                 requests.append(self.request(part, config, prefix, opening, number))
         on_progress(len(lines) - len(requests))
-        end, shortlist = self.tokenizer.special.end, self._shortlist(config)
+        end, listed = self.tokenizer.special.end, self._shortlist(config)
         outputs = generation.generate(
-            self.config.model, self.params, config, end, requests, on_progress, shortlist
+            self.config.model, self.params, config, end, requests, on_progress, listed
         )
 
         parts_of = collections.defaultdict(list)
@@ -150,19 +151,15 @@ class Translator:
     def _shortlist(self, config: DecodeConfig) -> Shortlist | None:
         if config.shortlist is None:
             return None
+        path = Path(config.shortlist).expanduser()
+        version = (path.stat().st_size, path.stat().st_mtime_ns) if path.is_file() else None
         needed = (self.tokenizer.special.end, config.forced_first_token, config.forced_last_token)
-        key = (config.shortlist, needed)
+        key = (config.shortlist, version, needed)
         if key not in self._shortlists:
-            tokens: set[int] = set()
-            for line in text.stream_lines(config.shortlist):
-                tokens.update(self.tokenizer.encode(line, target=True))
-            if not tokens:
-                raise InputError(f"The shortlist {config.shortlist} has no text.")
+            lines = text.stream_lines(config.shortlist, self.encoding)
+            tokens = shortlist.tokens_of(lines, self.tokenizer, config.shortlist)
             tokens.update(self.tokenizer.opening, (token for token in needed if token is not None))
-            log.info(
-                "The shortlist has %d of %d tokens.", len(tokens), self.config.model.vocab_size
-            )
-            self._shortlists[key] = Shortlist.of(self.config.model, self.params, tokens)
+            self._shortlists = {key: Shortlist.of(self.config.model, self.params, tokens)}
         return self._shortlists[key]
 
     def _inputs(

@@ -121,6 +121,7 @@ class Pool:
                 keys, places = _admit(waiting, holds, intake)
                 new = self._begin(params, task(keys), searches.context)
                 searches = self._place(params, searches, new, places)
+                yield []  # A chance to stop, since either call may have compiled.
 
             rows = holds.shape[1]
             if not waiting and (holds >= 0).sum(axis=1).max() <= _FEW < rows:
@@ -128,8 +129,8 @@ class Pool:
                 searches, holds = self._take(searches, kept), np.take_along_axis(holds, kept, 1)
                 continue
 
-            enough = intake if waiting else rows - _FEW if rows > _FEW else rows
-            until_done = np.full(len(holds), enough, np.int32)
+            last_lines = _FEW if rows > _FEW else 0
+            until_done = np.full(len(holds), intake if waiting else rows - last_lines, np.int32)
             decoding = self._run(params, task(holds, shape.lengths), *searches, until_done)
             searches = searches._replace(decoding=decoding)
 

@@ -7,11 +7,13 @@ import contextlib
 import ctypes
 import functools
 import logging
+import math
 import os
 import platform
 import sys
+import time
 
-from transformer import files
+from transformer import disk_cache
 
 log = logging.getLogger(__name__)
 
@@ -59,7 +61,7 @@ def keep_compiled_programs() -> None:
     import jax
 
     if jax.config.values["jax_compilation_cache_dir"] is None:
-        directory = files.cache_dir() / "compiled"
+        directory = disk_cache.directory() / "compiled"
         try:
             directory.mkdir(parents=True, exist_ok=True)
         except OSError as error:
@@ -71,13 +73,15 @@ def keep_compiled_programs() -> None:
 
 @functools.cache
 def announce_compilation() -> None:
-    """Says so once, at the first program that the compilation cache lacks."""
+    """Says so when programs are not in the compilation cache; at most once a minute."""
     import jax
 
-    @functools.cache
-    def announce() -> None:
-        log.info("Compiling for this model and search. Later runs reuse the result.")
+    announced = -math.inf
 
-    jax.monitoring.register_event_listener(
-        lambda event, **_: announce() if event == "/jax/compilation_cache/cache_misses" else None
-    )
+    def listen(event: str, **_: object) -> None:
+        nonlocal announced
+        if event == "/jax/compilation_cache/cache_misses" and time.monotonic() > announced + 60:
+            announced = time.monotonic()
+            log.info("Compiling for this model, search and length. Later runs reuse the result.")
+
+    jax.monitoring.register_event_listener(listen)

@@ -53,9 +53,9 @@ class Run:
     def exists(self) -> bool:
         return (self.directory / "run.json").is_file()
 
-    def is_recorded(self) -> bool:
-        """config.json is written last: without it, a run was cut short before its first step."""
-        return self.exists() and (self.directory / "config.json").exists()
+    def has_begun(self) -> bool:
+        """Without any trained weights, there is nothing to resume and nothing to lose."""
+        return bool(self.checkpoints.steps() or any(self.best.steps()))
 
     def description(self) -> dict[str, Any]:
         description = files.read_json(self.directory / "run.json")
@@ -116,6 +116,12 @@ class Run:
     def check_usable(self) -> None:
         """Refuses a path that is neither one of our runs nor free for one."""
         if self.exists():
+            self.description()
+            if self.has_begun() and not self.checkpoints.directory.exists():
+                raise InputError(
+                    f"{self.directory} has lost its checkpoints, so it cannot be resumed. To train "
+                    "on from its best weights, use train.init_from and another --workdir."
+                )
             return
         if self.directory.exists() and not self.directory.is_dir():
             raise InputError(f"The work directory {self.directory} is a file.")
@@ -160,6 +166,8 @@ class Run:
             "tokenizer": vocabulary.fingerprint,
         }
         files.write_json(self.directory / "run.json", description)
+        self.checkpoints.directory.mkdir(exist_ok=True)
+        files.remove_directory(self.directory / "tokenizer")
         vocabulary.save(self.directory / "tokenizer")
 
     def save_config(self, config: Config) -> None:
@@ -182,9 +190,9 @@ class Run:
 
     def rewind(self, step: int) -> None:
         """Forgets what an interrupted process recorded after its last checkpoint, at `step`."""
-        self.checkpoints.rewind(step, keep_aside=True)  # Any later one is damaged.
-        self.best.rewind(step)
-        for pattern in ("*.json", METRICS, SAMPLES, "tokenizer/*"):
+        self.checkpoints.rewind(step, "damaged")  # Or it would have been resumed from.
+        self.best.rewind(step, "superseded")
+        for pattern in ("*.json", "test.*", METRICS, SAMPLES):
             for unfinished in self.directory.glob(f"{pattern}.*{files.PARTIAL}"):
                 unfinished.unlink()
         for name in (METRICS, SAMPLES):
@@ -193,7 +201,7 @@ class Run:
 
 
 def _json_line(row: Mapping[str, Any]) -> str:
-    return json.dumps(row, ensure_ascii=False) + "\n"
+    return files.json_line(row) + "\n"
 
 
 def _commit() -> str | None:

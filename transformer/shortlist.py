@@ -3,7 +3,9 @@
 Most of a large vocabulary belongs to other languages, yet its logits are up to half of a step.
 """
 
+import collections
 import dataclasses
+import logging
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -13,8 +15,12 @@ import numpy as np
 
 from transformer import devices, models
 from transformer.config import ModelConfig
+from transformer.errors import InputError
 from transformer.interface import AnyArray, Prompt, Tree
 from transformer.layers.embeddings import Projection
+from transformer.tokenizer import Tokenizer
+
+log = logging.getLogger(__name__)
 
 
 class Shortlist(NamedTuple):
@@ -28,6 +34,23 @@ class Shortlist(NamedTuple):
         places[listed] = np.arange(len(listed))
         whole = models.build(model).bind({"params": params}).embeddings.projection()
         return devices.replicate(cls(jax.tree.map(lambda x: np.asarray(x)[listed], whole), places))
+
+
+def tokens_of(lines: Iterable[str], tokenizer: Tokenizer, name: str) -> set[int]:
+    """The tokens of a text, with a warning if other text would often need more."""
+    counts = collections.Counter(t for line in lines for t in tokenizer.encode(line, target=True))
+    if not counts:
+        raise InputError(f"The shortlist {name} has no text.")
+    log.info("The shortlist has %d of %d tokens.", len(counts), tokenizer.vocab_size)
+    # The share of tokens that were seen once estimates that of the unseen (Good, 1953).
+    unseen = sum(count == 1 for count in counts.values()) / counts.total()
+    if unseen > 0.02:
+        log.warning(
+            "%s is too short: it lacks about %.0f%% of the tokens that a translation needs.",
+            name,
+            100 * unseen,
+        )
+    return set(counts)
 
 
 class _Context(NamedTuple):

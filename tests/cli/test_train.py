@@ -85,6 +85,20 @@ def test_an_interrupted_run_resumes_to_the_same_weights(train, tmp_path, monkeyp
     assert contents(tmp_path / "run") == before
 
 
+def test_a_raised_budget_survives_a_crash_and_lost_checkpoints_cost_no_weights(
+    train, tmp_path, monkeypatch
+):
+    assert train(steps=1)[0] == 0
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(loop, "make_train_step", lambda _: 1 / 0)
+        train(steps=2)
+    assert "Resuming from step 1" in train(steps=2)[2]
+    shutil.rmtree(tmp_path / "run" / "checkpoints")
+    before = contents(tmp_path / "run")
+    code, _, err = train(steps=3)
+    assert code == 2 and "lost its checkpoints" in err and contents(tmp_path / "run") == before
+
+
 def test_a_time_budget_ends_the_run(train, tmp_path):
     assert train("--config.train.minutes=0.001", steps=None)[0] == 0
     assert Run(tmp_path / "run").checkpoints.steps() == [1]

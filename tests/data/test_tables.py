@@ -55,6 +55,11 @@ FORMS = {
     "title": ("a.csv", "My corpus,\n,\n" + written([("source", "target"), *PAIRS]) + ",\n\n", {}),
     "title alone": ("a.csv", "My corpus\n\n" + written(PAIRS), {}),
     "roles swapped": ("a.csv", written([("tgt", "src"), *(p[::-1] for p in PAIRS)]), {}),
+    "roles in longer names": (
+        "a.csv",
+        written([("target_text", "Original"), *(p[::-1] for p in PAIRS)]),
+        {},
+    ),
     "numbered rows": ("a.csv", written((i, *pair) for i, pair in enumerate(PAIRS)), {}),
     "by name": ("a.csv", "Made,today\n" + written([("n", "de", "kind", "en "), *WIDE]), BY_NAME),
     "by number": ("a.tsv", plain(WIDE), BY_NUMBER),
@@ -102,6 +107,19 @@ def test_an_open_quote_in_a_tsv_swallows_no_lines(read):
         ),
         ("a.tsv", plain([*PAIRS[:2], ("half",), *PAIRS[2:]]), {}, "line 3 has 1 columns"),
         ("a.csv", written(PAIRS) + '"open,b\nc,d\n', {}, "line 5: unexpected end of data"),
+        (
+            "a.csv",
+            written([("en", "de", "note"), *((*p, "") for p in PAIRS)]) + "Yes, it is,Ja,\n",
+            BY_NAME,
+            "line 6 has 4 columns",
+        ),
+        (
+            "a.csv",
+            written([("en", "de", "source"), *((*p, "web") for p in PAIRS)]),
+            {"target_column": "de"},
+            "Choose by name",
+        ),
+        ("a.json", '[{"en": "a", "de": "b"}]', {}, "one JSON array"),
         ("a.csv", "a, b;c\nd, e;f\n", {}, "comma and semicolon both .* Set data.delimiter"),
         ("a.jsonl", '{"en": "a", "de": "b"}\n{"en": "c"}\n', BY_NAME, "line 2 has no 'de'"),
         ("a.jsonl", '{"en": "a", "de": "b"}\n{"en"\n', {}, "line 2: not one JSON object"),
@@ -110,3 +128,10 @@ def test_an_open_quote_in_a_tsv_swallows_no_lines(read):
 def test_what_is_ambiguous_or_broken_says_why(read, name, content, options, message):
     with pytest.raises(InputError, match=message):
         read(name, content, **options)
+
+
+def test_a_tsv_that_quotes_the_cells_with_commas_loses_those_quotes(read):
+    assert read("a.tsv", '"Yes, it is."\tEs ist so.\nIt is not.\t"Nein, nie."\n') == [
+        ("Yes, it is.", "Es ist so."),
+        ("It is not.", "Nein, nie."),
+    ]

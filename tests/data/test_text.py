@@ -39,6 +39,7 @@ FORMS = {
     "utf-32": TEXT.encode("utf-32"),
     "crlf": TEXT.replace("\n", "\r\n").encode(),
     "cr": TEXT.replace("\n", "\r").encode(),
+    "cr, and a last lf": (TEXT.replace("\n", "\r") + "\n").encode(),
     "trailing spaces": TEXT.replace("\n", " \t\n").encode(),
     "decomposed": unicodedata.normalize("NFD", TEXT).encode(),
     "gzipped utf-16": gzip.compress(TEXT.encode("utf-16")),
@@ -103,3 +104,11 @@ def test_only_blank_lines_may_follow_the_end_of_the_shorter_file():
     }
     with pytest.raises(InputError, match="a has 1 lines but b has 3"):
         text.aligned({"a": ["x"], "b": ["y", "", "z"]})
+
+
+def test_the_encoding_option_does_not_garble_what_is_in_another(read):
+    with pytest.raises(InputError, match="mixes encodings"):
+        read("Grüße\n".encode("cp1252") + "Männer\n".encode() * 9, "cp1252")
+    with pytest.raises(InputError, match="line 1: .* is wrong"):
+        read("안녕하세요 여러분들\n".encode("cp949") * 9, "cp1252")
+    assert read("Un café".encode("cp1252"), "cp1252") == ["Un café"]

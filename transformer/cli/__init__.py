@@ -22,8 +22,8 @@ COMMANDS = {
 }
 _EXHAUSTED = r"RESOURCE_EXHAUSTED|Out of memory"  # XLA has no exception of its own for it.
 _TO_SAVE_MEMORY = {
-    "train": "Raise train.accumulation or set model.rematerialize=true, which leave the result as "
-    "it is; or lower train.batch_tokens, data.max_length or decode.batch_size.",
+    "train": "Raise train.accumulation or set model.rematerialize=true, which a run can resume "
+    "with; or lower train.batch_tokens, data.max_length or decode.batch_size.",
     "decode": "Lower --batch_size, --beam_size or --max_length.",
 }
 
@@ -33,7 +33,10 @@ class _Messages(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         label = "warning: " if record.levelno >= logging.WARNING else ""
-        tqdm.write(label + record.getMessage(), file=sys.stderr)
+        try:
+            tqdm.write(label + record.getMessage(), file=sys.stderr)
+        except OSError:  # Ctrl-C has ended `tee` too, and there is still a checkpoint to save.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -1,7 +1,6 @@
 """What the commands share: flag parsing, opening a model, and the output stream."""
 
 import contextlib
-import json
 import os
 import shlex
 import shutil
@@ -70,12 +69,6 @@ def load_model(values: flags.FlagValues) -> "Translator":
     process.announce_compilation()
     devices.warn_of_unused_gpu()
     return load(values.model, weights=values.weights)
-
-
-def json_line(row: object) -> str:
-    """JSON that stays one line even for a reader that splits at Unicode's other line breaks."""
-    breaks = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
-    return json.dumps(row, ensure_ascii=False).translate(breaks)
 
 
 def help_entry(name: str, description: str) -> str:

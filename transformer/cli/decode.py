@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 from absl import flags
 from tqdm import tqdm
 
+from transformer import files
 from transformer.cli import common
 from transformer.config import DecodeConfig
 from transformer.data import text
@@ -49,10 +50,14 @@ def main(arguments: Sequence[str]) -> None:
     best, count, cut_off = [], 0, 0
     with common.output_stream(values.output, [values.input, *others]) as output:
         translator = common.load_model(values)
+        translator.encoding = values.encoding
+        translator.search([], **options)  # Refuses bad options before any input is awaited.
         n_best = translator.decode_config(**options).n_best
         typing_in = values.input is None and references is None and sys.stdin.isatty()
         if typing_in:
-            log.info("Type a line and press Enter; Ctrl-D ends. The first takes longest.")
+            log.info(
+                "Type a line and press Enter; Ctrl-D ends. A new range of lengths compiles first."
+            )
         options |= {"prefix": values.prefix, "target_prefix": values.target_prefix}
         with tqdm(total=total, unit=" lines", leave=False, disable=typing_in or None) as bar:
             for window in windows:
@@ -103,4 +108,4 @@ def _text_row(found: Sequence["Hypothesis"]) -> str:
 def _json_row(line: int, found: Sequence["Hypothesis"], n_best: int) -> str:
     hypotheses = [{k: v for k, v in vars(one).items() if v is not None} for one in found]
     row = {"line": line, **hypotheses[0], **({"n_best": hypotheses} if n_best > 1 else {})}
-    return common.json_line(row)
+    return files.json_line(row)

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from absl import flags
 
+from transformer import files
 from transformer.cli import common
 from transformer.data import text
 
@@ -32,5 +33,5 @@ def main(arguments: Sequence[str]) -> None:
         scores = common.load_model(values).score(sources, targets, prefix=values.prefix)
         for line, score in enumerate(scores, 1):
             row = {"line": line, **dataclasses.asdict(score)}
-            printed = common.json_line(row) if values.format == "jsonl" else f"{score.score:.6f}"
+            printed = files.json_line(row) if values.format == "jsonl" else f"{score.score:.6f}"
             output.write(printed.encode() + b"\n")

@@ -30,7 +30,7 @@ def records(lines: Callable[[], Iterable[str]], name: str, delimiter: str) -> It
 
 
 def _quoted(lines: Iterable[str], mark: str, name: str) -> Iterator[Record]:
-    ended = (line.rstrip(" ") + "\n" for line in lines)
+    ended = (line.rstrip(" ").replace("\r", " ") + "\n" for line in lines)
     reader, number = csv.reader(ended, delimiter=mark, strict=True, skipinitialspace=True), 1
     try:
         for cells in reader:
@@ -71,7 +71,7 @@ def _uses_quotes(lines: Iterable[str], mark: str) -> bool:
     whole, cut_short = (
         re.compile(rf"(?:{cell}[{mark}])*{last}") for last in (cell, rf'"(?:[^"{mark}]|"")*')
     )
-    record, needed, all_quoted = "", False, True
+    record, needed, all_quoted, for_commas = "", False, True, True
     for line in lines:
         record += line
         if '"' in record and not whole.fullmatch(record):
@@ -82,5 +82,6 @@ def _uses_quotes(lines: Iterable[str], mark: str) -> bool:
         cells = record.split(mark)
         needed = needed or any(re.match(r'".*(""|\n).*"', c.strip(), re.DOTALL) for c in cells)
         all_quoted &= all(c.startswith('"') or " " not in c.strip() for c in cells)
+        for_commas &= all(c.startswith('"') == ("," in c) for c in cells)  # As Excel does.
         record = ""
-    return not record and (needed or all_quoted)
+    return not record and (needed or all_quoted or for_commas)

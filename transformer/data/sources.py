@@ -11,7 +11,7 @@ from transformer.data.parallel import Files, Fingerprint, Pair, Parallel
 from transformer.data.tables import Table
 from transformer.errors import InputError
 
-_READING = ("encoding", "source_column", "target_column", "header", "delimiter")
+READING = ("encoding", "source_column", "target_column", "header", "delimiter")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -98,7 +98,7 @@ def _on_disk(
     name, files = " and ".join(map(str, paths)), [Path(path).expanduser() for path in paths]
     if not all(file.is_file() for file in files):  # A pipe can be read only once.
         return _in_memory(Parallel.of(pairs), name)
-    parts = [type(pairs).__name__, *more, *(getattr(config, option) for option in _READING)]
+    parts = [type(pairs).__name__, *more, *(getattr(config, option) for option in READING)]
     for file in files:
         try:
             with file.open("rb") as stream:

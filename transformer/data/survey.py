@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from transformer import files
+from transformer import disk_cache, files
 from transformer.data.parallel import Fingerprint, Pair, Parallel
 from transformer.data.sources import Splits
 from transformer.errors import InputError
@@ -68,7 +68,7 @@ def survey(splits: Splits, most_held_out: int) -> Survey:
         files.write_json(folder / "survey.json", findings)
 
     key = (splits.train.key, splits.valid.key if splits.valid else most_held_out)
-    findings = files.read_json(files.cached("surveys", key, look) / "survey.json")
+    findings = files.read_json(disk_cache.entry("surveys", key, look) / "survey.json")
     held = findings.pop("valid")
     return Survey(splits, given or Parallel.of(held), **findings)
 
@@ -83,7 +83,7 @@ def match_of_lengths(lengths: np.ndarray) -> tuple[float | None, int | None]:
     # Its mean is the correlation. Unlike a block's own, it holds in a corpus sorted by length.
     agreement = 1 - (source - target) ** 2 / 2
     blocks = np.array([b.mean() for b in np.array_split(agreement, max(1, len(kept) // _BLOCK))])
-    low = blocks < _UNRELATED
+    low = blocks < max(_UNRELATED, 0.65 * float(np.quantile(blocks, 0.75)))
     lasting = np.flatnonzero(low & np.append(low[1:], True))
     slip = int(kept[lasting[0] * len(kept) // len(blocks)]) + 1 if len(lasting) else None
     return float(agreement.mean()), slip

@@ -6,23 +6,23 @@ import itertools
 import json
 import re
 import statistics
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 from transformer.config import DataConfig
 from transformer.data import delimited, text
+from transformer.data.columns import ROLES, as_line, choose, leaves, normal, pick, words
 from transformer.data.delimited import Record
 from transformer.errors import InputError
 
 _SAMPLE, _MOST_TITLE_ROWS = 200, 10
-_ROLES = {"source": ("source", "src", "input"), "target": ("target", "tgt", "trg", "output")}
 _LANGUAGES = (
     "en de fr es it pt nl ru cs pl ro tr ar hi zh ja ko eng deu ger fra spa kor english german "
     "french spanish korean chinese japanese russian englisch deutsch 영어 한국어"
 )
 _HEADINGS = {
-    *itertools.chain(*_ROLES.values(), _LANGUAGES.split()),
-    *("id", "text", "sentence", "translation", "original", "reference", "원문", "번역문"),
+    *itertools.chain(*ROLES.values(), _LANGUAGES.split()),
+    *("id", "text", "sentence"),
 }
 
 
@@ -50,21 +50,23 @@ class Table:
         if not head:
             return
         header, body = self._split_head(head)
-        counts = collections.Counter(len(cells) for _, cells in body or head)
-        width = len(header) if header else counts.most_common(1)[0][0]
-        names = header or [""] * width
+        usual, count = collections.Counter(len(c) for _, c in body or head).most_common(1)[0]
+        names, is_even = header or [""] * usual, count >= 0.75 * len(body)
         columns = choose(self.path, names, [cells for _, cells in body], self.config, self.sides)
         if self.config.header is None and not header:
             self._refuse_likely_header(body, columns)
         for number, cells in itertools.chain(body, records):
+            if header and list(map(normal, cells)) == list(map(normal, header)):
+                continue  # Of a file that was joined on.
             # Where a delimiter in a sentence was not quoted, every later cell has slipped.
-            if len(cells) <= max(columns) or any(map(str.strip, cells[width:])):
+            filled = max(i for i, cell in enumerate(cells, 1) if cell.strip())
+            is_odd = is_even and len(cells) != usual and not filled == usual == max(columns) + 1
+            if is_odd or len(cells) <= max(columns) or filled > len(names):
                 raise InputError(
                     f"{self.path}, line {number} has {len(cells)} columns where the table has "
-                    f"{width}. Is a cell with a delimiter or a line break not in quotes?"
+                    f"{len(names)}. Is a cell with a delimiter or a line break not in quotes?"
                 )
-            if not header or [_key(cell) for cell in cells] != list(map(_key, header)):
-                yield [cells[column] for column in columns]
+            yield [cells[column] for column in columns]
 
     def _split_head(self, head: list[Record]) -> tuple[list[str] | None, list[Record]]:
         """The header, if there is one, and the records after it or after any titles."""
@@ -72,13 +74,15 @@ class Table:
         usual = min(statistics.mode(filled[::-1]), 2)
         first = next(i for i, count in enumerate(filled) if count >= usual)
         wanted = (getattr(self.config, f"{side}_column") for side in self.sides)
-        named = {_key(name) for name in wanted if name and not name.isdecimal()}
+        named = {normal(name) for name in wanted if name and not name.isdecimal()}
         if self.config.header is False:
             return None, head[first:]
         for i, (_, cells) in enumerate(head[: first + _MOST_TITLE_ROWS]):
-            keys = [_key(cell) for cell in cells]
-            known = [key for key in keys if set(re.split(r"[ _.-]", key)) <= _HEADINGS]
-            if named <= set(keys) if named else len(set(known)) >= usual:
+            keys = [normal(cell) for cell in cells]
+            known = [key for key in keys if words(key) <= _HEADINGS]
+            # A title may look like a row, but two such rows are the corpus itself.
+            is_early = sum(count >= usual for count in filled[:i]) < 2
+            if named <= set(keys) if named else is_early and len(set(known)) >= usual:
                 return cells, head[i + 1 :]
         if named or self.config.header:
             return head[first][1], head[first + 1 :]
@@ -100,6 +104,8 @@ class Table:
             for number, line in enumerate(self._lines(), 1):
                 if line.strip():
                     try:
+                        if re.match(r"\s*\[\s*(\{|$)", line):
+                            raise ValueError("this is one JSON array")
                         yield number, leaves(json.loads(line, strict=False))
                     except (ValueError, RecursionError) as error:
                         raise InputError(
@@ -108,84 +114,3 @@ class Table:
                         ) from None
 
         return pick(self.path, "line", parsed(), self.config, self.sides)
-
-
-def as_line(cell: str) -> str:
-    return text.clean(re.sub(r"\r?\n", " ", cell)).strip()
-
-
-def leaves(value: Any, path: str = "") -> dict[str, Any]:
-    """A nested record's values by dotted name, such as translation.en."""
-    if not isinstance(value, Mapping | list):
-        return {path: value}
-    items = value.items() if isinstance(value, Mapping) else enumerate(value, 1)
-    return {
-        name: leaf
-        for key, inner in items
-        for name, leaf in leaves(inner, f"{path}.{key}" if path else str(key)).items()
-    }
-
-
-def pick(
-    name: str,
-    unit: str,
-    records: Iterable[tuple[int, dict[str, Any]]],
-    config: DataConfig,
-    sides: Sequence[str],
-) -> Iterator[list[str]]:
-    """The chosen fields of numbered records, which may list them in any order."""
-    records = iter(records)
-    head = list(itertools.islice(records, _SAMPLE))
-    names = list(dict.fromkeys(key for _, record in head for key in record))
-    rows = [[str(record.get(key) or "") for key in names] for _, record in head]
-    keys = [names[column] for column in choose(name, names, rows, config, sides)] if head else []
-    for number, record in itertools.chain(head, records):
-        if missing := [key for key in keys if key not in record]:
-            raise InputError(f"{name}, {unit} {number} has no {missing[0]!r}.")
-        cells = ["" if record[key] is None else str(record[key]) for key in keys]
-        if re.search("[\ud800-\udfff]", "".join(cells)):
-            raise InputError(f"{name}, {unit} {number} has a lone surrogate, which is not text.")
-        yield cells
-
-
-def choose(
-    name: str, names: list[str], rows: list[list[str]], config: DataConfig, sides: Sequence[str]
-) -> list[int]:
-    """Each side's column: as set; or named for its role; or the only ones with words in them."""
-    keys = [_key(one) for one in names]
-    listing = ", ".join(f"{i} {one!r}" if one else str(i) for i, one in enumerate(names, 1))
-    chosen: dict[str, int] = {}
-    for side in sides:
-        given = getattr(config, f"{side}_column")
-        wanted = [_key(given)] if given else _ROLES[side]
-        matches = [i for i, key in enumerate(keys) if key in wanted]
-        matches = matches or [i for i, key in enumerate(keys) if key.split(".")[-1] in wanted]
-        if given and given.isdecimal() and not matches and 1 <= int(given) <= len(names):
-            matches = [int(given) - 1]
-        if given and len(matches) != 1:
-            amount = "several columns" if matches else "no column"
-            raise InputError(
-                f"data.{side}_column: {name} has {amount} {given!r}. It has {listing}."
-            )
-        if len(matches) == 1:
-            chosen[side] = matches[0]
-
-    def has_words(column: int) -> bool:
-        cells = [row[column] for row in rows if column < len(row)]
-        return 2 * sum(any(map(str.isalpha, cell)) for cell in cells) > len(cells)
-
-    others = [i for i in range(len(names)) if i not in chosen.values() and keys[i] != "id"]
-    unchosen = [side for side in sides if side not in chosen]
-    if len(others) != len(unchosen):
-        others = list(filter(has_words, others))
-    if unchosen and len(others) != len(unchosen):
-        options = " and ".join(f"data.{side}_column" for side in sides)
-        raise InputError(f"{name} has the columns {listing}. Choose by name or number: {options}.")
-    chosen |= dict(zip(unchosen, others, strict=False))
-    if len(set(chosen.values())) < len(sides):
-        raise InputError(f"{name}: data.source_column and data.target_column are the same column.")
-    return [chosen[side] for side in sides]
-
-
-def _key(name: str) -> str:
-    return text.clean(name).strip().casefold()

@@ -7,6 +7,7 @@ import io
 import re
 import select
 import sys
+import time
 import unicodedata
 import zlib
 from collections.abc import Iterator, Mapping
@@ -19,6 +20,7 @@ MAX_LINE_BYTES = 1 << 20
 _CHUNK_BYTES = 1 << 16
 _PAUSE_SECONDS = 0.02  # A writer that is silent for so long may be waiting for an answer.
 _GZIP_MAGIC = b"\x1f\x8b"
+_OTHER_FORMATS = {b"PK\3\4": "a zip or Office file", b"BZh91A": "bzip2", b"\xfd7zXZ": "xz"}
 _MARKS = {  # UTF-32's begins with UTF-16's, so it comes first.
     codecs.BOM_UTF32_LE: "utf-32-le",
     codecs.BOM_UTF32_BE: "utf-32-be",
@@ -105,13 +107,18 @@ def _windows(arrivals: Iterator[tuple[list[str], bool]], size: int) -> Iterator[
 def _lines(opened: Any, name: str, encoding: str | None) -> Iterator[tuple[list[str], bool]]:
     """Lines as they arrive, each time with whether the writer has paused.
 
-    LF and CRLF end a line, and no other of Unicode's breaks. CR does in a file without any LF.
+    LF and CRLF end a line, and no other of Unicode's breaks. CR does in a file that has no LF.
     """
     decoder, count, unfinished, end = _Decoder(encoding), 0, "", ""
     with opened as stream:
         try:
             for chunk, paused in _chunks(stream):
                 unfinished += decoder.decode(chunk)
+                is_cr = end == "\r" or (not end and unfinished.count("\r") > 3)
+                if is_cr and unfinished.find("\n") == len(unfinished) - 1 >= 0:
+                    # An editor has added an LF to the end of a CR file.
+                    unfinished = unfinished[:-1].removesuffix("\r")
+                    unfinished, end = unfinished + "\r" * bool(unfinished), "\r"
                 if end == "\r" and "\n" in unfinished:
                     raise InputError(f"{name}, after line {count}: line ends change from CR to LF.")
                 if not end and "\n" in unfinished:
@@ -130,13 +137,13 @@ def _lines(opened: Any, name: str, encoding: str | None) -> Iterator[tuple[list[
                 count += len(lines)
                 # A mark can open any line of files that were joined.
                 yield [line.rstrip("\r").lstrip("\ufeff") for line in lines], paused
-        except (OSError, EOFError, zlib.error) as error:
-            raise InputError(f"Cannot read {name} past line {count}: {error}.") from None
         except UnicodeDecodeError as error:
             before = unfinished + error.object[: error.start].decode(decoder.name, "replace")
             number = count + 1 + (before.count("\n") if end or "\n" in before else 0)
             number += before.count("\r") if end != "\n" and "\n" not in before else 0
             raise InputError(f"{name}, line {number}: {decoder.advice(error)}") from None
+        except (OSError, EOFError, zlib.error, UnicodeError) as error:
+            raise InputError(f"Cannot read {name} past line {count}: {error}.") from None
 
 
 def _too_long(line: str) -> bool:
@@ -148,12 +155,19 @@ def _chunks(stream: Any) -> Iterator[tuple[bytes, bool]]:
     stream = stream if hasattr(stream, "peek") else io.BufferedReader(stream)
     if not stream.peek(2):  # A terminal says only once that it has ended.
         return
+    for magic, kind in _OTHER_FORMATS.items():
+        if stream.peek(6).startswith(magic):
+            raise OSError(f"it is {kind}, and only text and gzipped text are read")
     content = gzip.GzipFile(fileobj=stream) if stream.peek(2)[:2] == _GZIP_MAGIC else stream
+    waited = 0.0
     while chunk := content.read1(_CHUNK_BYTES):
-        try:
-            paused = not select.select([stream], [], [], _PAUSE_SECONDS)[0]
-        except (OSError, ValueError):  # Not a file of the operating system's.
-            paused = False
+        began, paused = time.monotonic(), False
+        with contextlib.suppress(OSError, ValueError):  # Not a file of the operating system's.
+            if not select.select([stream], [], [], 0)[0]:
+                silent = not select.select([stream], [], [], _PAUSE_SECONDS)[0]
+                waited += time.monotonic() - began
+                paused = silent or waited > 10 * _PAUSE_SECONDS  # A steady trickle is answered too.
+        waited *= not paused
         yield chunk, paused
     yield b"", False
 
@@ -176,8 +190,11 @@ class _Decoder:
                 self._use(marked or self._fallback or "utf-8")
                 if not marked and b"\0" not in "\n".encode(self.name):
                     raise UnicodeDecodeError(self.name, chunk, chunk.index(0), 0, "wide")
-        if self._decoder is None and not chunk.isascii():
-            self._use("utf-8" if _is_utf8(chunk) else self._fallback or "utf-8")
+        if self._decoder is None and (not chunk.isascii() or b"\x1b$" in chunk):  # Or ISO-2022.
+            fits = _is_utf8(chunk) and not chunk.isascii()
+            self._use("utf-8" if fits else self._fallback or "utf-8")
+        if self.name == self._fallback:
+            self._check_fallback(chunk)
         return self._decoder.decode(chunk, not chunk) if self._decoder else chunk.decode()
 
     def advice(self, error: UnicodeDecodeError) -> str:
@@ -186,7 +203,20 @@ class _Decoder:
         cause = f"not {self.name.upper()} (byte 0x{error.object[error.start]:02x})."
         if self._fallback or self.name != "utf-8":
             return f"{cause} It is damaged, or mixes encodings, or {_OPTION} is wrong."
+        if not error.object[: error.start].isascii() and error.object[: error.start].count(b"\n"):
+            cause += " Earlier lines are UTF-8, so mend this one. Or if none is:"
         return f"{cause} Set {_OPTION}: cp1252 reads Windows-1252, and cp949 reads Korean CP949."
+
+    def _check_fallback(self, chunk: bytes) -> None:
+        """Old encodings accept almost any bytes, so look for signs of another one."""
+        codec = codecs.lookup(self.name).name
+        lines = [line for line in chunk.split(b"\n") if not line.isascii()]
+        unicode = [line for line in lines if _is_utf8(line + b" ")]
+        if len(unicode) > max(2, len(lines) // 4) and not codec.startswith("utf"):
+            raise UnicodeDecodeError(codec, chunk, chunk.index(unicode[0]), 0, "mixed")
+        runs = list(re.finditer(rb"[\xa1-\xfe]{6}", chunk))  # Korean has them, and German none.
+        if codec in ("cp1252", "iso8859-1") and len(runs) > max(2, len(lines)):
+            raise UnicodeDecodeError(codec, chunk, runs[0].start(), 0, "not Latin")
 
     def _use(self, name: str) -> None:
         self.name, self._decoder = name, codecs.getincrementaldecoder(name)()
@@ -198,8 +228,8 @@ def _wide(chunk: bytes) -> bool:
 
 
 def _is_utf8(chunk: bytes) -> bool:
-    try:
-        codecs.getincrementaldecoder("utf-8")().decode(chunk)
+    try:  # A full chunk may end within a character.
+        codecs.getincrementaldecoder("utf-8")().decode(chunk, len(chunk) < _CHUNK_BYTES // 16)
     except UnicodeDecodeError:
         return False
     return True

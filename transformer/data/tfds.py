@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from transformer import files
+from transformer import disk_cache, files
 from transformer.config import DataConfig
-from transformer.data import tables
+from transformer.data import columns
 from transformer.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -31,15 +31,16 @@ def as_files(config: DataConfig, sides: Sequence[str]) -> list[tuple[Path, ...] 
         for split in set(_SPLITS) & builder.info.splits.keys():
             with contextlib.ExitStack() as stack:
                 streams = [
-                    stack.enter_context((folder / f"{split}.{side}").open("wb")) for side in sides
+                    stack.enter_context(files.replacing(folder / f"{split}.{side}"))
+                    for side in sides
                 ]
                 name, examples = f"{config.tfds} ({split})", enumerate(_examples(builder, split), 1)
-                for cells in tables.pick(name, "example", examples, config, sides):
+                for cells in columns.pick(name, "example", examples, config, sides):
                     for stream, cell in zip(streams, cells, strict=True):
-                        stream.write(tables.as_line(cell).encode() + b"\n")
+                        stream.write(columns.as_line(cell).encode() + b"\n")
 
     key = (identity, sides, config.source_column, config.target_column)
-    folder = files.cached("tfds", key, write)
+    folder = disk_cache.entry("tfds", key, write)
     return [
         tuple(folder / f"{split}.{side}" for side in sides)
         if split in builder.info.splits
@@ -86,5 +87,5 @@ def _examples(builder: Any, split: str) -> Iterator[dict[str, Any]]:
         for example in source.__getitems__(list(range(first, min(first + _BATCH, len(source))))):
             yield {
                 name: value.decode() if isinstance(value, bytes) else str(value)
-                for name, value in tables.leaves(example).items()
+                for name, value in columns.leaves(example).items()
             }

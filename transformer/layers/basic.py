@@ -19,14 +19,22 @@ class Norm(nn.Module):
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
-        config, x = self.config, x.astype(jnp.float32)
-        if config.norm == "layer":
-            x = x - x.mean(-1, keepdims=True)
-        x = x * jax.lax.rsqrt(jnp.mean(x * x, -1, keepdims=True) + config.norm_epsilon)
-        x = x * self.param("scale", nn.initializers.ones, x.shape[-1:])
-        if config.norm == "layer":
-            x = x + self.param("bias", nn.initializers.zeros, x.shape[-1:])
-        return x.astype(devices.compute_dtype(config.dtype))
+        if self.is_initializing():
+            self.param("scale", nn.initializers.ones, x.shape[-1:])
+            if self.config.norm == "layer":
+                self.param("bias", nn.initializers.zeros, x.shape[-1:])
+        scale, bias = self.get_variable("params", "scale"), self.get_variable("params", "bias")
+        x = _normalize(x, scale, bias, self.config.norm_epsilon)
+        return x.astype(devices.compute_dtype(self.config.dtype))
+
+
+@jax.jit  # So that it is traced once for each shape, and not for each layer.
+def _normalize(x: jax.Array, scale: jax.Array, bias: jax.Array | None, epsilon: float) -> jax.Array:
+    x = x.astype(jnp.float32)
+    if bias is not None:
+        x = x - x.mean(-1, keepdims=True)
+    x = x * jax.lax.rsqrt(jnp.mean(x * x, -1, keepdims=True) + epsilon) * scale
+    return x if bias is None else x + bias
 
 
 def dropout(x: jax.Array, rate: float, key: jax.Array) -> jax.Array:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from transformer import files, tokenizer
+from transformer import disk_cache, tokenizer
 from transformer.config import Config, DataConfig
 from transformer.data.examples import Dropped, Examples, tokenize, tokenize_once
 from transformer.data.survey import Survey
@@ -31,7 +31,7 @@ def learn_tokenizer(survey: Survey, config: DataConfig) -> Tokenizer:
         SentencePieceTokenizer.train(lines, config.vocab_size, config.subwords).save(folder)
 
     key = (survey.fingerprint, survey.pairs, config.vocab_size, config.subwords)
-    return tokenizer.load(files.cached("tokenizers", key, learn))
+    return tokenizer.load(disk_cache.entry("tokenizers", key, learn))
 
 
 def examples(survey: Survey, pieces: Tokenizer, config: Config) -> tuple[Examples, Examples]:

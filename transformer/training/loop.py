@@ -40,6 +40,7 @@ class Notes:
     cursor: tuple[int, int] = (0, 0)
     best_merit: list[float] | None = None
     finished: bool = False  # The budget ran out here.
+    budget: list[float | None] | None = None  # Its steps and minutes.
     skipped: int = 0  # How many of the last steps, in a row, were not finite.
 
 
@@ -197,6 +198,7 @@ class _Trainer:
 
     def _save(self) -> None:
         self.notes.seconds = self.budget.seconds()
+        self.notes.budget = [self.config.train.steps, self.config.train.minutes]
         self.run.checkpoints.save(
             self.notes.step,
             self.state._asdict(),
@@ -229,9 +231,9 @@ class _Trainer:
     def _nothing_to_do(self) -> bool:
         if not self.notes.step:
             return False
-        notes, now, before = self.notes, self.config.train, self.run.config().train
+        notes, now = self.notes, self.config.train
         return (
-            (notes.finished and (now.steps, now.minutes) == (before.steps, before.minutes))
+            (notes.finished and [now.steps, now.minutes] == notes.budget)
             or notes.step >= (now.steps or math.inf)
             or (notes.finished and notes.seconds >= 60 * (now.minutes or math.inf))
         )

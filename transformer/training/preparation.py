@@ -21,8 +21,8 @@ _MAY_CHANGE = (
     *("train.steps", "train.minutes", "train.accumulation", "train.keep_checkpoints"),
     *("train.log_every", "train.validate_every", "train.checkpoint_every", "train.profile_steps"),
     "train.cpu_devices",
-    *("data.corpus", "data.dir", "data.tfds", "data.train_", "data.valid_", "data.encoding"),
-    *("data.source_column", "data.target_column", "data.header", "data.delimiter"),
+    *("data.corpus", "data.dir", "data.tfds", "data.train_", "data.valid_"),
+    *(f"data.{name}" for name in sources.READING),
     *(f"model.{name}" for name in SPEED_ONLY),
     "decode.",
 )
@@ -45,7 +45,7 @@ def prepare(config: Config, run: Run) -> Prepared:
     if config.train.init_from and not run.checkpoints.steps():
         start = open_model(config.train.init_from)
         config, tokenizer = _fine_tuning(config, start.config), start.tokenizer
-    if run.is_recorded():
+    if run.has_begun():
         tokenizer = run.tokenizer()
         if config.train.init_from and start is None:
             config = _fine_tuning(config, run.config())
@@ -53,7 +53,7 @@ def prepare(config: Config, run: Run) -> Prepared:
 
     splits = sources.find(config.data, with_sources=config.model.has_encoder)
     text = survey(splits, config.data.held_out)
-    if run.is_recorded():
+    if run.has_begun():
         _check_same_corpus(text, run)
     tokenizer = tokenizer or corpus.learn_tokenizer(text, config.data)
     config = _with_vocabulary(config, tokenizer)
@@ -63,7 +63,9 @@ def prepare(config: Config, run: Run) -> Prepared:
 
 def record(prepared: Prepared, run: Run) -> None:
     """Writes what describes the run, and a built-in corpus's test set for the user to decode."""
-    if not run.is_recorded():
+    if not run.has_begun():
+        for path in run.test_files(prepared.config.data):  # Of a run that never began.
+            path.unlink(missing_ok=True)
         run.create(_hashes(prepared.text), prepared.tokenizer)
         if test := prepared.text.splits.test:
             names = run.test_files(prepared.config.data)
