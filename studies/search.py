@@ -45,8 +45,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", required=True)
     parser.add_argument("--data_dir", help="as data.dir; default: download")
-    parser.add_argument("--lines", type=int, default=400)
-    parser.add_argument("--short_lines", type=int, default=32)
+    parser.add_argument("--lines", type=int, default=300)
+    parser.add_argument("--short_lines", type=int, default=20)
     parser.add_argument("--budget", type=int, default=10_000, help="as decode.search_budget")
     flags = parser.parse_args()
     process.tune()
@@ -68,7 +68,7 @@ def main() -> None:
         label = {"normalised": "yes" if penalty else "no"}
         on_short = {}
         for name, options in SEARCHES.items():
-            translator.search(sources, **shared, **options)  # Compiles.
+            translator.search(sorted(sources, key=len)[::-6], **shared, **options)  # Compiles.
             found, seconds = timed(translator, sources, **shared, **options)
             whole_rows.append(label | {"search": name} | quality(found, references) | seconds)
             report.note(whole_rows[-1])

@@ -16,7 +16,7 @@ RATES = {"LSTM": 0.02, "Transformer": 0.04}  # Those that `studies.architectures
 def main() -> None:
     parser = report.parser(__doc__, seeds=(0, 1))
     parser.add_argument("--data_dir", help="as data.dir; default: download")
-    parser.add_argument("--steps", type=int, default=250)
+    parser.add_argument("--steps", type=int, default=160)
     parser.add_argument("--shares", type=float, nargs="+", default=[1.0, 0.5])
     flags = parser.parse_args()
     corpus, rows = Multi30k(flags.data_dir), []
