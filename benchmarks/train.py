@@ -23,11 +23,16 @@ def main() -> None:
     parser.add_argument("--data_dir", help="as data.dir; default: download")
     parser.add_argument("--seconds", type=float, default=15, help="of each turn")
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument(
+        "--accumulation", type=int, help="1 suits a large GPU; default: the preset's"
+    )
     flags = parser.parse_args()
     matmul = harness.describe_machine()
 
     for config in flags.configs:
         changes = {"data.corpus": "multi30k", "data.dir": flags.data_dir}
+        if flags.accumulation:
+            changes["train.accumulation"] = flags.accumulation
         job = {"config": config, "changes": changes, "seconds": flags.seconds}
         results: dict[str, list[harness.Result]] = {name: [] for name in SYSTEMS}
         for _ in range(flags.rounds):

@@ -51,7 +51,12 @@ def pytorch(config: Config, examples: Examples, compiled: bool) -> Steps:
         for source, labels in itertools.islice(slices, config.train.accumulation):
             inputs = np.pad(labels[:, :-1], [(0, 0), (1, 0)])
             with torch.autocast(device, torch.bfloat16, enabled=device == "cuda"):
-                loss = forward(*(torch.from_numpy(x).to(device) for x in (source, inputs, labels)))
+                loss = forward(
+                    *(
+                        torch.from_numpy(x).to(device, non_blocking=True)
+                        for x in (source, inputs, labels)
+                    )
+                )
             (loss / config.train.accumulation).backward()
             tokens += np.count_nonzero(labels)
         if config.optimizer.clip_norm:
@@ -85,7 +90,8 @@ def work(job: dict[str, Any]) -> harness.Result:
     examples, _ = corpus.examples(text, pieces, config)
     is_ours = job["system"] == "ours"
     steps = ours(config, examples) if is_ours else pytorch(config, examples, job["compiled"])
-    for _, wait in itertools.islice(steps, 4):
+    # Enough for PyTorch to have met, and compiled for, each kind of shape.
+    for _, wait in itertools.islice(steps, 24 if job.get("compiled") else 4):
         first_loss = wait()
     began, tokens = time.perf_counter(), 0
     while time.perf_counter() - began < job["seconds"]:

@@ -1,29 +1,35 @@
 """Training in several processes. Each reads its share of a batch, and the first one writes."""
 
 import functools
-from collections.abc import Sequence
+import logging
+import zlib
+from collections.abc import Mapping, Sequence
 
 import jax
 import numpy as np
 
 from transformer.errors import InputError
 
+log = logging.getLogger(__name__)
+
 
 def connect(coordinator: str, processes: int | None, process_id: int | None) -> None:
     """Joins the others, before any other use of JAX. With "auto", JAX asks the cluster."""
     host, _, port = coordinator.rpartition(":")
-    if coordinator != "auto" and not (host and port.isdecimal()):
+    is_auto, is_loopback = coordinator == "auto", host in ("127.0.0.1", "localhost")
+    if not (is_auto or (host and port.isdecimal() and 0 < int(port) < 2**16)):
         raise InputError(f"--coordinator must be HOST:PORT or auto, not {coordinator!r}.")
-    if coordinator != "auto" and not 0 <= (-1 if process_id is None else process_id) < (
-        processes or 0
-    ):
+    if not is_auto and (process_id is None or process_id >= (processes or 0)):
         raise InputError("--coordinator needs --num_processes, and a --process_id below it.")
-    is_loopback = host in ("127.0.0.1", "localhost")
+    log.info("Waiting for the other processes.")
+    jax.config.update("jax_enable_preemption_service", False)  # It would swallow SIGTERM.
     try:
         jax.distributed.initialize(
-            None if coordinator == "auto" else coordinator,
+            None if is_auto else coordinator,
             processes,
             process_id,
+            # Under Slurm it would give each process one GPU, even with all else named.
+            cluster_detection_method=None if is_auto else "deactivate",
             coordinator_bind_address=coordinator if is_loopback else None,
         )
     except (ValueError, RuntimeError) as error:
@@ -67,6 +73,17 @@ def largest(values: Sequence[float]) -> list[float]:
     # As pairs of 32-bit words, since JAX would round float64.
     words = multihost_utils.process_allgather(np.array(values, np.float64).view(np.uint32))
     return list(np.ascontiguousarray(words).view(np.float64).max(axis=0).tolist())
+
+
+def check_same(things: Mapping[str, object]) -> None:
+    """Refuses, on every host, to go on if any of these differs among them."""
+    digests = [zlib.crc32(repr(thing).encode()) for thing in things.values()]
+    extremes = largest([*digests, *(-digest for digest in digests)])
+    for name, most, least in zip(things, extremes, extremes[len(things) :], strict=False):
+        if most != -least:
+            raise InputError(
+                f"The hosts differ in {name}. All need the same command, corpus and work directory."
+            )
 
 
 def wait() -> None:

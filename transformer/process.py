@@ -6,6 +6,7 @@ A program of your own gets the same speed by calling `tune()` before it first us
 import contextlib
 import ctypes
 import functools
+import gc
 import logging
 import math
 import os
@@ -22,6 +23,7 @@ _TRIM_THRESHOLD, _TOP_PAD, _MMAP_MAX = -1, -2, -4
 
 
 def tune() -> None:
+    gc.set_threshold(100_000)  # Importing and tracing make many objects, and little garbage.
     keep_freed_memory()
     keep_compiled_programs()
 

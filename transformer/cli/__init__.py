@@ -41,6 +41,14 @@ class _Messages(logging.Handler):
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs a command, and returns its exit code."""
+    code = _run(argv)
+    if code and (hosts := sys.modules.get("transformer.hosts")) and hosts.count() > 1:
+        sys.stderr.flush()
+        os._exit(code)  # At a normal exit, JAX would wait minutes for the other hosts.
+    return code
+
+
+def _run(argv: Sequence[str] | None) -> int:
     name, *arguments = (sys.argv[1:] if argv is None else argv) or ["--help"]
     if name == "--version":
         print(transformer.__version__)

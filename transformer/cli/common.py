@@ -62,10 +62,11 @@ def define_encoding(values: flags.FlagValues) -> None:
 
 def load_model(values: flags.FlagValues) -> "Translator":
     """The model that the flags of `define_model` name."""
+    process.tune()
+
     from transformer import devices
     from transformer.inference import load
 
-    process.tune()
     process.announce_compilation()
     devices.warn_of_unused_gpu()
     return load(values.model, weights=values.weights)

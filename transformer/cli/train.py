@@ -60,7 +60,7 @@ def main(arguments: Sequence[str]) -> None:
     elif values.num_processes or values.process_id is not None:
         raise InputError("--num_processes and --process_id need a --coordinator.")
     if not hosts.is_leader():
-        logging.getLogger("transformer").setLevel(logging.ERROR)
+        logging.getLogger("transformer").setLevel(logging.WARNING)
     run = train(config, values.workdir)
     decode, (source, reference) = ["--model", run.directory], run.test_files(config.data)
     if source.exists():

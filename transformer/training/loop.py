@@ -60,21 +60,21 @@ def train(config: Config, workdir: str | Path) -> Run:
 class _Trainer:
     def __init__(self, prepared: preparation.Prepared, run: Run, budget: Budget) -> None:
         self.prepared, self.config, self.run, self.budget = prepared, prepared.config, run, budget
-        hosts.wait()
+        hosts.check_same(preparation.identity(prepared, run))
         self.state, self.notes = self._restore() if run.checkpoints.steps() else self._begin()
         self.flops = utilisation.flops_per_token(self.config.model, prepared.train.lengths)
         self.peak_flops = utilisation.peak_flops()
 
     def train(self) -> None:
         config, notes, ended = self.config, self.notes, self._nothing_to_do()
-        newest, oldest = hosts.largest([notes.step, -notes.step])  # All have read the run by now.
-        if newest != -oldest:
-            raise InputError(f"The hosts see different runs in {self.run.directory}; share it.")
+        hosts.wait()  # Until all have read the run.
         if hosts.is_leader():
             self._prepare_directory(ended)
         if ended:
             log.info("This run ended at step %d. Raise its budget to go on.", notes.step)
             return
+        hosts.wait()
+        hosts.check_same({"whether the work directory holds the run": self.run.exists()})
         self.budget.resume(notes.seconds)
 
         start = self.prepared.tokenizer.special.start
@@ -93,6 +93,7 @@ class _Trainer:
         config, notes, budget = self.config, self.notes, self.budget
         train_step, validator = make_train_step(config), Validator(self.prepared)
         pending: list[StepMetrics] = []  # Still on the devices: reading them would mean waiting.
+        unlogged = 0.0  # Seconds that they are known to have taken.
         if config.train.init_from and not notes.step:
             self._validate(validator)  # The figures to beat.
         budget.mark(notes.step)
@@ -109,16 +110,21 @@ class _Trainer:
 
             # Steps 1, 2, 4, ... are logged too, to show a pace early.
             early = step < config.train.log_every and step.bit_count() == 1
-            logging_now = early or step % config.train.log_every == 0
-            notes.finished, stopping = budget.spent(step) >= 1, self._told_to_stop(logging_now)
+            notes.finished = budget.spent(step) >= 1
             validating = notes.finished or step % config.train.validate_every == 0
-            saving = validating or stopping or step % config.train.checkpoint_every == 0
-            if saving or logging_now:
-                self._log(pending, schedule, compiled=taken == len(pending))
-                pending = []
+            saving = validating or step % config.train.checkpoint_every == 0
+            logging_now = saving or early or step % config.train.log_every == 0
+            stopping = self._told_to_stop(logging_now)
+            if taken <= 2 and not (logging_now or stopping):  # A resumed run needs a pace too.
+                jax.block_until_ready(metrics)
+                unlogged += budget.measure(step, typical=taken == 2)
+            if logging_now or stopping:
+                jax.block_until_ready(metrics)
+                self._log(pending, schedule, unlogged + budget.measure(step, typical=taken > 1))
+                pending, unlogged = [], 0.0
             self.journal.advance(step, budget.spent(step), budget.seconds_left(step))
 
-            if saving:
+            if saving or stopping:
                 if validating:
                     self._validate(validator)
                 self._save()
@@ -146,10 +152,9 @@ class _Trainer:
             if taken == _PROFILE_AFTER:
                 self.profiler.enter_context(jax.profiler.trace(self.run.directory / "tensorboard"))
 
-    def _log(self, pending: list[StepMetrics], schedule: Schedule, *, compiled: bool) -> None:
-        """Waits for the devices, and writes a row for the steps since the last one."""
+    def _log(self, pending: list[StepMetrics], schedule: Schedule, seconds: float) -> None:
+        """Writes a row for the steps since the last one, which took `seconds`."""
         step, metrics = self.notes.step, jax.device_get(pending)
-        seconds = self.budget.measure(step, typical=not compiled)
         self._check_finite(metrics)
         if not (applied := [one for one in metrics if one.applied]):
             return

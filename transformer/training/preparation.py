@@ -74,6 +74,17 @@ def record(prepared: Prepared, run: Run) -> None:
     run.save_config(prepared.config)
 
 
+def identity(prepared: Prepared, run: Run) -> dict[str, object]:
+    """What all hosts of a run must agree on. Their paths to the same files may differ."""
+    paths = ("data.dir", "data.train_", "data.valid_", "train.init_from")
+    values = prepared.config.values()
+    return {name: value for name, value in values.items() if not name.startswith(paths)} | {
+        "their corpus": _hashes(prepared.text),
+        "their tokenizer": prepared.tokenizer.fingerprint,
+        "the checkpoints that they see": run.checkpoints.steps(),
+    }
+
+
 def _fine_tuning(config: Config, origin: Config) -> Config:
     """`config` with the architecture of `origin`, and what else belongs to its vocabulary."""
     unused = origin.model.unused_fields()

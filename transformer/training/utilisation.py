@@ -2,6 +2,7 @@
 
 import functools
 import math
+import re
 import time
 
 import jax
@@ -53,7 +54,8 @@ def peak_flops() -> float | None:
     if devices.on_cpu():
         return matmul_flops() * jax.process_count()
     kind = jax.local_devices()[0].device_kind
-    return next((1e12 * n * jax.device_count() for name, n in _PEAKS.items() if name in kind), None)
+    known = (peak for name, peak in _PEAKS.items() if re.search(rf"{name}(?!\d)", kind))
+    return next((1e12 * peak * jax.device_count() for peak in known), None)
 
 
 @functools.cache

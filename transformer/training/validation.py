@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from transformer import devices, losses, models
+from transformer import devices, hosts, losses, models
 from transformer.data.packing import Batches
 from transformer.inference import Translator
 from transformer.interface import Batch, Tree
@@ -35,7 +35,7 @@ class Validator:
         config = prepared.config
         self._prepared = prepared
         self._text = prepared.text.valid.without_empty()
-        tokens = config.train.batch_tokens // config.train.accumulation
+        tokens = config.train.batch_tokens // (config.train.accumulation * hosts.count())
         self._batches = list(
             Batches(prepared.valid, tokens, prepared.tokenizer.special.start, 0).once()
         )
