@@ -57,6 +57,8 @@ def main() -> None:
     short = sorted(range(len(pairs)), key=lengths.__getitem__)[: flags.short_lines]
     short_sources, short_references = pairs.select(short).sides
 
+    of_each_length = list(dict(zip(lengths, sources, strict=True)).values()) * 4
+
     whole_rows, short_rows = [], []
     for penalty in (0.0, 1.0):
         shared: dict[str, Any] = {
@@ -68,7 +70,7 @@ def main() -> None:
         label = {"normalised": "yes" if penalty else "no"}
         on_short = {}
         for name, options in SEARCHES.items():
-            translator.search(sorted(sources, key=len)[::-6], **shared, **options)  # Compiles.
+            translator.search(of_each_length, **shared, **options)  # Compiles.
             found, seconds = timed(translator, sources, **shared, **options)
             whole_rows.append(label | {"search": name} | quality(found, references) | seconds)
             report.note(whole_rows[-1])
