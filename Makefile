@@ -17,7 +17,7 @@ demo: .venv/installed
 	@echo "  $(BIN)/python train.py --config multi30k --workdir runs/m30k"
 
 test: lint
-	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile
+	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -1,3 +1,4 @@
+import gc
 import importlib.metadata
 import os
 import shutil
@@ -14,9 +15,21 @@ if importlib.metadata.version("jaxlib") == "0.10.2":  # An unknown flag would ab
     os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
 os.environ["HF_HUB_OFFLINE"] = "1"
 _CACHE = os.environ["TRANSFORMER_CACHE"] = tempfile.mkdtemp(prefix="transformer-tests-")
+# All workers and their subprocesses share compiled programs.
+os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(Path(_CACHE, "compiled")))
+os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.05")
+gc.set_threshold(100_000)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_collection_modifyitems(items):
+    """The slow files first, so that the workers finish together."""
+    slow = {"training": 0, "cli": 1, "models": 1, "pretrained": 1}
+    items.sort(
+        key=lambda item: slow.get(item.path.parent.name, 2 + (item.path.parent.name != "tests"))
+    )
 
 
 def pytest_unconfigure():

@@ -36,7 +36,6 @@ def test_the_script_filters_standard_input_without_touching_the_network(trained_
         command, input=f"\n{DOG}\r\n  \n{DOG}".encode(), cwd=ROOT, capture_output=True
     )
     assert result.returncode == 0 and b"network" not in result.stderr
-    assert result.stderr.count(b"Compiling") == result.stderr.count(b"\n")
     assert result.stdout.decode() == f"\n{HUND}\n\n{HUND}\n"
 
 

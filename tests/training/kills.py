@@ -32,7 +32,7 @@ def stress(scratch, moments, seed, steps):
     rng = random.Random(seed)
     flags = [f"--config.train.steps={steps}", "--config.train.log_every=1"]
     flags += ["--config.train.checkpoint_every=3", "--config.train.validate_every=4"]
-    compiled = {"JAX_COMPILATION_CACHE_DIR": str(scratch / "compiled")}
+    compiled = {"JAX_COMPILATION_CACHE_DIR": str(scratch / "compiled")}  # A kill may tear an entry.
     compiled["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
 
     def start(workdir, cache):
