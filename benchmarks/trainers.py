@@ -58,7 +58,7 @@ def pytorch(config: Config, examples: Examples, compiled: bool) -> Steps:
                     )
                 )
             (loss / config.train.accumulation).backward()
-            tokens += np.count_nonzero(labels)
+            tokens += int(np.count_nonzero(labels))
         if config.optimizer.clip_norm:
             torch.nn.utils.clip_grad_norm_(model.parameters(), config.optimizer.clip_norm)
         optimizer.step()

@@ -74,7 +74,7 @@ def _muon(config: OptimizerConfig) -> optax.GradientTransformation:
             # both rules can share a learning rate (Liu et al., 2025).
             for i, update in zip(chosen, stack * 0.2 * math.sqrt(max(shape)), strict=True):
                 matrices[i] = update
-        return structure.unflatten(matrices)
+        return jax.tree.unflatten(structure, matrices)
 
     def as_matrices(updates: Tree) -> Tree:
         return jax.tree.map(lambda _: optax.contrib.MuonDimensionNumbers(), updates)

@@ -23,7 +23,8 @@ class Norm(nn.Module):
             self.param("scale", nn.initializers.ones, x.shape[-1:])
             if self.config.norm == "layer":
                 self.param("bias", nn.initializers.zeros, x.shape[-1:])
-        scale, bias = self.get_variable("params", "scale"), self.get_variable("params", "bias")
+        scale: jax.Array = self.get_variable("params", "scale")
+        bias: jax.Array | None = self.get_variable("params", "bias")
         x = _normalize(x, scale, bias, self.config.norm_epsilon)
         return x.astype(devices.compute_dtype(self.config.dtype))
 
