@@ -1,5 +1,6 @@
 """Runs each contestant in a process of its own, and describes the machine."""
 
+import contextlib
 import json
 import os
 import platform
@@ -15,22 +16,45 @@ from typing import Any
 from transformer.process import cores
 
 Result = dict[str, Any]
+_ANSWER = "answer: "  # Libraries print too.
+
+
+class Worker:
+    """A process that runs the `serve` of `module`, and answers one job after another."""
+
+    def __init__(self, module: str, **environment: str) -> None:
+        self._process = subprocess.Popen(
+            [sys.executable, "-m", module],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env=os.environ | environment,
+            text=True,
+        )
+
+    def ask(self, job: Mapping[str, Any]) -> Result:
+        print(json.dumps(job), file=self._process.stdin, flush=True)
+        for line in self._process.stdout or ():
+            if line.startswith(_ANSWER):
+                return json.loads(line.removeprefix(_ANSWER))
+        raise subprocess.CalledProcessError(self._process.wait(), self._process.args)
+
+    def close(self) -> None:
+        self._process.communicate()
 
 
 def in_process(module: str, job: Mapping[str, Any], **environment: str) -> Result:
-    """What the `serve` of `module` returns for `job`, with `began`, the time of the launch."""
-    began, command = time.time(), [sys.executable, "-m", module]
-    output = subprocess.check_output(
-        command, input=json.dumps(job).encode(), env=os.environ | environment
-    )
-    return {**json.loads(output.splitlines()[-1]), "began": began}
+    """The answer of a new worker, with `began`, the time of its launch."""
+    began = time.time()
+    with contextlib.closing(Worker(module, **environment)) as worker:
+        return {**worker.ask(job), "began": began}
 
 
 def serve(work: Callable[[Any], Result]) -> None:
-    """The other end of `in_process`. It adds the peak memory."""
-    result = work(json.load(sys.stdin))
-    peak = status("VmHWM") or resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**30
-    print(json.dumps({"peak GiB": peak, **result}))
+    """The other end of `Worker`. It adds the peak memory."""
+    for line in sys.stdin:
+        result = work(json.loads(line))
+        peak = status("VmHWM") or resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**30
+        print(_ANSWER + json.dumps({"peak GiB": peak, **result}), flush=True)
 
 
 def status(name: str) -> float | None:

@@ -4,7 +4,10 @@ Padding is not counted. Every preset trains on Multi30k, with a vocabulary of it
 """
 
 import argparse
+import contextlib
+import itertools
 import statistics
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from benchmarks import harness
@@ -17,6 +20,12 @@ SYSTEMS: dict[str, dict[str, Any]] = {
 }
 
 
+def _worker(system: str) -> harness.Worker:
+    """All share one GPU, if there is one, so JAX may not claim most of its memory."""
+    platforms = {} if system == "ours" else {"JAX_PLATFORMS": "cpu"}
+    return harness.Worker("benchmarks.trainers", XLA_PYTHON_CLIENT_PREALLOCATE="false", **platforms)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("configs", nargs="*", default=["multi30k"], help="such as base and big")
@@ -26,20 +35,28 @@ def main() -> None:
     parser.add_argument(
         "--accumulation", type=int, help="1 suits a large GPU; default: the preset's"
     )
+    parser.add_argument("--skip", nargs="+", default=[], choices=list(SYSTEMS)[1:])
     flags = parser.parse_args()
     matmul = harness.describe_machine()
+    changes = {"data.corpus": "multi30k", "data.dir": flags.data_dir}
+    if flags.accumulation:
+        changes["train.accumulation"] = flags.accumulation
+    systems = [name for name in SYSTEMS if name not in flags.skip]
 
     for config in flags.configs:
-        changes = {"data.corpus": "multi30k", "data.dir": flags.data_dir}
-        if flags.accumulation:
-            changes["train.accumulation"] = flags.accumulation
-        job = {"config": config, "changes": changes, "seconds": flags.seconds}
-        results: dict[str, list[harness.Result]] = {name: [] for name in SYSTEMS}
-        for _ in range(flags.rounds):
-            for name, system in SYSTEMS.items():
-                results[name].append(harness.in_process("benchmarks.trainers", job | system))
+        with contextlib.ExitStack() as stack:
+            workers = {
+                name: stack.enter_context(contextlib.closing(_worker(name))) for name in systems
+            }
+            with ThreadPoolExecutor() as threads:  # They compile side by side.
+                job = {"config": config, "changes": changes}
+                jobs = [threads.submit(workers[x].ask, job | SYSTEMS[x]) for x in systems]
+                model, *_ = (one.result() for one in jobs)
+            results: dict[str, list[harness.Result]] = {name: [] for name in systems}
+            for _, name in itertools.product(range(flags.rounds), systems):
+                results[name].append(workers[name].ask({"seconds": flags.seconds}))
                 note(name, results[name][-1])
-        peak = max(matmul, results["ours"][0]["peak flops"] or 0)
+        peak = max(matmul, model["peak flops"] or 0)
         speeds = {name: [one["tokens/s"] for one in found] for name, found in results.items()}
         means = {name: statistics.mean(values) for name, values in speeds.items()}
         print_table(
@@ -48,7 +65,7 @@ def main() -> None:
                     config: name,
                     "target tokens/s": spread(speeds[name], 0),
                     "ours, times this": f"{means['ours'] / means[name]:.2f}",
-                    "share of the peak": f"{means[name] * found[0]['flops'] / peak:.0%}",
+                    "share of the peak": f"{means[name] * model['flops'] / peak:.0%}",
                     "peak host GiB": f"{max(one['peak GiB'] for one in found):.2f}",
                 }
                 for name, found in results.items()

@@ -1,6 +1,7 @@
 """The two trainers of `benchmarks.train`, each behind the same call. This is its worker."""
 
 import itertools
+import sys
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -80,30 +81,53 @@ def _bucketed(examples: Examples, tokens: int) -> Iterator[list[np.ndarray]]:
     return itertools.cycle([batches[i] for i in np.random.default_rng(0).permutation(len(batches))])
 
 
-def work(job: dict[str, Any]) -> harness.Result:
-    process.tune()  # PyTorch gains from reused memory too.
-    config = presets.load_config(job["config"]).replace(job["changes"])
-    process.split_cpu(config.train.cpu_devices)
-    text = survey(sources.find(config.data), config.data.held_out)
-    pieces = corpus.learn_tokenizer(text, config.data)
-    config = config.replace({"model.vocab_size": max(pieces.vocab_size, config.data.vocab_size)})
-    examples, _ = corpus.examples(text, pieces, config)
-    is_ours = job["system"] == "ours"
-    steps = ours(config, examples) if is_ours else pytorch(config, examples, job["compiled"])
-    # Enough for PyTorch to have met, and compiled for, each kind of shape.
-    for _, wait in itertools.islice(steps, 24 if job.get("compiled") else 4):
-        first_loss = wait()
-    began, tokens = time.perf_counter(), 0
-    while time.perf_counter() - began < job["seconds"]:
-        counts, waits = zip(*itertools.islice(steps, 4), strict=True)
-        tokens, last_loss = tokens + sum(counts), waits[-1]()
-    return {
-        "tokens/s": tokens / (time.perf_counter() - began),
-        "losses": [first_loss, last_loss],
-        "flops": flops_per_token(config.model, examples.lengths),
-        "peak flops": peak_flops() if is_ours else None,
-    }
+class Trainer:
+    """The first job says what to train, and compiles it. Each later one is a timed turn."""
+
+    steps: Steps
+
+    def __call__(self, job: dict[str, Any]) -> harness.Result:
+        return self.turn(job["seconds"]) if "seconds" in job else self.prepare(job)
+
+    def prepare(self, job: dict[str, Any]) -> harness.Result:
+        process.tune()  # PyTorch gains from reused memory too.
+        config = presets.load_config(job["config"]).replace(job["changes"])
+        process.split_cpu(config.train.cpu_devices)
+        text = survey(sources.find(config.data), config.data.held_out)
+        pieces = corpus.learn_tokenizer(text, config.data)
+        vocab_size = max(pieces.vocab_size, config.data.vocab_size)
+        config = config.replace({"model.vocab_size": vocab_size})
+        examples, _ = corpus.examples(text, pieces, config)
+        is_ours = job["system"] == "ours"
+        self.steps = (
+            ours(config, examples) if is_ours else pytorch(config, examples, job["compiled"])
+        )
+        # Enough for PyTorch to have met, and compiled for, each kind of shape.
+        for _, wait in itertools.islice(self.steps, 32 if job.get("compiled") else 4):
+            wait()
+        _release_gpu_memory()
+        return {
+            "flops": flops_per_token(config.model, examples.lengths),
+            "peak flops": peak_flops() if is_ours else None,
+        }
+
+    def turn(self, seconds: float) -> harness.Result:
+        for _, wait in itertools.islice(self.steps, 4):  # Takes the memory back.
+            wait()
+        began, tokens, waits = time.perf_counter(), 0, []
+        while time.perf_counter() - began < seconds:
+            count, wait = next(self.steps)
+            tokens, waits = tokens + count, [*waits[-3:], wait]
+            waits[0]()  # An older step's, so that the device never runs dry.
+        result = {"loss": wait(), "tokens/s": tokens / (time.perf_counter() - began)}
+        _release_gpu_memory()
+        return result
+
+
+def _release_gpu_memory() -> None:
+    if torch := sys.modules.get("torch"):
+        torch.cuda.empty_cache()
 
 
 if __name__ == "__main__":
-    harness.serve(work)
+    harness.serve(Trainer())

@@ -13,6 +13,7 @@ os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
 os.environ.setdefault("JAX_DEFAULT_MATMUL_PRECISION", "highest")
 if importlib.metadata.version("jaxlib") == "0.10.2":  # An unknown flag would abort another.
     os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # The workers share a GPU.
 os.environ["HF_HUB_OFFLINE"] = "1"
 _CACHE = os.environ["TRANSFORMER_CACHE"] = tempfile.mkdtemp(prefix="transformer-tests-")
 # All workers and their subprocesses share compiled programs.

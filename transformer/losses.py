@@ -58,9 +58,11 @@ def _forward(
         total: Projection, chunk: tuple[jax.Array, ...]
     ) -> tuple[Projection, tuple[jax.Array, jax.Array]]:
         x, label, weight = chunk
-        logits = projection.logits(x)
+        logits = projection.logits(x, x.dtype)
         top = logits.max(-1, keepdims=True)
-        unnormalised = jax.lax.optimization_barrier(jnp.exp(logits - top))
+        unnormalised = jnp.exp(logits - top)
+        if devices.on_cpu():  # It stores them faster than it computes them twice.
+            unnormalised = jax.lax.optimization_barrier(unnormalised)
         z = unnormalised.sum(-1, keepdims=True)
         chosen = jnp.take_along_axis(logits, label[:, None], axis=-1)[:, 0]
         mean_logit = mean.logits(x)[:, 0]
