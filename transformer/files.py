@@ -25,7 +25,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             yield stream
         return
     destination = path.resolve()
-    partial = destination.with_name(f"{destination.name}.{os.getpid()}{PARTIAL}")
+    partial = _partial(destination)
     try:
         destination.parent.mkdir(parents=True, exist_ok=True)
         stream = partial.open("wb")
@@ -49,7 +49,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 @contextlib.contextmanager
 def new_directory(path: Path) -> Iterator[Path]:
     """A directory to fill, which gets the name `path` only if the block succeeds."""
-    partial = path.with_name(f"{path.name}.{uuid.uuid4().hex[:8]}{PARTIAL}")
+    partial = _partial(path)
     try:
         partial.mkdir(parents=True)
         yield partial
@@ -60,9 +60,12 @@ def new_directory(path: Path) -> Iterator[Path]:
 
 def remove_directory(path: Path) -> None:
     """Renames it first, so that no half of it is ever found under its name."""
-    doomed = path.with_name(f"{path.name}.{uuid.uuid4().hex[:8]}{PARTIAL}")
     with contextlib.suppress(FileNotFoundError):
-        shutil.rmtree(path.rename(doomed))
+        shutil.rmtree(path.rename(_partial(path)))
+
+
+def _partial(path: Path) -> Path:
+    return path.with_name(f"{path.name}.{uuid.uuid4().hex[:8]}{PARTIAL}")
 
 
 def write(path: Path, content: bytes | str) -> None:

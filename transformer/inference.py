@@ -2,8 +2,8 @@
 
 import collections
 import dataclasses
+import itertools
 import logging
-import re
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, Literal
@@ -45,10 +45,11 @@ class Score:
 class Translator:
     """A model with its tokenizer. A decoder-only model continues its input instead."""
 
-    def __init__(self, trained: Trained) -> None:
+    def __init__(self, trained: Trained, encoding: str | None = None) -> None:
+        """`encoding` is that of a shortlist's file, if it is not Unicode."""
         self.config, self.tokenizer = trained.config, trained.tokenizer
         self.params = devices.replicate(trained.params)
-        self.encoding: str | None = None  # Of a shortlist's file, if that is not Unicode.
+        self._encoding = encoding
         self._shortlists: dict[object, Shortlist] = {}
 
     def translate(self, lines: Iterable[str], **options: Any) -> list[str]:
@@ -81,10 +82,8 @@ class Translator:
         requests: list[Request] = []
         fates: dict[int, Fate] = {}
         for number, line in enumerate(lines, first_line):
-            parts, fates[number] = self._fit(line, prefix, config, number) if line else ([], None)
-            for i, part in enumerate(parts):
-                opening = "" if i else target_prefix
-                requests.append(self.request(part, config, prefix, opening, number))
+            parts, fates[number] = self._requests(line, config, prefix, target_prefix, number)
+            requests += parts
         on_progress(len(lines) - len(requests))
         end, listed = self.tokenizer.special.end, self._shortlist(config)
         outputs = generation.generate(
@@ -156,7 +155,7 @@ class Translator:
         needed = (self.tokenizer.special.end, config.forced_first_token, config.forced_last_token)
         key = (config.shortlist, version, needed)
         if key not in self._shortlists:
-            lines = text.stream_lines(config.shortlist, self.encoding)
+            lines = text.stream_lines(config.shortlist, self._encoding)
             tokens = shortlist.tokens_of(lines, self.tokenizer, config.shortlist)
             tokens.update(self.tokenizer.opening, (token for token in needed if token is not None))
             self._shortlists = {key: Shortlist.of(self.config.model, self.params, tokens)}
@@ -175,6 +174,20 @@ class Translator:
             start += tokenizer.opening + tokenizer.encode(target_prefix.strip(), target=True)
         return tokenizer.sentence(prefix + line.strip()), start
 
+    def _requests(
+        self, line: str, config: DecodeConfig, prefix: str, target_prefix: str, number: int
+    ) -> tuple[list[Request], Fate]:
+        """One for each part in which a line is read."""
+        if not line:
+            return [], None
+        whole = self.request(line, config, prefix, target_prefix, number)
+        if max(whole.lengths) < self.config.model.max_length // 2:  # Nothing was cut from it.
+            return [whole], None
+        parts, fate = self._fit(line, prefix, config, number)
+        openings = itertools.chain([target_prefix], itertools.repeat(""))
+        pairs = zip(parts, openings, strict=False)
+        return [self.request(part, config, prefix, start, number) for part, start in pairs], fate
+
     def _fit(
         self, line: str, prefix: str, config: DecodeConfig, number: int
     ) -> tuple[list[str], Fate]:
@@ -188,7 +201,9 @@ class Translator:
         if (tokens := length(line)) <= longest:
             return [line], None
         cause = f"Line {number} has {tokens} tokens, and the model takes {longest}"
-        if config.long_lines == "fail" or length("") >= longest:
+        if length("") >= longest:
+            raise InputError(f"{cause}. The prefix alone leaves no room for the line.")
+        if config.long_lines == "fail":
             raise InputError(f"{cause}. long_lines=cut or split would read it.")
         if config.long_lines == "cut":
             log.warning("%s: it is cut (see --long_lines).", cause)
@@ -291,6 +306,5 @@ def _checked(lines: Iterable[str], name: str = "") -> list[str]:
     for number, line in enumerate(lines, 1):
         if not isinstance(line, str):
             raise TypeError(f"{name or f'Line {number}'} is {type(line).__name__}, not str.")
-        if re.search("[\ud800-\udfff]", line):
-            raise InputError(f"{name or f'Line {number}'} has a lone surrogate, which is not text.")
+        text.refuse_surrogates(line, name or f"Line {number}")
     return list(map(text.clean, lines))

@@ -35,7 +35,8 @@ def test_the_script_filters_standard_input_without_touching_the_network(trained_
     result = subprocess.run(
         command, input=f"\n{DOG}\r\n  \n{DOG}".encode(), cwd=ROOT, capture_output=True
     )
-    assert result.returncode == 0 and b"network" not in result.stderr
+    messages = [line for line in result.stderr.splitlines() if not line.startswith(b"Compiling")]
+    assert result.returncode == 0 and messages == []
     assert result.stdout.decode() == f"\n{HUND}\n\n{HUND}\n"
 
 

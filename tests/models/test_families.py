@@ -132,7 +132,7 @@ def test_an_output_does_not_depend_on_its_batch(family):
     requests = [request(config, s, limit) for s, limit in zip(SOURCES, (9, 3, 6), strict=True)]
     together = generate(config, params, search, END, requests)
     for one, expected in zip(requests, together, strict=True):
-        _, apart = generate(config, params, search, END, [request(config, [3, 3, 1], 5), one])
+        (apart,) = generate(config, params, search, END, [one])
         assert [output.tokens for output in apart] == [output.tokens for output in expected]
 
 

@@ -44,6 +44,6 @@ result = {
     "metrics": flat(metrics),
     "update": flat(jax.tree.map(np.subtract, state.params, start)),
     "gradient": flat(optax.tree.get(state.optimizer, "mu")),
-    "text": [translator.translate(lines[:count], batch_size=1) for count in (0, 1, 3, 4, 5, 11)],
+    "text": [translator.translate(lines[:count], batch_size=2) for count in (0, 1, 3, 4, 5, 11)],
 }
 print(json.dumps(result))

@@ -65,11 +65,12 @@ def load_model(values: flags.FlagValues) -> "Translator":
     process.tune()
 
     from transformer import devices
-    from transformer.inference import load
+    from transformer.inference import Translator
+    from transformer.loading import open_model
 
     process.announce_compilation()
     devices.warn_of_unused_gpu()
-    return load(values.model, weights=values.weights)
+    return Translator(open_model(values.model, values.weights), getattr(values, "encoding", None))
 
 
 def help_entry(name: str, description: str) -> str:

@@ -50,7 +50,6 @@ def main(arguments: Sequence[str]) -> None:
     best, count, cut_off = [], 0, 0
     with common.output_stream(values.output, [values.input, *others]) as output:
         translator = common.load_model(values)
-        translator.encoding = values.encoding
         translator.search([], **options)  # Refuses bad options before any input is awaited.
         n_best = translator.decode_config(**options).n_best
         typing_in = values.input is None and references is None and sys.stdin.isatty()

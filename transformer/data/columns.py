@@ -7,6 +7,7 @@ from typing import Any
 
 from transformer.config import DataConfig
 from transformer.data import text
+from transformer.data.text import refuse_surrogates
 from transformer.errors import InputError
 
 ROLES = {
@@ -53,8 +54,7 @@ def pick(
             "" if record[key] is None or record[key] != record[key] else str(record[key])
             for key in keys
         ]
-        if re.search("[\ud800-\udfff]", "".join(cells)):
-            raise InputError(f"{name}, {unit} {number} has a lone surrogate, which is not text.")
+        refuse_surrogates("".join(cells), f"{name}, {unit} {number}")
         yield cells
 
 

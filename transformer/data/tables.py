@@ -55,8 +55,9 @@ class Table:
         columns = choose(self.path, names, [cells for _, cells in body], self.config, self.sides)
         if self.config.header is None and not header:
             self._refuse_likely_header(body, columns)
+        headings = list(map(normal, header or ()))
         for number, cells in itertools.chain(body, records):
-            if header and list(map(normal, cells)) == list(map(normal, header)):
+            if header and normal(cells[0]) == headings[0] and list(map(normal, cells)) == headings:
                 continue  # Of a file that was joined on.
             # Where a delimiter in a sentence was not quoted, every later cell has slipped.
             filled = max(i for i, cell in enumerate(cells, 1) if cell.strip())

@@ -38,6 +38,12 @@ def clean(line: str) -> str:
     return unicodedata.normalize("NFC", line).rstrip()
 
 
+def refuse_surrogates(line: str, name: str) -> None:
+    """JSON and Python can spell half of a UTF-16 pair, which no tokenizer takes."""
+    if re.search("[\ud800-\udfff]", line):
+        raise InputError(f"{name} has a lone surrogate, which is not text.")
+
+
 def stream_windows(path: File, size: int, encoding: str | None = None) -> Iterator[list[str]]:
     """The clean lines of a file, plain or gzipped, `size` at a time.
 
@@ -105,26 +111,15 @@ def _windows(arrivals: Iterator[tuple[list[str], bool]], size: int) -> Iterator[
 
 
 def _lines(opened: Any, name: str, encoding: str | None) -> Iterator[tuple[list[str], bool]]:
-    """Lines as they arrive, each time with whether the writer has paused.
-
-    LF and CRLF end a line, and no other of Unicode's breaks. CR does in a file that has no LF.
-    """
+    """Lines as they arrive, each time with whether the writer has paused."""
     decoder, count, unfinished, end = _Decoder(encoding), 0, "", ""
     with opened as stream:
         try:
             for chunk, paused in _chunks(stream):
                 unfinished += decoder.decode(chunk)
-                is_cr = end == "\r" or (not end and unfinished.count("\r") > 3)
-                if is_cr and unfinished.find("\n") == len(unfinished) - 1 >= 0:
-                    # An editor has added an LF to the end of a CR file.
-                    unfinished = unfinished[:-1].removesuffix("\r")
-                    unfinished, end = unfinished + "\r" * bool(unfinished), "\r"
+                unfinished, end = _line_end(unfinished, end, is_last=not chunk)
                 if end == "\r" and "\n" in unfinished:
                     raise InputError(f"{name}, after line {count}: line ends change from CR to LF.")
-                if not end and "\n" in unfinished:
-                    end = "\n"
-                elif not end and "\r" in unfinished and (not chunk or _too_long(unfinished)):
-                    end = "\r"
                 *lines, unfinished = unfinished.split(end or "\n")
                 for number, line in enumerate([*lines[:1], unfinished]):
                     if _too_long(line):
@@ -144,6 +139,21 @@ def _lines(opened: Any, name: str, encoding: str | None) -> Iterator[tuple[list[
             raise InputError(f"{name}, line {number}: {decoder.advice(error)}") from None
         except (OSError, EOFError, zlib.error, UnicodeError) as error:
             raise InputError(f"Cannot read {name} past line {count}: {error}.") from None
+
+
+def _line_end(unread: str, known: str, is_last: bool) -> tuple[str, str]:
+    """The `unread` text, and what ends its lines; "" while that is not `known` and cannot be told.
+
+    LF and CRLF end a line, and no other of Unicode's breaks. CR does in a file that has no LF,
+    but for one that an editor has added at its very end.
+    """
+    is_cr = known == "\r" or (not known and unread.count("\r") > 3)
+    if is_cr and unread.find("\n") == len(unread) - 1 >= 0:
+        unread = unread[:-1].removesuffix("\r")
+        return unread + "\r" * bool(unread), "\r"
+    if known or "\n" in unread:
+        return unread, known or "\n"
+    return unread, "\r" * ("\r" in unread and (is_last or _too_long(unread)))
 
 
 def _too_long(line: str) -> bool:

@@ -10,7 +10,7 @@ log = logging.getLogger(__name__)
 
 
 class Events:
-    """Without tensorboardX's SummaryWriter, whose thread hangs training when the disk is full."""
+    """Writes from the caller's thread, so that a full disk is an error that training sees."""
 
     def __init__(self, directory: Path, first_step: int) -> None:
         """TensorBoard will drop what an interrupted process wrote from `first_step` on."""

@@ -73,7 +73,7 @@ class _Trainer:
         if ended:
             log.info("This run ended at step %d. Raise its budget to go on.", notes.step)
             return
-        hosts.wait()
+        hosts.wait()  # Until the leader has written it.
         hosts.check_same({"whether the work directory holds the run": self.run.exists()})
         self.budget.resume(notes.seconds)
 

@@ -64,8 +64,6 @@ def prepare(config: Config, run: Run) -> Prepared:
 def record(prepared: Prepared, run: Run) -> None:
     """Writes what describes the run, and a built-in corpus's test set for the user to decode."""
     if not run.has_begun():
-        for path in run.test_files(prepared.config.data):  # Of a run that never began.
-            path.unlink(missing_ok=True)
         run.create(_hashes(prepared.text), prepared.tokenizer)
         if test := prepared.text.splits.test:
             names = run.test_files(prepared.config.data)

@@ -36,17 +36,18 @@ def flops_per_token(config: ModelConfig, lengths: np.ndarray) -> float:
     sentence. Padding, rematerialisation and the optimiser are not the model's, and do not count.
     """
     source, target = lengths[:, 0].astype(float), lengths[:, -1].astype(float)
-    total = config.vocab_size * config.width * target.sum()
+    source_tokens, target_tokens = source.sum(), target.sum()
+    total = config.vocab_size * config.width * target_tokens
     for path, weight in flatten_dict(models.param_shapes(config), sep=".").items():
         if path.endswith((".weight", ".kernel")):
             of_source = "encoder" in path or any(f"cross_attention.{x}" in path for x in "kv")
-            total += math.prod(weight.shape) * (source if of_source else target).sum()
+            total += math.prod(weight.shape) * (source_tokens if of_source else target_tokens)
     if config.family != "lstm":
         pairs = config.decoder_layers * target @ target / 2
         if config.has_encoder:
             pairs += source @ (config.encoder_layers * source + config.decoder_layers * target)
         total += 2 * config.heads * config.depth * pairs
-    return float(6 * total / target.sum())
+    return float(6 * total / target_tokens)
 
 
 def peak_flops() -> float | None:
