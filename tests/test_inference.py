@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.helpers import write_lines
-from transformer import InputError, Translator, devices, models
+from transformer import InputError, Translator, devices, models, shortlist
 from transformer.data import splitting
 from transformer.pool import Pool, task_for
 from transformer.runs import Run
@@ -88,7 +88,8 @@ def test_lines_that_take_over_a_row_and_outgrow_it_give_what_they_give_alone(tra
 
 
 def test_a_shortlist_is_a_ban_on_all_tokens_but_its_own_and_the_lines(translator, corpus, tmp_path):
-    path = write_lines(tmp_path / "german", corpus.train.targets[:3])
+    # With no token that occurs once, the list is not widened.
+    path = write_lines(tmp_path / "german", corpus.train.targets[:3] * 2)
     line, pieces = "Die cat sees twenty-three Kühe.", translator.tokenizer
     allowed = {
         token for text in (*corpus.train.targets[:3], line) for token in pieces.sentence(text)
@@ -98,6 +99,16 @@ def test_a_shortlist_is_a_ban_on_all_tokens_but_its_own_and_the_lines(translator
     (expected,) = translator.search([line], banned_tokens=banned, renormalize=True, n_best=4)
     assert tokens([listed]) == tokens([expected]) != tokens(translator.search([line], n_best=4))
     assert [one.score for one in listed] == pytest.approx([one.score for one in expected], abs=1e-5)
+
+
+def test_a_shortlist_takes_in_the_unseen_tokens_of_its_language_and_no_others():
+    rng, language = np.random.default_rng(0), np.arange(3000) % 3
+    table = (rng.normal(size=(3000, 16)) + 6 * np.eye(16)[language]).astype(np.float32)
+    counts = rng.poisson(0.7, 3000) * (language == 0)
+    listed = shortlist.widened(counts, table)
+    assert listed[counts > 0].all()
+    assert listed[(language == 0) & (counts == 0)].mean() > 0.75
+    assert listed[language != 0].mean() < 0.01
 
 
 def test_one_string_is_not_taken_for_a_list_of_characters(translator):

@@ -285,7 +285,7 @@ class DecodeConfig(Section):
         "cut", "a line with more tokens than the model takes is reported, and this is its fate"
     )
     shortlist: str | None = option(
-        None, "faster, inexact: write only tokens that occur in this text file or in the line"
+        None, "faster, inexact: write only the line's tokens, and those like this text file's"
     )
     batch_size: int | None = option(
         None,

@@ -2,7 +2,6 @@
 
 import collections
 import dataclasses
-import itertools
 import logging
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
@@ -156,9 +155,12 @@ class Translator:
         key = (config.shortlist, version, needed)
         if key not in self._shortlists:
             lines = text.stream_lines(config.shortlist, self._encoding)
-            tokens = shortlist.tokens_of(lines, self.tokenizer, config.shortlist)
-            tokens.update(self.tokenizer.opening, (token for token in needed if token is not None))
-            self._shortlists = {key: Shortlist.of(self.config.model, self.params, tokens)}
+            model = self.config.model
+            counts = shortlist.count_tokens(
+                lines, self.tokenizer, model.vocab_size, config.shortlist
+            )
+            counts[[*self.tokenizer.opening, *(t for t in needed if t is not None)]] += 2
+            self._shortlists = {key: Shortlist.of(model, self.params, counts)}
         return self._shortlists[key]
 
     def _inputs(
@@ -184,9 +186,10 @@ class Translator:
         if max(whole.lengths) < self.config.model.max_length // 2:  # Nothing was cut from it.
             return [whole], None
         parts, fate = self._fit(line, prefix, config, number)
-        openings = itertools.chain([target_prefix], itertools.repeat(""))
-        pairs = zip(parts, openings, strict=False)
-        return [self.request(part, config, prefix, start, number) for part, start in pairs], fate
+        return [
+            self.request(part, config, prefix, "" if i else target_prefix, number)
+            for i, part in enumerate(parts)
+        ], fate
 
     def _fit(
         self, line: str, prefix: str, config: DecodeConfig, number: int

@@ -48,10 +48,13 @@ def split_cpu(most: int) -> None:
     """
     import jax
 
-    chosen = jax.config.values["jax_num_cpu_devices"] >= 0
-    if not chosen and "device_count" not in os.environ.get("XLA_FLAGS", ""):
-        with contextlib.suppress(RuntimeError):  # JAX is in use already.
-            jax.config.update("jax_num_cpu_devices", min(most, 1 << (cores().bit_length() - 1)))
+    flags, count = os.environ.get("XLA_FLAGS", ""), min(most, 1 << (cores().bit_length() - 1))
+    if jax.config.values["jax_num_cpu_devices"] >= 0 or "device_count" in flags:
+        return
+    with contextlib.suppress(RuntimeError):  # JAX is in use already.
+        jax.config.update("jax_num_cpu_devices", count)
+        if 1 < count == cores() and "xla_disable_hlo_passes" not in flags:  # No core is spare.
+            os.environ["XLA_FLAGS"] = f"{flags} --xla_disable_hlo_passes=cpu-parallel-task-assigner"
 
 
 def cores() -> int:

@@ -3,7 +3,6 @@
 Most of a large vocabulary belongs to other languages, yet its logits are up to half of a step.
 """
 
-import collections
 import dataclasses
 import logging
 from collections.abc import Iterable
@@ -22,35 +21,53 @@ from transformer.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)
 
+_RECALL = 0.87  # Of the tokens that a text lacks and other text needs, the share to aim for.
+
 
 class Shortlist(NamedTuple):
     projection: Projection  # The listed tokens' rows of the output layer.
     places: AnyArray  # [vocab]: each token's row in that; one past the last for the others.
 
     @classmethod
-    def of(cls, model: ModelConfig, params: Tree, tokens: Iterable[int]) -> "Shortlist":
-        listed = np.array(sorted({token for token in tokens if token < model.vocab_size}))
+    def of(cls, model: ModelConfig, params: Tree, counts: np.ndarray) -> "Shortlist":
+        """For a text with these `counts` of tokens, [vocab]."""
+        whole = models.build(model).bind({"params": params}).embeddings.projection()
+        whole = jax.tree.map(np.asarray, whole)
+        listed = np.flatnonzero(widened(counts, whole.table))
+        log.info("The shortlist has %d of %d tokens.", len(listed), model.vocab_size)
         places = np.full(model.vocab_size, len(listed), np.int32)
         places[listed] = np.arange(len(listed))
-        whole = models.build(model).bind({"params": params}).embeddings.projection()
-        return devices.replicate(cls(jax.tree.map(lambda x: np.asarray(x)[listed], whole), places))
+        return devices.replicate(cls(jax.tree.map(lambda x: x[listed], whole), places))
 
 
-def tokens_of(lines: Iterable[str], tokenizer: Tokenizer, name: str) -> set[int]:
-    """The tokens of a text, with a warning if other text would often need more."""
-    counts = collections.Counter(t for line in lines for t in tokenizer.encode(line, target=True))
-    if not counts:
+def count_tokens(lines: Iterable[str], tokenizer: Tokenizer, size: int, name: str) -> np.ndarray:
+    """How often each of `size` tokens occurs, with a warning if the text is too short."""
+    tokens = (token for line in lines for token in tokenizer.encode(line, target=True))
+    counts = np.bincount(np.fromiter(tokens, np.int32), minlength=size)[:size]
+    if not counts.any():
         raise InputError(f"The shortlist {name} has no text.")
-    log.info("The shortlist has %d of %d tokens.", len(counts), tokenizer.vocab_size)
     # The share of tokens that were seen once estimates that of the unseen (Good, 1953).
-    unseen = sum(count == 1 for count in counts.values()) / counts.total()
-    if unseen > 0.02:
+    if (unseen := (counts == 1).sum() / counts.sum()) > 0.03:
         log.warning(
             "%s is too short: it lacks about %.0f%% of the tokens that a translation needs.",
             name,
             100 * unseen,
         )
-    return set(counts)
+    return counts
+
+
+def widened(counts: np.ndarray, table: np.ndarray) -> np.ndarray:
+    """True for the tokens that were seen, and for those whose rows of `table` are like theirs.
+
+    An output layer keeps a language's tokens together, so a least-squares fit of "was seen" on
+    the rows also ranks that language's unseen tokens high. Those seen once show how high.
+    """
+    seen, once = counts > 0, counts == 1
+    if not once.any():
+        return seen
+    rows = table - table.mean(axis=0)
+    likeness = rows @ np.linalg.lstsq(rows.T @ rows, seen.astype(rows.dtype) @ rows)[0]
+    return seen | (likeness >= np.quantile(likeness[once], 1 - _RECALL))
 
 
 class _Context(NamedTuple):

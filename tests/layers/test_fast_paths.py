@@ -12,9 +12,9 @@ def normal(*shape):
     return np.random.default_rng(shape).normal(size=shape).astype(np.float32)
 
 
-@pytest.mark.parametrize("rows", [1, 5, 70])
-def test_the_product_and_its_gradients_are_numpys(rows):
-    x, w, dy = normal(rows, 6), normal(4, 6), normal(rows, 4)
+@pytest.mark.parametrize(("rows", "outputs"), [(1, 4), (5, 8), (70, 4), (70, 8)])
+def test_the_product_and_its_gradients_are_numpys(rows, outputs):
+    x, w, dy = normal(rows, 6), normal(outputs, 6), normal(rows, outputs)
     y, pull_back = jax.vjp(linear._differentiable_product, x, w)
     for actual, expected in zip((y, *pull_back(dy)), (x @ w.T, dy @ w, dy.T @ x), strict=True):
         np.testing.assert_allclose(actual, expected, atol=1e-5)

@@ -36,8 +36,14 @@ def _differentiable_product(x: jax.Array, w: jax.Array) -> jax.Array:
 
 
 def _gradients(saved: tuple[jax.Array, jax.Array], dy: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """A CPU transposes the narrower factor; x in a tie, since queries, keys and values share it."""
     x, w = saved
-    return dy @ w, transposed(dy) @ x
+    if not devices.on_cpu():
+        return dy @ w, dy.T @ x
+    # Without the barriers, what made a factor would be computed again inside its transposition.
+    if dy.shape[1] < x.shape[1]:
+        return dy @ w, transposed(lax.optimization_barrier(dy)) @ x
+    return dy @ w, lax.optimization_barrier(transposed(lax.optimization_barrier(x)) @ dy).T
 
 
 _differentiable_product.defvjp(lambda x, w: (product(x, w), (x, w)), _gradients)
