@@ -15,7 +15,7 @@ Decode = Callable[[list[str]], list[tuple[str, int]]]  # Each output, and its to
 def ours(job: Job) -> Decode:
     from transformer import process
 
-    process.tune()
+    process.tune(decoding=True)
     import transformer
 
     model = transformer.load(job["folder"])

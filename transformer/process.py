@@ -19,25 +19,26 @@ from transformer import disk_cache
 log = logging.getLogger(__name__)
 
 # Parameters of glibc's mallopt.
-_TRIM_THRESHOLD, _TOP_PAD, _MMAP_MAX = -1, -2, -4
+_TRIM_THRESHOLD, _TOP_PAD, _MMAP_MAX, _ARENA_MAX = -1, -2, -4, -8
 
 
-def tune() -> None:
+def tune(*, decoding: bool = False) -> None:
     gc.set_threshold(100_000)  # Importing and tracing make many objects, and little garbage.
-    keep_freed_memory()
+    keep_freed_memory(one_heap=decoding)
     keep_compiled_programs()
 
 
-def keep_freed_memory() -> None:
+def keep_freed_memory(*, one_heap: bool = False) -> None:
     """Has glibc reuse large blocks, instead of returning them to the system.
 
     XLA frees a step's scratch memory after each step. Mapping it again, page by page, takes a
     sixth of a small model's training time on a CPU. This works for blocks of up to 64 MiB, the
-    size of a thread's heap. One heap for all threads would lift that limit, but compiling leaves
-    it so fragmented that the threads then queue for malloc.
+    size of a thread's heap. Decoding has larger ones, which many threads allocate in turn, so
+    each heap would come to hold a copy. `one_heap` avoids that, but threads then queue for malloc.
     """
+    settings = {_TRIM_THRESHOLD: 2**31 - 1, _MMAP_MAX: 0, _TOP_PAD: 2**26}
     if platform.libc_ver()[0] == "glibc":
-        for parameter, value in ((_TRIM_THRESHOLD, 2**31 - 1), (_MMAP_MAX, 0), (_TOP_PAD, 2**26)):
+        for parameter, value in (settings | ({_ARENA_MAX: 1} if one_heap else {})).items():
             ctypes.CDLL(None).mallopt(parameter, value)
 
 

@@ -62,7 +62,7 @@ def define_encoding(values: flags.FlagValues) -> None:
 
 def load_model(values: flags.FlagValues) -> "Translator":
     """The model that the flags of `define_model` name."""
-    process.tune()
+    process.tune(decoding=True)
 
     from transformer import devices
     from transformer.inference import Translator
