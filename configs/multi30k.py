@@ -26,14 +26,21 @@ def get_config() -> Config:
             decoder_layers=3,
             norm_position="pre",
             positions="rotary",
-            dropout=0.1,
+            dropout=0.15,
             attention_dropout=0.1,
-            token_dropout=0.05,
+            token_dropout=0.1,
         ),
         optimizer=OptimizerConfig(
-            name="muon", learning_rate=0.01, schedule="linear", warmup_steps=100, weight_decay=0.1
+            name="muon", learning_rate=0.01, schedule="linear", warmup_steps=60, weight_decay=0.15
         ),
-        # In two slices, so that a step's scratch memory is small enough for glibc to keep.
-        train=TrainConfig(steps=None, minutes=30, batch_tokens=2048, accumulation=2, cpu_devices=8),
+        # In slices, so that a step's scratch memory is small enough for glibc to keep.
+        train=TrainConfig(
+            steps=None,
+            minutes=30,
+            batch_tokens=3648,
+            accumulation=4,
+            validate_every=500,
+            cpu_devices=8,
+        ),
         decode=DecodeConfig(beam_size=5),
     )

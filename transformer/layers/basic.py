@@ -44,8 +44,7 @@ def dropout(x: jax.Array, rate: float, key: jax.Array) -> jax.Array:
     The noise is a keyed hash of each element's index. It fuses into the neighbouring arithmetic,
     where on a CPU `jax.random` would take thirty times as long.
     """
-    # The barrier keeps the key's derivation out of the loop over the elements.
-    words = jax.lax.optimization_barrier(tuple(jax.random.key_data(key)[:2]))
+    words = jax.random.key_data(key)
     noise = jnp.arange(x.size, dtype=jnp.uint32).reshape(x.shape) + words[0]
     noise = noise * np.uint32(0x9E3779B1)
     noise = (noise ^ (noise >> 16) ^ words[1]) * np.uint32(0x85EBCA6B)

@@ -67,16 +67,19 @@ def make_train_step(
     def accumulate(
         params: Tree, slices: Batch, key: jax.Array, gold_share: float
     ) -> tuple[jax.Array, Tree]:
-        def add_slice(total: Tree, inputs: tuple[Batch, jax.Array]) -> tuple[Tree, None]:
-            batch, key = inputs
+        def add_slice(_: int, carry: Tree) -> Tree:
+            total, queue = carry
+            batch, key = jax.tree.map(lambda x: x[0], queue)
             if train.teacher_forcing < 1:
                 batch = with_own_inputs(params, batch, key, gold_share)
             new = jax.value_and_grad(summed_loss)(params, batch, key)
-            return jax.tree.map(jnp.add, total, new), None
+            # The queue moves, since a moving index would keep a CPU's masks from using vectors.
+            queue = jax.tree.map(lambda x: jnp.concatenate([x[1:], x[:1]]), queue)
+            return jax.tree.map(jnp.add, total, new), queue
 
         zeros = (jnp.zeros(()), jax.tree.map(jnp.zeros_like, params))
-        keys = jax.random.split(key, train.accumulation)
-        return jax.lax.scan(add_slice, zeros, (slices, keys))[0]
+        queue = (slices, jax.random.split(key, train.accumulation))
+        return jax.lax.fori_loop(0, train.accumulation, add_slice, (zeros, queue))[0]
 
     def update(
         state: TrainState, slices: Batch, schedule: Schedule, seed: int
