@@ -41,7 +41,7 @@ def tuned(job: Job) -> Job:
     sample = {"lines": lines[:10] if job["singly"] else lines[len(lines) // 4 : -len(lines) // 4]}
     sample = sample if "converted" in job else {"lines": lines}  # A GPU wants all of them at once.
     choices = {
-        "workers": sorted({1, harness.cores()}, reverse=True),
+        "workers": sorted({1, harness.cores()}, reverse=True) if "converted" in job else [1],
         **({"mkl": [0, 1]} if job["system"] == "ctranslate2" else {}),
         "batch": [32] if job["singly"] else [32, 16, 64, 128, 256, 512],
     }
@@ -63,6 +63,8 @@ def race(name: str, job: Job, references: list[str] | None, flags: argparse.Name
     jobs = {"ours": job | {"system": "ours"}}
     if job["folder"] == flags.t5 and flags.shortlist and not job["singly"]:
         jobs["ours, shortlist"] = jobs["ours"] | {"shortlist": flags.shortlist}
+    cold_job = jobs["ours"] | {"passes": 1}
+    jobs = {system: one for system, one in jobs.items() if system not in flags.skip}
     known = json.loads(flags.settings.read_text()) if flags.settings.exists() else {}
     for peer, options in PEERS.items():
         if peer not in flags.skip and ("converted" in job or peer == "transformers"):
@@ -73,7 +75,8 @@ def race(name: str, job: Job, references: list[str] | None, flags: argparse.Name
             flags.settings.write_text(json.dumps(known, indent=1))
             jobs[peer] |= known[key]
 
-    cold = run(jobs["ours"] | {"passes": 1}, **cache)
+    cold = run(cold_job, **cache)
+    note(name, "ours, cold", f"{cold['first end'] - cold['began']:.1f} s in all")
     results: dict[str, list[harness.Result]] = {system: [] for system in jobs}
     for _ in range(flags.rounds):
         for system, one in jobs.items():
@@ -166,7 +169,9 @@ def main() -> None:
     parser.add_argument("--run")
     parser.add_argument("--lines", type=int, default=500, help="of A and G")
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--skip", nargs="+", default=[], choices=PEERS)
+    parser.add_argument(
+        "--skip", nargs="+", default=[], choices=["ours", "ours, shortlist", *PEERS]
+    )
     parser.add_argument("--settings", type=Path, help="a file that keeps the peers' best settings")
     flags = parser.parse_args()
     wanted = {name[0] for name in flags.workloads}

@@ -5,7 +5,7 @@
 33.2 BLEU on test_2016_flickr with train.minutes=8 on two CPU cores.
 """
 
-from transformer.config import Config, ModelConfig
+from transformer.config import Config, ModelConfig, OptimizerConfig
 from transformer.presets import load_config
 
 
@@ -19,4 +19,8 @@ def get_config() -> Config:
         lstm_attention="general",
         dropout=0.3,
     )
-    return load_config("multi30k").replace({"optimizer.learning_rate": 0.006}, model=model)
+    optimizer = OptimizerConfig(
+        name="muon", learning_rate=0.006, schedule="linear", warmup_steps=100, weight_decay=0.1
+    )
+    batches = {"train.batch_tokens": 2048, "train.accumulation": 2}
+    return load_config("multi30k").replace(batches, model=model, optimizer=optimizer)

@@ -15,6 +15,7 @@ _SHORT_RUN = {
     "train.batch_tokens": 1024,
     "train.accumulation": 1,
     "optimizer.warmup_steps": 20,
+    "optimizer.weight_decay": 0.1,
 }
 TRANSFORMER = presets.load_config("multi30k").replace(_SHORT_RUN)
 # As wide as the Transformer. At the preset's width, a minute is too few steps to learn anything.

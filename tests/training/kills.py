@@ -58,7 +58,7 @@ def stress(scratch, moments, seed, steps):
 
 if __name__ == "__main__":
     kills, seed = [*map(int, sys.argv[1:]), *(20, 0)[len(sys.argv) - 1 :]]
-    moments = [*AT_THE_START, *random.Random(seed).choices(list(LATER), k=kills)][:kills]
+    moments = [*AT_THE_START, *list(LATER) * kills][:kills]
     with tempfile.TemporaryDirectory() as scratch:
         for number, landed in enumerate(stress(Path(scratch), moments, seed, 4 * kills), 1):
             print("kill {}: {}, newest checkpoint {}".format(number, *landed), flush=True)
