@@ -32,14 +32,17 @@ class Worker:
         )
 
     def ask(self, job: Mapping[str, Any]) -> Result:
-        print(json.dumps(job), file=self._process.stdin, flush=True)
+        with contextlib.suppress(BrokenPipeError):  # It has died, which is reported below.
+            print(json.dumps(job), file=self._process.stdin, flush=True)
         for line in self._process.stdout or ():
-            if line.startswith(_ANSWER):
-                return json.loads(line.removeprefix(_ANSWER))
+            if _ANSWER in line:
+                return json.loads(line.partition(_ANSWER)[2])
         raise subprocess.CalledProcessError(self._process.wait(), self._process.args)
 
     def close(self) -> None:
         self._process.communicate()
+        if self._process.returncode:
+            raise subprocess.CalledProcessError(self._process.returncode, self._process.args)
 
 
 def in_process(module: str, job: Mapping[str, Any], **environment: str) -> Result:

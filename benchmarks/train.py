@@ -16,6 +16,7 @@ from studies.report import note, print_table, spread
 SYSTEMS: dict[str, dict[str, Any]] = {
     "ours": {"system": "ours"},
     "PyTorch, eager": {"system": "pytorch", "compiled": False},
+    "PyTorch, eager, unsliced": {"system": "pytorch", "compiled": False, "slices": 1},
     "PyTorch, compiled": {"system": "pytorch", "compiled": True},
 }
 

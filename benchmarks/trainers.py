@@ -64,7 +64,23 @@ def pytorch(config: Config, examples: Examples, compiled: bool) -> Steps:
             torch.nn.utils.clip_grad_norm_(model.parameters(), config.optimizer.clip_norm)
         optimizer.step()
         optimizer.zero_grad()
-        yield tokens, loss.item
+        yield tokens, _awaited(loss)
+
+
+def _awaited(loss: Any) -> Callable[[], float]:
+    """Like `loss.item`, which on a GPU would wait for all later steps too."""
+    import torch
+
+    if not loss.is_cuda:
+        return loss.item
+    copy, copied = loss.detach().to("cpu", non_blocking=True), torch.cuda.Event()
+    copied.record()
+
+    def wait() -> float:
+        copied.synchronize()
+        return copy.item()
+
+    return wait
 
 
 def _bucketed(examples: Examples, tokens: int) -> Iterator[list[np.ndarray]]:
@@ -92,6 +108,9 @@ class Trainer:
     def prepare(self, job: dict[str, Any]) -> harness.Result:
         process.tune()  # PyTorch gains from reused memory too.
         config = presets.load_config(job["config"]).replace(job["changes"])
+        config = config.replace(
+            {"train.accumulation": job.get("slices", config.train.accumulation)}
+        )
         process.split_cpu(config.train.cpu_devices)
         text = survey(sources.find(config.data), config.data.held_out)
         pieces = corpus.learn_tokenizer(text, config.data)

@@ -33,7 +33,7 @@ def get_config() -> Config:
         optimizer=OptimizerConfig(
             name="muon", learning_rate=0.01, schedule="linear", warmup_steps=60, weight_decay=0.15
         ),
-        # In slices, so that a step's scratch memory is small enough for glibc to keep.
+        # 64 rows of 57 tokens, in slices whose scratch memory is small enough for glibc to keep.
         train=TrainConfig(
             steps=None,
             minutes=30,

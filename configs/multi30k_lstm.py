@@ -5,7 +5,7 @@
 33.2 BLEU on test_2016_flickr with train.minutes=8 on two CPU cores.
 """
 
-from transformer.config import Config, ModelConfig, OptimizerConfig
+from transformer.config import Config, ModelConfig, OptimizerConfig, TrainConfig
 from transformer.presets import load_config
 
 
@@ -22,5 +22,5 @@ def get_config() -> Config:
     optimizer = OptimizerConfig(
         name="muon", learning_rate=0.006, schedule="linear", warmup_steps=100, weight_decay=0.1
     )
-    batches = {"train.batch_tokens": 2048, "train.accumulation": 2}
-    return load_config("multi30k").replace(batches, model=model, optimizer=optimizer)
+    train = TrainConfig(steps=None, minutes=30, batch_tokens=2048, accumulation=2, cpu_devices=8)
+    return load_config("multi30k").replace(model=model, optimizer=optimizer, train=train)

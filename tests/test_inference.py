@@ -88,8 +88,7 @@ def test_lines_that_take_over_a_row_and_outgrow_it_give_what_they_give_alone(tra
 
 
 def test_a_shortlist_is_a_ban_on_all_tokens_but_its_own_and_the_lines(translator, corpus, tmp_path):
-    # With no token that occurs once, the list is not widened.
-    path = write_lines(tmp_path / "german", corpus.train.targets[:3] * 2)
+    path = write_lines(tmp_path / "german", corpus.train.targets[:3])  # Too short to be widened.
     line, pieces = "Die cat sees twenty-three Kühe.", translator.tokenizer
     allowed = {
         token for text in (*corpus.train.targets[:3], line) for token in pieces.sentence(text)
@@ -109,6 +108,18 @@ def test_a_shortlist_takes_in_the_unseen_tokens_of_its_language_and_no_others():
     assert listed[counts > 0].all()
     assert listed[(language == 0) & (counts == 0)].mean() > 0.75
     assert listed[language != 0].mean() < 0.01
+
+
+def test_repeating_a_short_text_does_not_make_it_a_good_shortlist(translator, corpus, caplog):
+    pieces, lines = translator.tokenizer, corpus.train.targets[:3]
+    counts = shortlist.count_tokens(lines * 2, pieces, pieces.vocab_size, "german")
+    assert counts.sum() == sum(len(pieces.encode(line)) for line in lines)
+    assert "german is too short" in caplog.text
+
+
+def test_a_prefix_that_fills_the_model_is_named_as_the_cause(translator):
+    with pytest.raises(InputError, match=r"The prefix has \d+ tokens"):
+        translator.translate(["The dog."], prefix="dog " * translator.config.model.max_length)
 
 
 def test_one_string_is_not_taken_for_a_list_of_characters(translator):

@@ -285,7 +285,7 @@ class DecodeConfig(Section):
         "cut", "a line with more tokens than the model takes is reported, and this is its fate"
     )
     shortlist: str | None = option(
-        None, "faster, inexact: write only the line's tokens, and those like this text file's"
+        None, "faster, inexact: a text file in the target language, to narrow the vocabulary by"
     )
     batch_size: int | None = option(
         None,

@@ -45,7 +45,6 @@ class Translator:
     """A model with its tokenizer. A decoder-only model continues its input instead."""
 
     def __init__(self, trained: Trained, encoding: str | None = None) -> None:
-        """`encoding` is that of a shortlist's file, if it is not Unicode."""
         self.config, self.tokenizer = trained.config, trained.tokenizer
         self.params = devices.replicate(trained.params)
         self._encoding = encoding
@@ -183,7 +182,7 @@ class Translator:
         if not line:
             return [], None
         whole = self.request(line, config, prefix, target_prefix, number)
-        if max(whole.lengths) < self.config.model.max_length // 2:  # Nothing was cut from it.
+        if max(whole.lengths) < self.config.model.max_length // 2:  # `request` cuts to no less.
             return [whole], None
         parts, fate = self._fit(line, prefix, config, number)
         return [
@@ -205,7 +204,7 @@ class Translator:
             return [line], None
         cause = f"Line {number} has {tokens} tokens, and the model takes {longest}"
         if length("") >= longest:
-            raise InputError(f"{cause}. The prefix alone leaves no room for the line.")
+            raise InputError(f"The prefix has {length('')} tokens, and the model takes {longest}.")
         if config.long_lines == "fail":
             raise InputError(f"{cause}. long_lines=cut or split would read it.")
         if config.long_lines == "cut":
@@ -261,14 +260,17 @@ class Translator:
         return Hypothesis(words, output.score, output.tokens, forced or not ended, output.exact)
 
 
-def load(model: str | Path, *, weights: Weights = "best") -> Translator:
+def load(
+    model: str | Path, *, weights: Weights = "best", encoding: str | None = None
+) -> Translator:
     """Opens a model.
 
     Args:
         model: A run directory, a transformers folder, or the name of a model on the Hub.
         weights: Of a run: the best on validation, or the latest checkpoint's average or last ones.
+        encoding: Of a shortlist's file, if that is not Unicode.
     """
-    return Translator(open_model(model, weights))
+    return Translator(open_model(model, weights), encoding)
 
 
 def _check_found(request: Request, found: list[generation.Output], config: DecodeConfig) -> None:

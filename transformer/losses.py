@@ -58,7 +58,7 @@ def _forward(
         total: Projection, chunk: tuple[jax.Array, ...]
     ) -> tuple[Projection, tuple[jax.Array, jax.Array]]:
         x, label, weight = chunk
-        logits = projection.logits(x, x.dtype)
+        logits = projection.logits(x)
         top = logits.max(-1, keepdims=True)
         unnormalised = jnp.exp(logits - top)
         if devices.on_cpu():  # It stores them faster than it computes them twice.

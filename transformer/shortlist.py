@@ -21,7 +21,8 @@ from transformer.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)
 
-_RECALL = 0.87  # Of the tokens that a text lacks and other text needs, the share to aim for.
+_CLEARING = 0.87  # The share of the tokens seen once that clear the bar for unseen ones.
+_FEWEST = 50  # Tokens seen once that it takes to set that bar.
 
 
 class Shortlist(NamedTuple):
@@ -41,15 +42,15 @@ class Shortlist(NamedTuple):
 
 
 def count_tokens(lines: Iterable[str], tokenizer: Tokenizer, size: int, name: str) -> np.ndarray:
-    """How often each of `size` tokens occurs, with a warning if the text is too short."""
-    tokens = (token for line in lines for token in tokenizer.encode(line, target=True))
+    """How often each of `size` tokens occurs in distinct lines. Too short a text gets a warning."""
+    tokens = (token for line in set(lines) for token in tokenizer.encode(line, target=True))
     counts = np.bincount(np.fromiter(tokens, np.int32), minlength=size)[:size]
     if not counts.any():
         raise InputError(f"The shortlist {name} has no text.")
     # The share of tokens that were seen once estimates that of the unseen (Good, 1953).
     if (unseen := (counts == 1).sum() / counts.sum()) > 0.03:
         log.warning(
-            "%s is too short: it lacks about %.0f%% of the tokens that a translation needs.",
+            "%s is too short for a good shortlist: about %.0f%% of other text would be new to it.",
             name,
             100 * unseen,
         )
@@ -63,11 +64,11 @@ def widened(counts: np.ndarray, table: np.ndarray) -> np.ndarray:
     the rows also ranks that language's unseen tokens high. Those seen once show how high.
     """
     seen, once = counts > 0, counts == 1
-    if not once.any():
+    if once.sum() < _FEWEST:
         return seen
     rows = table - table.mean(axis=0)
     likeness = rows @ np.linalg.lstsq(rows.T @ rows, seen.astype(rows.dtype) @ rows)[0]
-    return seen | (likeness >= np.quantile(likeness[once], 1 - _RECALL))
+    return seen | (likeness >= np.quantile(likeness[once], 1 - _CLEARING))
 
 
 class _Context(NamedTuple):

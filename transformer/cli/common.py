@@ -65,12 +65,11 @@ def load_model(values: flags.FlagValues) -> "Translator":
     process.tune(decoding=True)
 
     from transformer import devices
-    from transformer.inference import Translator
-    from transformer.loading import open_model
+    from transformer.inference import load
 
     process.announce_compilation()
     devices.warn_of_unused_gpu()
-    return Translator(open_model(values.model, values.weights), getattr(values, "encoding", None))
+    return load(values.model, weights=values.weights, encoding=getattr(values, "encoding", None))
 
 
 def help_entry(name: str, description: str) -> str:

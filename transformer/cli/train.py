@@ -63,7 +63,8 @@ def main(arguments: Sequence[str]) -> None:
         logging.getLogger("transformer").setLevel(logging.WARNING)
     run = train(config, values.workdir)
     decode, (source, reference) = ["--model", run.directory], run.test_files(config.data)
-    if source.exists():
+    own_files = config.data.train_target or config.data.train_table
+    if source.exists() and not own_files:
         decode += ["--input", source, "--reference", reference]
     log.info("Done. To use the model:\n  %s", common.command_line("decode", *decode))
 

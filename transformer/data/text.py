@@ -145,7 +145,7 @@ def _line_end(unread: str, known: str, is_last: bool) -> tuple[str, str]:
     """The `unread` text, and what ends its lines; "" while that is not `known` and cannot be told.
 
     LF and CRLF end a line, and no other of Unicode's breaks. CR does in a file that has no LF,
-    but for one that an editor has added at its very end.
+    but for one that an editor has added at its very end. Up to three CRs before that are strays.
     """
     is_cr = known == "\r" or (not known and unread.count("\r") > 3)
     if is_cr and unread.find("\n") == len(unread) - 1 >= 0:

@@ -6,7 +6,6 @@ from typing import NamedTuple
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jax.typing import DTypeLike
 
 from transformer.config import ModelConfig
 from transformer.layers.basic import Dropout
@@ -19,11 +18,10 @@ class Projection(NamedTuple):
     table: jax.Array  # [vocab, width]
     bias: jax.Array | None  # [vocab]
 
-    def logits(self, features: jax.Array, precision: DTypeLike = jnp.float32) -> jax.Array:
-        """[..., width] -> float32 [..., vocab], from a product that is rounded to `precision`."""
+    def logits(self, features: jax.Array) -> jax.Array:
+        """[..., width] -> float32 [..., vocab]."""
         rows, table = features.reshape(-1, features.shape[-1]), self.table.astype(features.dtype)
-        logits = product(rows, table, jnp.dtype(precision)).astype(jnp.float32)
-        logits = logits.reshape(*features.shape[:-1], -1)
+        logits = product(rows, table, jnp.dtype("float32")).reshape(*features.shape[:-1], -1)
         return logits if self.bias is None else logits + self.bias
 
 
