@@ -209,11 +209,8 @@ def main() -> None:
             if "S" in wanted:
                 scaling({"folder": flags.run, "lines": lines}, flags.scratch)
         if "G" in wanted:
-            import jax
-
             from transformer.data import synthetic
 
-            jax.config.update("jax_platforms", "cpu")  # The GPU's memory is for the contestants.
             lines = synthetic.generate(flags.lines).train.sides[0]
             fixed = {"beam_size": 4, "min_length": 32, "max_length": 32, "lines": lines}
             race("G", {"folder": exported(None, flags.scratch), **fixed}, None, flags)

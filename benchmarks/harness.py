@@ -70,8 +70,11 @@ def status(name: str) -> float | None:
 
 def describe_machine() -> float:
     """Prints the processor and its float32 matrix-multiply rate, and returns that."""
+    import jax
+
     from transformer.training.utilisation import matmul_flops
 
+    jax.config.update("jax_platforms", "cpu")  # A GPU's memory is for the contestants.
     info = Path("/proc/cpuinfo")
     fields = (
         re.findall(r"(?:cpu family|model|model name)\s*: (.*)", info.read_text())
@@ -81,6 +84,6 @@ def describe_machine() -> float:
     name = (
         "{2} (family {0}, model {1})".format(*fields) if len(fields) > 2 else platform.processor()
     )
-    rate = matmul_flops(2048)
+    rate = matmul_flops(2048, tries=15)
     print(f"{name}, {cores()} cores, matrix multiply {rate / 1e9:.0f} GFLOP/s\n", flush=True)
     return rate

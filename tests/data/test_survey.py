@@ -69,6 +69,13 @@ def test_a_slip_is_found_near_its_line_but_not_in_a_sorted_corpus(corpus):
     assert match_of_lengths(lengths)[1] == pytest.approx(2210, abs=100)
 
 
+def test_single_broken_pairs_are_no_slip(corpus):
+    """Multi30k has two, in neighbouring blocks, whose German is "@@"."""
+    lengths = np.array([list(map(len, side[:3000])) for side in corpus.train.sides]).T
+    lengths[[1510, 1664], 1] = 1
+    assert match_of_lengths(lengths)[1] is None
+
+
 def test_tokens_are_cached_by_text_and_tokenizer_and_a_damaged_entry_is_rebuilt(
     translator, corpus, tmp_path, monkeypatch
 ):

@@ -16,6 +16,7 @@ from transformer.errors import InputError
 
 _BLOCK = 100  # Pairs whose lengths are compared together.
 _UNRELATED = 0.3  # Translations' lengths correlate by about 0.9, and other sentences' by 0.
+_WORST = -4  # The least that a pair counts for, so that one broken pair cannot sink its block.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -82,7 +83,8 @@ def match_of_lengths(lengths: np.ndarray) -> tuple[float | None, int | None]:
     source, target = ((side - side.mean()) / side.std() for side in logs.T)
     # Its mean is the correlation. Unlike a block's own, it holds in a corpus sorted by length.
     agreement = 1 - (source - target) ** 2 / 2
-    blocks = np.array([b.mean() for b in np.array_split(agreement, max(1, len(kept) // _BLOCK))])
+    parts = np.array_split(agreement.clip(min=_WORST), max(1, len(kept) // _BLOCK))
+    blocks = np.array([part.mean() for part in parts])
     low = blocks < max(_UNRELATED, 0.65 * float(np.quantile(blocks, 0.75)))
     lasting = np.flatnonzero(low & np.append(low[1:], True))
     slip = int(kept[lasting[0] * len(kept) // len(blocks)]) + 1 if len(lasting) else None

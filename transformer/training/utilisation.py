@@ -3,9 +3,10 @@
 import functools
 import math
 import re
-import time
+import timeit
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from flax.traverse_util import flatten_dict
 
@@ -61,11 +62,9 @@ def peak_flops() -> float | None:
 
 @functools.cache
 def matmul_flops(size: int = 1024, tries: int = 5) -> float:
-    """NumPy's best float32 rate on this host's cores."""
-    x, best = np.ones((size, size), np.float32), math.inf
-    y = x.copy()
-    for _ in range(tries):
-        began = time.perf_counter()
-        x @ y
-        best = min(best, time.perf_counter() - began)
+    """The best float32 rate on this host's cores. Whether NumPy or XLA has it varies by CPU."""
+    x, y, out = np.ones((3, size, size), np.float32)
+    factors = jax.device_put((x, y))
+    products = (lambda: jnp.dot(*factors).block_until_ready(), lambda: np.dot(x, y, out=out))
+    best = min(min(timeit.repeat(product, number=1, repeat=tries)) for product in products)
     return 2 * size**3 / best
