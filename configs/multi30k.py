@@ -42,5 +42,5 @@ def get_config() -> Config:
             validate_every=500,
             cpu_devices=8,
         ),
-        decode=DecodeConfig(beam_size=5),
+        decode=DecodeConfig(beam_size=5, length_penalty=1.5),
     )
