@@ -20,7 +20,7 @@ def ours(job: Job) -> Decode:
 
     model = transformer.load(job["folder"])
     options = {name: job[name] for name in ("beam_size", "max_length", "min_length")}
-    options |= {"stop": "full", "shortlist": job.get("shortlist")}
+    options |= {"stop": "full", "length_penalty": 1.0, "shortlist": job.get("shortlist")}
     return lambda lines: [(one.text, len(one.tokens)) for (one,) in model.search(lines, **options)]
 
 
@@ -66,6 +66,7 @@ def transformers(job: Job) -> Decode:
     )
     pieces = transformers.AutoTokenizer.from_pretrained(job["folder"])
     options = {"num_beams": job["beam_size"], "early_stopping": job["beam_size"] > 1}
+    options |= {"length_penalty": 1.0}  # As CTranslate2's default, whatever the model's own is.
     options |= {"max_new_tokens": job["max_length"], "min_new_tokens": job["min_length"]}
 
     def generate(inputs: Any) -> list[list[int]]:

@@ -94,7 +94,7 @@ def test_a_shortlist_is_a_ban_on_all_tokens_but_its_own_and_the_lines(translator
         token for text in (*corpus.train.targets[:3], line) for token in pieces.sentence(text)
     }
     banned = tuple(set(range(pieces.vocab_size)) - allowed)
-    (listed,) = translator.search([line], shortlist=str(path), n_best=4)
+    (listed,) = translator.search([line], shortlist=path, n_best=4)
     (expected,) = translator.search([line], banned_tokens=banned, renormalize=True, n_best=4)
     assert tokens([listed]) == tokens([expected]) != tokens(translator.search([line], n_best=4))
     assert [one.score for one in listed] == pytest.approx([one.score for one in expected], abs=1e-5)

@@ -146,7 +146,7 @@ class Translator:
         return config
 
     def _shortlist(self, config: DecodeConfig) -> Shortlist | None:
-        if config.shortlist is None:
+        if not config.shortlist:
             return None
         path = Path(config.shortlist).expanduser()
         version = (path.stat().st_size, path.stat().st_mtime_ns) if path.is_file() else None

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import math
 import operator
+import os
 import types
 import typing
 from collections.abc import Mapping
@@ -40,6 +41,7 @@ class Section:
             value = getattr(self, field.name)
             value = value.tolist() if hasattr(value, "tolist") else value  # From NumPy.
             value = tuple(value) if isinstance(value, list) else value  # JSON has no tuples.
+            value = os.fspath(value) if isinstance(value, os.PathLike) else value
             object.__setattr__(self, field.name, value)
             if not _is_a(value, kind):
                 raise InputError(f"{name} must be {describe(kind)}, not {value!r}.")

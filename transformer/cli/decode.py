@@ -50,14 +50,14 @@ def main(arguments: Sequence[str]) -> None:
     best, count, cut_off = [], 0, 0
     with common.output_stream(values.output, [values.input, *others]) as output:
         translator = common.load_model(values)
-        translator.search([], **options)  # Refuses bad options before any input is awaited.
         n_best = translator.decode_config(**options).n_best
+        options |= {"prefix": values.prefix, "target_prefix": values.target_prefix}
+        translator.search([], **options)  # Refuses bad options before any input is awaited.
         typing_in = values.input is None and references is None and sys.stdin.isatty()
         if typing_in:
             log.info(
                 "Type a line and press Enter; Ctrl-D ends. A new range of lengths compiles first."
             )
-        options |= {"prefix": values.prefix, "target_prefix": values.target_prefix}
         with tqdm(total=total, unit=" lines", leave=False, disable=typing_in or None) as bar:
             for window in windows:
                 results = translator.search(
