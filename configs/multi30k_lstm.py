@@ -23,4 +23,6 @@ def get_config() -> Config:
         name="muon", learning_rate=0.006, schedule="linear", warmup_steps=100, weight_decay=0.1
     )
     train = TrainConfig(steps=None, minutes=30, batch_tokens=2048, accumulation=2, cpu_devices=8)
-    return load_config("multi30k").replace(model=model, optimizer=optimizer, train=train)
+    return load_config("multi30k").replace(
+        {"decode.length_penalty": 1.0}, model=model, optimizer=optimizer, train=train
+    )

@@ -12,7 +12,7 @@ from transformer.presets import load_config
 
 def get_config() -> Config:
     return load_config("multi30k").replace(
-        {"data.vocab_size": 10_000},
+        {"data.vocab_size": 10_000, "decode.length_penalty": 1.0},
         model=ModelConfig(
             width=128,
             heads=4,
