@@ -16,6 +16,7 @@ _SHORT_RUN = {
     "train.accumulation": 1,
     "optimizer.warmup_steps": 20,
     "optimizer.weight_decay": 0.1,
+    "decode.length_penalty": 1.0,
 }
 TRANSFORMER = presets.load_config("multi30k").replace(_SHORT_RUN)
 # As wide as the Transformer. At the preset's width, a minute is too few steps to learn anything.
