@@ -2,7 +2,7 @@
 
     python train.py --config multi30k --workdir runs/m30k
 
-39.75 BLEU on test_2016_flickr after 30 minutes on one CPU core. See docs/results.md.
+It trains for 30 minutes. docs/results.md has its scores on two CPU cores.
 """
 
 from transformer.config import (
