@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from transformer import devices, models
+from transformer import devices, models, process
 from transformer.config import DecodeConfig, ModelConfig
 from transformer.data.buckets import fitting_rows, power_of_two
 from transformer.interface import Stepper, Tree
@@ -68,6 +68,7 @@ def generate(
     finally:  # After Ctrl-C or an error, the others stop at their next pause.
         abandoned.set()
         workers.shutdown(cancel_futures=True)
+    process.release_freed_memory()
     return outputs
 
 

@@ -42,6 +42,16 @@ def keep_freed_memory(*, one_heap: bool = False) -> None:
             ctypes.CDLL(None).mallopt(parameter, value)
 
 
+def release_freed_memory() -> None:
+    """Has glibc return its free pages to the system now. This changes no setting.
+
+    Small blocks settle in the holes that large ones leave, so the next large ones go elsewhere.
+    Tuned or not, a process that decodes again and again would otherwise grow to twice its size.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 def split_cpu(most: int) -> None:
     """Makes a JAX device of each core, up to `most`, unless the user has chosen a number.
 
