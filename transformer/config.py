@@ -206,6 +206,9 @@ class TrainConfig(Section):
         at_least=1,
     )
     label_smoothing: float = option(0.1, "mass spread over the vocabulary", at_least=0, below=1)
+    dropout_warmup_steps: int = option(
+        0, "all dropout rates rise from 0 over so many steps", at_least=0
+    )
     teacher_forcing: float = option(
         1.0,
         "share of decoder inputs that are gold at the end of training; the rest are the model's "

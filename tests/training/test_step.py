@@ -45,6 +45,20 @@ def test_rematerialisation_changes_no_gradient_even_with_dropout():
     assert "remat" in other and "remat" not in program
 
 
+def test_dropout_warms_up_through_the_constant_rates():
+    def losses(rate, warmup):
+        rates = {f"{kind}dropout": rate for kind in ("", "attention_", "activation_", "token_")}
+        config = Config(model=MODEL.replace(**rates, rematerialize=True))
+        config = config.replace({"train.dropout_warmup_steps": warmup})
+        step = make_train_step(config)
+        states = (devices.replicate(initial_state(config, random_params(MODEL))) for _ in range(2))
+        return [float(step(next(states), BATCH, Schedule(n, 0.1))[1].loss) for n in (1, 9)]
+
+    (early, late), quarter, whole = losses(0.5, 4), losses(0.125, 0), losses(0.5, 0)
+    assert early == pytest.approx(quarter[0]) and early != pytest.approx(whole[0])
+    assert late == pytest.approx(whole[1])
+
+
 def test_flops_are_those_of_the_formula():
     source, target, width, inner, vocab = 5, 3, 16, 24, 11
     encoder = source * (4 * width**2 + 2 * width * inner) + 2 * width * source**2

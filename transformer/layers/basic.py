@@ -1,5 +1,9 @@
 """Normalisation and dropout, as a ModelConfig asks for them."""
 
+import contextlib
+from collections.abc import Callable
+from typing import Any
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -38,7 +42,7 @@ def _normalize(x: jax.Array, scale: jax.Array, bias: jax.Array | None, epsilon: 
     return x if bias is None else x + bias
 
 
-def dropout(x: jax.Array, rate: float, key: jax.Array) -> jax.Array:
+def dropout(x: jax.Array, rate: float | jax.Array, key: jax.Array) -> jax.Array:
     """Zeroes a share `rate` of the elements, and keeps the expectation.
 
     The noise is a keyed hash of each element's index. It fuses into the neighbouring arithmetic,
@@ -49,7 +53,8 @@ def dropout(x: jax.Array, rate: float, key: jax.Array) -> jax.Array:
     noise = noise * np.uint32(0x9E3779B1)
     noise = (noise ^ (noise >> 16) ^ words[1]) * np.uint32(0x85EBCA6B)
     noise = (noise ^ (noise >> 13)) * np.uint32(0xC2B2AE35)
-    return jnp.where(noise >= np.uint32(rate * 2**32), x / (1 - rate), 0)
+    gain = jnp.asarray(1 / (1 - rate), x.dtype)
+    return jnp.where(noise >= jnp.uint32(rate * 2.0**32), x * gain, 0)
 
 
 class Dropout(nn.Module):
@@ -57,7 +62,18 @@ class Dropout(nn.Module):
 
     rate: float
 
-    def __call__(self, x: jax.Array) -> jax.Array:
+    def __call__(self, x: jax.Array, share: float | jax.Array = 1.0) -> jax.Array:
         if self.rate == 0 or not self.has_rng("dropout"):
             return x
-        return dropout(x, self.rate, self.make_rng("dropout"))
+        return dropout(x, share * self.rate, self.make_rng("dropout"))
+
+
+def scaled_dropout(share: float | jax.Array) -> contextlib.AbstractContextManager[None]:
+    """Within this context, every `Dropout` has a `share` of its rate. It may be a traced value."""
+
+    def intercept(method: Callable[..., Any], args: Any, kwargs: Any, call: Any) -> Any:
+        if isinstance(call.module, Dropout) and call.method_name == "__call__":
+            kwargs = {**kwargs, "share": share}
+        return method(*args, **kwargs)
+
+    return nn.intercept_methods(intercept)

@@ -10,6 +10,7 @@ import optax
 from transformer import devices, losses, models, optimizer
 from transformer.config import Config
 from transformer.interface import Batch, Tree
+from transformer.layers.basic import scaled_dropout
 
 
 class TrainState(NamedTuple):
@@ -87,7 +88,10 @@ def make_train_step(
         step, learning_rate, gold_share = schedule
         key = jax.random.key(seed, impl="unsafe_rbg")
         key = jax.random.fold_in(jax.random.fold_in(key, step), devices.index())
-        loss, gradients = devices.total(accumulate(state.params, slices, key, gold_share))
+        # Dropout only slows learning until the corpus has been seen a few times.
+        warmup = train.dropout_warmup_steps
+        with scaled_dropout(jnp.minimum(step / warmup, 1.0) if warmup else 1.0):
+            loss, gradients = devices.total(accumulate(state.params, slices, key, gold_share))
         tokens = devices.total(jnp.sum(slices.target.segments > 0))
         gradients = jax.tree.map(lambda g: g / tokens, gradients)
 
