@@ -39,6 +39,7 @@ def get_config() -> Config:
             minutes=30,
             batch_tokens=3648,
             accumulation=4,
+            dropout_warmup_steps=1500,
             validate_every=500,
             cpu_devices=8,
         ),
