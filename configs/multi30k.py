@@ -33,14 +33,14 @@ def get_config() -> Config:
         optimizer=OptimizerConfig(
             name="muon", learning_rate=0.01, schedule="linear", warmup_steps=60, weight_decay=0.15
         ),
-        # 64 rows of 57 tokens, in slices whose scratch memory is small enough for glibc to keep.
+        # 32 rows of 57 tokens, in slices whose scratch memory is small enough for glibc to keep.
         train=TrainConfig(
             steps=None,
             minutes=30,
-            batch_tokens=3648,
-            accumulation=4,
-            dropout_warmup_steps=1500,
-            validate_every=500,
+            batch_tokens=1824,
+            accumulation=2,
+            dropout_warmup_steps=3000,
+            validate_every=2000,
             cpu_devices=8,
         ),
         decode=DecodeConfig(beam_size=5, length_penalty=1.5),
