@@ -133,7 +133,8 @@ class Trainer:
     def turn(self, seconds: float) -> harness.Result:
         for _, wait in itertools.islice(self.steps, 4):  # Takes the memory back.
             wait()
-        began, tokens, waits = time.perf_counter(), 0, []
+        waits: list[Callable[[], float]] = []
+        began, tokens = time.perf_counter(), 0
         while time.perf_counter() - began < seconds:
             count, wait = next(self.steps)
             tokens, waits = tokens + count, [*waits[-3:], wait]

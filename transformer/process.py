@@ -1,6 +1,7 @@
 """Settings of the whole process that make JAX faster. The commands apply them; a library must not.
 
-A program of your own gets the same speed by calling `tune` before it first uses JAX.
+A program of your own gets the same speed by calling `tune` before it first uses JAX, and for
+training also `split_cpu`.
 """
 
 import contextlib

@@ -62,18 +62,22 @@ class Dropout(nn.Module):
 
     rate: float
 
-    def __call__(self, x: jax.Array, share: float | jax.Array = 1.0) -> jax.Array:
+    def __call__(self, x: jax.Array) -> jax.Array:
         if self.rate == 0 or not self.has_rng("dropout"):
             return x
-        return dropout(x, share * self.rate, self.make_rng("dropout"))
+        return dropout(x, self.current_rate(), self.make_rng("dropout"))
+
+    def current_rate(self) -> float | jax.Array:
+        """`rate`, or less within `scaled_dropout`."""
+        return self.rate
 
 
 def scaled_dropout(share: float | jax.Array) -> contextlib.AbstractContextManager[None]:
     """Within this context, every `Dropout` has a `share` of its rate. It may be a traced value."""
 
     def intercept(method: Callable[..., Any], args: Any, kwargs: Any, call: Any) -> Any:
-        if isinstance(call.module, Dropout) and call.method_name == "__call__":
-            kwargs = {**kwargs, "share": share}
-        return method(*args, **kwargs)
+        result = method(*args, **kwargs)
+        is_rate = isinstance(call.module, Dropout) and call.method_name == "current_rate"
+        return share * result if is_rate else result
 
     return nn.intercept_methods(intercept)

@@ -134,5 +134,5 @@ def _check_same_corpus(text: Survey, run: Run) -> None:
 def _another_run(run: Run, difference: str) -> InputError:
     return InputError(
         f"{run.directory} holds another run: {difference}. "
-        "Repeat its command to resume it, or choose another --workdir."
+        "To resume it, give the values and files that it has; or choose another --workdir."
     )

@@ -88,7 +88,7 @@ def make_train_step(
         step, learning_rate, gold_share = schedule
         key = jax.random.key(seed, impl="unsafe_rbg")
         key = jax.random.fold_in(jax.random.fold_in(key, step), devices.index())
-        # Dropout only slows learning until the corpus has been seen a few times.
+        # In the first passes over a corpus there is no overfitting for dropout to prevent.
         warmup = train.dropout_warmup_steps
         with scaled_dropout(jnp.minimum(step / warmup, 1.0) if warmup else 1.0):
             loss, gradients = devices.total(accumulate(state.params, slices, key, gold_share))
