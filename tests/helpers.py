@@ -1,4 +1,8 @@
 import json
+import os
+import re
+import subprocess
+import sys
 from pathlib import Path
 
 import jax
@@ -61,3 +65,15 @@ def own_files(directory, corpus, count=60):
     source = write_lines(directory / "train.en", corpus.train.sources[:count])
     target = write_lines(directory / "train.de", corpus.train.targets[:count])
     return [f"--config.data.train_source={source}", f"--config.data.train_target={target}"]
+
+
+def run_page(page, directory):
+    """Runs a page's Python blocks in order. One that begins with `# NAME.py` is saved instead."""
+    script = ""
+    for block in re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL):
+        if named := re.match(r"# (\w+\.py)\n", block):
+            (directory / named[1]).write_text(block, encoding="utf-8")
+        else:
+            script += block
+    environment = os.environ | {"PYTHONPATH": str(ROOT)}
+    subprocess.run([sys.executable, "-c", script], cwd=directory, env=environment, check=True)

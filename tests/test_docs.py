@@ -1,23 +1,12 @@
-import os
 import re
-import subprocess
-import sys
 
-from tests.helpers import ROOT
+from tests.helpers import ROOT, run_page
 
 PAGES = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
 
 
 def test_the_forking_guides_code_runs(tmp_path):
-    page = (ROOT / "docs" / "forking.md").read_text(encoding="utf-8")
-    script = ""
-    for block in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
-        if named := re.match(r"# (\w+\.py)\n", block):
-            (tmp_path / named[1]).write_text(block, encoding="utf-8")
-        else:
-            script += block
-    environment = os.environ | {"PYTHONPATH": str(ROOT)}
-    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=environment, check=True)
+    run_page(ROOT / "docs" / "forking.md", tmp_path)
     assert (tmp_path / "runs" / "cosine" / "metrics.jsonl").exists()
 
 
