@@ -1,4 +1,5 @@
 PYTHON ?= python3
+PYTHONS ?= python3.11 python3.13
 BIN := .venv/bin
 DEMO := runs/quickstart
 
@@ -25,7 +26,7 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 
 check-install: .venv/installed-dev
-	bash tests/check_install.sh
+	bash tests/check_install.sh $(PYTHONS)
 
 parity: .venv/installed-dev
 	$(BIN)/python -m tests.pretrained.full_size logits

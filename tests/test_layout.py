@@ -8,13 +8,13 @@ import tomllib
 from tests.helpers import ROOT
 
 LEVELS = [
-    ["errors", "interface", "masks"],
+    ["errors", "interface", "masks", "__version__"],
     ["files", "schema", "hosts", "metrics"],
     ["disk_cache"],
     ["config", "tokenizer", "plots", "process"],
     ["devices"],
     ["layers", "search", "data", "checkpoints", "presets"],
-    ["models", "losses", "optimizer", "pool"],
+    ["models", "losses", "optimizer", "pool", "doubts"],
     ["shortlist"],
     ["runs", "generation", "scoring"],
     ["pretrained"],

@@ -28,3 +28,9 @@ def test_any_text_survives(pieces, text):
 def test_too_small_a_vocabulary_says_how_large_it_must_be():
     with pytest.raises(InputError, match=r"data.vocab_size \(50\) is too small.* need 26\d"):
         SentencePieceTokenizer.train(["abc def"], 50)
+
+
+def test_long_lines_count_for_the_vocabulary():
+    line = " ".join(["paragraph", "of", "several", "hundred", "words"] * 160)
+    assert len(line) > 4192
+    assert len(SentencePieceTokenizer.train([line] * 20 + ["ab"], 400).encode(line)) == 800

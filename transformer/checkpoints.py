@@ -38,6 +38,9 @@ class Checkpoints:
         """The complete checkpoints, oldest first."""
         return sorted(int(path.name) for path in self.directory.glob("*") if path.name.isdecimal())
 
+    def unfinished(self) -> list[Path]:
+        return list(self.directory.glob("*.orbax-checkpoint-tmp*"))
+
     def save(
         self, step: int, trees: Mapping[str, Tree], notes: Mapping[str, Any], *, keep: int
     ) -> None:
@@ -111,9 +114,8 @@ class Checkpoints:
         return Restored(step, trees, notes)
 
     def _remove_unfinished(self) -> None:
-        for pattern in ("*.orbax-checkpoint-tmp*", f"*{files.PARTIAL}"):
-            for path in self.directory.glob(pattern):
-                shutil.rmtree(path, ignore_errors=True)
+        for path in (*self.unfinished(), *self.directory.glob(f"*{files.PARTIAL}")):
+            shutil.rmtree(path, ignore_errors=True)
 
 
 def _checksum(tree: Tree) -> int:

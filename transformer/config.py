@@ -9,6 +9,8 @@ from transformer.schema import Section, option
 
 MAX_SEED = 2**31 - 1
 MAX_OUTPUT_TOKENS = 2**16
+# Far above any published model, so that a slip of the finger is refused before it is built.
+_WIDEST, _DEEPEST, _LONGEST, _MOST_PIECES = 2**15, 1000, 2**17, 2**21
 # The fields of ModelConfig that trade speed, memory and rounding, and nothing else.
 SPEED_ONLY = ("dtype", "fused_attention", "rematerialize")
 # The fields of ModelConfig that may change without changing what its weights mean.
@@ -32,14 +34,22 @@ class ModelConfig(Section):
     family: Literal["encoder_decoder", "decoder_only", "lstm"] = option(
         "encoder_decoder", "a Transformer that translates, a language model, or an LSTM translator"
     )
-    vocab_size: int = option(0, "rows of the embeddings; 0: as the tokenizer has", at_least=0)
-    width: int = option(512, "size of the residual stream (d_model)", at_least=2)
-    heads: int = option(8, "attention heads", at_least=1)
-    head_width: int | None = option(None, "size of a head (d_k); none: width / heads", at_least=1)
-    feed_forward_width: int = option(2048, "inner size of a feed-forward block", at_least=1)
-    encoder_layers: int = option(6, "encoder depth", at_least=1)
-    decoder_layers: int = option(6, "decoder depth", at_least=1)
-    max_length: int = option(1024, "most tokens the encoder or the decoder takes", at_least=2)
+    vocab_size: int = option(
+        0, "rows of the embeddings; 0: as the tokenizer has", at_least=0, at_most=_MOST_PIECES
+    )
+    width: int = option(512, "size of the residual stream (d_model)", at_least=2, at_most=_WIDEST)
+    heads: int = option(8, "attention heads", at_least=1, at_most=1024)
+    head_width: int | None = option(
+        None, "size of a head (d_k); none: width / heads", at_least=1, at_most=_WIDEST
+    )
+    feed_forward_width: int = option(
+        2048, "inner size of a feed-forward block", at_least=1, at_most=8 * _WIDEST
+    )
+    encoder_layers: int = option(6, "encoder depth", at_least=1, at_most=_DEEPEST)
+    decoder_layers: int = option(6, "decoder depth", at_least=1, at_most=_DEEPEST)
+    max_length: int = option(
+        1024, "most tokens the encoder or the decoder takes", at_least=2, at_most=_LONGEST
+    )
 
     norm_position: Literal["post", "pre"] = option(
         "post", "normalise after each residual sum, or before each block and at the end"
@@ -58,9 +68,14 @@ class ModelConfig(Section):
     positions: Literal["sinusoidal", "learned", "rotary", "t5", "disentangled", "none"] = option(
         "sinusoidal", "how the model learns of word order"
     )
-    relative_buckets: int = option(32, "distance buckets of t5 positions", at_least=4)
+    relative_buckets: int = option(
+        32, "distance buckets of t5 positions", at_least=4, at_most=_LONGEST
+    )
     relative_max_distance: int = option(
-        128, "t5 and disentangled positions tell no greater distances apart", at_least=2
+        128,
+        "t5 and disentangled positions tell no greater distances apart",
+        at_least=2,
+        at_most=_LONGEST,
     )
 
     bidirectional: bool = option(False, "LSTM: half of the encoder reads right to left")
@@ -152,21 +167,41 @@ class DataConfig(Section):
     train_target: str | None = option(None, "their translations, or a language model's text")
     valid_source: str | None = option(None, "validation sources; none: hold out training pairs")
     valid_target: str | None = option(None, "their translations, or a language model's text")
-    train_table: str | None = option(None, "instead of two files, one TSV, CSV or JSON Lines file")
+    train_table: str | None = option(
+        None, "instead of two files, one table: TSV, CSV, JSON, JSON Lines, Parquet, TMX or xlsx"
+    )
     valid_table: str | None = option(None, "the same for validation")
-    source_column: str | None = option(None, "of a table or of TFDS: a name, or a number from 1")
-    target_column: str | None = option(None, "likewise; none: the only one that can be meant")
-    header: bool | None = option(None, "whether a table has a row of names; none: tell by its look")
-    delimiter: Literal["auto", "tab", "comma", "semicolon", "pipe"] = option("auto", "of a table")
-    encoding: str | None = option(None, "of files that are not Unicode, such as cp1252 or cp949")
+    source_column: str | None = option(
+        None, "the table's column with the sources, by name or by number from 1"
+    )
+    target_column: str | None = option(
+        None, "the table's column with the targets, by name or by number from 1"
+    )
+    header: bool | None = option(
+        None, "whether a table has a row of column names; by default this is told from the table"
+    )
+    delimiter: Literal["auto", "tab", "comma", "semicolon", "pipe"] = option(
+        "auto", "what separates the cells of a table"
+    )
+    encoding: str | None = option(
+        None, "the encoding of files that are not Unicode, such as cp1252 or cp949"
+    )
     held_out: int = option(1000, "pairs to hold out, up to a tenth of the corpus", at_least=1)
     source_prefix: str = option("", "text put before every source, such as a T5 task")
     max_length: int = option(256, "pairs with more tokens on a side are dropped", at_least=2)
-    vocab_size: int = option(8000, "most pieces that the tokenizer learns", at_least=4)
+    vocab_size: int = option(
+        8000, "most pieces that the tokenizer learns", at_least=4, at_most=_MOST_PIECES
+    )
     subwords: Literal["bpe", "unigram"] = option("bpe", "SentencePiece's algorithm")
     bleu_tokenize: Literal["13a", "none", "intl", "zh", "char"] = option(
         "13a", "sacreBLEU's tokenizer; none for text that is already tokenised"
     )
+    quotes: bool | None = option(
+        None,
+        "whether quotes in a TSV or CSV file enclose cells (true) or are text (false); by default "
+        "this is told from the file",
+    )
+    sheet: str | None = option(None, "the name of the sheet to read, if a workbook has several")
 
 
 @dataclass(frozen=True)
@@ -198,8 +233,12 @@ class TrainConfig(Section):
 
     steps: int | None = option(100_000, "budget in updates", at_least=1)
     minutes: float | None = option(None, "budget in wall-clock time, over all restarts", above=0)
-    batch_tokens: int = option(4096, "target tokens in one update, over all devices", at_least=1)
-    accumulation: int = option(1, "compute each update in this many slices", at_least=1)
+    batch_tokens: int = option(
+        4096, "target tokens in one update, over all devices", at_least=1, at_most=2**24
+    )
+    accumulation: int = option(
+        1, "compute each update in this many slices", at_least=1, at_most=2**14
+    )
     cpu_devices: int = option(
         1,
         "the command splits a CPU into up to so many devices, which small models gain by",
@@ -229,6 +268,9 @@ class TrainConfig(Section):
     checkpoint_every: int = option(1000, "steps between checkpoints", at_least=1)
     keep_checkpoints: int = option(2, "newest checkpoints to keep", at_least=1)
     profile_steps: int = option(0, "trace so many steps, after the first 4, for XProf", at_least=0)
+    validation_pairs: int | None = option(
+        None, "validate on at most so many pairs, evenly spread; by default on all", at_least=1
+    )
 
     def check(self) -> None:
         if self.steps is None and self.minutes is None:
@@ -295,6 +337,15 @@ class DecodeConfig(Section):
         "most lines in one batch on a device; none: by the device and the beam",
         at_least=1,
         at_most=4096,
+    )
+    keep_special_tokens: bool = option(
+        False, "write tokens such as <extra_id_0> and <unk> in the output, and do not drop them"
+    )
+    sentences: bool = option(
+        False, "split each line into sentences, translate them one by one, and join the results"
+    )
+    source_language: str | None = option(
+        None, "a code such as de, whose abbreviations guide the split into sentences"
     )
 
     def check(self) -> None:

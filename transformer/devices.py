@@ -41,6 +41,12 @@ def warn_of_unused_gpu() -> None:
         )
 
 
+def memory() -> int:
+    """The bytes that one device can use: an accelerator's own, or else all of the host's."""
+    own = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
+    return int(own or os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
+
+
 def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
 

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import hashlib
+import math
 import os
 import tempfile
 import time
@@ -13,24 +14,40 @@ from transformer import files
 from transformer.errors import InputError
 
 _MANIFEST = "manifest.json"
-_CACHE_VERSION = 1  # Raise it when the same key would give other content.
+_CACHE_VERSION = 2  # Raise it when the same key would give other content.
 _ABANDONED_SECONDS = 24 * 3600
+_DEFAULT_GIB = 10
+# Our own entries, and nothing else that the directory may hold: ours by hash, and JAX's programs.
+_ENTRIES = ("*/" + "[0-9a-f]" * 32 + f"/{_MANIFEST}", "compiled/*-cache")
+
+_in_use: set[Path] = set()
 
 
 def directory() -> Path:
     """Holds corpora, downloaded and tokenised, and compiled programs. It is safe to delete."""
     if chosen := os.environ.get("TRANSFORMER_CACHE"):
-        return Path(chosen)
+        return files.local(chosen)
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "transformer"
+
+
+def size_limit() -> float:
+    """In bytes."""
+    given = os.environ.get("TRANSFORMER_CACHE_GIB") or _DEFAULT_GIB
+    with contextlib.suppress(ValueError):
+        if 0 <= float(given) <= math.inf:
+            return float(given) * 2**30
+    raise InputError(f"TRANSFORMER_CACHE_GIB must be a number of GiB, not {given!r}.")
 
 
 def entry(kind: str, key: object, build: Callable[[Path], None]) -> Path:
     """The cache's directory for `key`, which `build` fills unless it is there and whole."""
     name = hashlib.sha256(repr((_CACHE_VERSION, key)).encode()).hexdigest()[:32]
     folder = _writable_cache() / kind / name
+    _in_use.add(folder)
     if _is_whole(folder):
+        mark_as_used(folder)
         return folder
-    if folder.exists() and not _is_whole(folder):
+    if folder.exists() and not _is_whole(folder):  # Another process may just have made it.
         files.remove_directory(folder)
     for left in folder.parent.glob(f"*{files.PARTIAL}"):  # By a process that was killed.
         with contextlib.suppress(OSError):
@@ -39,25 +56,50 @@ def entry(kind: str, key: object, build: Callable[[Path], None]) -> Path:
     try:
         with files.new_directory(folder) as partial:
             build(partial)
-            files.write_json(partial / _MANIFEST, _sizes(partial))
+            files.write_json(partial / _MANIFEST, _digests(partial))
     except OSError as error:
         if not _is_whole(folder):  # Else another process was quicker.
             raise InputError(
                 f"Cannot write to the cache {folder.parent}: {error.strerror}. "
                 "Set TRANSFORMER_CACHE to another directory."
             ) from None
+    trim()
     return folder
+
+
+def mark_as_used(path: Path) -> None:
+    with contextlib.suppress(OSError):
+        os.utime(path)
+
+
+def trim() -> None:
+    """Removes the entries that were used longest ago, until the rest fit the size limit.
+
+    Corpora that this process has used stay, even if they alone are over the limit.
+    """
+    entries = []
+    for found in (path for pattern in _ENTRIES for path in directory().glob(pattern)):
+        with contextlib.suppress(OSError):
+            path = found.parent if found.name == _MANIFEST else found
+            size = sum(one.stat().st_size for one in (path.iterdir() if path.is_dir() else [path]))
+            entries.append((path.stat().st_mtime, size, path))
+    excess = sum(size for _, size, _ in entries) - size_limit()
+    for _, size, path in sorted(entries):
+        if excess > 0 and path not in _in_use:
+            with contextlib.suppress(OSError):
+                files.remove_directory(path) if path.is_dir() else path.unlink()
+            excess -= size
 
 
 def _is_whole(folder: Path) -> bool:
     try:
-        return files.read_json(folder / _MANIFEST) == _sizes(folder)
+        return files.read_json(folder / _MANIFEST) == _digests(folder)
     except (InputError, OSError):
         return False
 
 
-def _sizes(folder: Path) -> dict[str, int]:
-    return {path.name: path.stat().st_size for path in folder.iterdir() if path.name != _MANIFEST}
+def _digests(folder: Path) -> dict[str, str]:
+    return {path.name: files.digest(path) for path in folder.iterdir() if path.name != _MANIFEST}
 
 
 def _writable_cache() -> Path:

@@ -1,8 +1,11 @@
-"""Writing files so that a failure loses nothing."""
+"""Opening files, and writing them so that a failure loses nothing."""
 
 import contextlib
+import hashlib
+import io
 import json
 import os
+import re
 import shutil
 import uuid
 from collections.abc import Iterator
@@ -12,6 +15,29 @@ from typing import Any, BinaryIO
 from transformer.errors import InputError
 
 PARTIAL = ".partial"
+
+Name = str | Path
+
+
+def local(name: Name) -> Path:
+    """The path that a user's name for a file means. A URL is refused, not taken for a folder."""
+    path = Path(name).expanduser()  # This makes gs:/bucket of gs://bucket.
+    if re.match(r"[A-Za-z][\w+.-]+:/", str(name)) and ("://" in str(name) or not path.exists()):
+        raise InputError(f"{name} is a URL, and only local paths are supported. Mount or copy it.")
+    return path
+
+
+def opened(name: Name) -> io.FileIO:
+    """A user's file, to read, without a buffer."""
+    try:
+        return local(name).open("rb", buffering=0)
+    except OSError as error:
+        raise InputError(f"Cannot read {name}: {error.strerror}.") from None
+
+
+def digest(name: Name) -> str:
+    with io.BufferedReader(opened(name)) as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
 @contextlib.contextmanager
@@ -86,8 +112,8 @@ def append(path: Path, text: str) -> None:
 
 
 def json_line(row: object) -> str:
-    """JSON that stays one line even for a reader that splits at Unicode's other line breaks."""
-    breaks = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
+    """JSON that holds none of Unicode's other line breaks, and nothing that a terminal obeys."""
+    breaks = {code: f"\\u{code:04x}" for code in (*range(0x7F, 0xA0), 0x2028, 0x2029)}
     return json.dumps(row, ensure_ascii=False).translate(breaks)
 
 
@@ -100,7 +126,7 @@ def read_json(path: Path) -> dict[str, Any]:
         value = json.loads(path.read_bytes())
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not valid JSON: {error}.") from None
     if not isinstance(value, dict):
         raise InputError(f"{path} must hold a JSON object.")

@@ -5,7 +5,7 @@ import itertools
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,9 +24,18 @@ _SHORT = 128  # Lines of up to so many tokens share a pool. Longer ones go with 
 _ROOM = 64  # The least room for a source, and for an output,
 _BRIEF = 16  # unless no limit is above this.
 # Options that no compiled program sees, so that a change of them compiles nothing.
-_ON_THE_HOST = {"max_length": None, "batch_size": None, "shortlist": None, "long_lines": "cut"}
+_ON_THE_HOST = (
+    *("max_length", "length_ratio", "length_margin", "batch_size", "shortlist", "long_lines"),
+    *("keep_special_tokens", "sentences", "source_language"),
+)
+# Options that are arguments of the compiled programs, each with the value that stands in for it.
+_ARGUMENTS = {"seed": 0, "temperature": 1.0, "length_penalty": 1.0, "top_p": 0.5}
 
-_Weights = tuple[Tree, Shortlist | None]
+
+class _Weights(NamedTuple):
+    params: Tree
+    shortlist: Shortlist | None
+    options: dict[str, Any]  # Of _ARGUMENTS.
 
 
 class Output(NamedTuple):
@@ -45,10 +54,15 @@ def generate(
     shortlist: Shortlist | None = None,
 ) -> list[list[Output]]:
     """Each request's `n_best` outputs; fewer only if the limit and the rules allow no more."""
-    weights = (params, shortlist)
+    config_seen = config.replace({name: getattr(DecodeConfig, name) for name in _ON_THE_HOST})
     if config.search == "exhaustive":
-        return _exhaustively(model, weights, config, end_token, requests, on_done)
-    pool, abandoned = _pool(model, config.replace(**_ON_THE_HOST), end_token), threading.Event()
+        weights = _Weights(params, shortlist, {})
+        return _exhaustively(model, weights, config, config_seen, end_token, requests, on_done)
+    # A top_p of 1 stays a constant, which saves sorting the vocabulary.
+    stand_ins = {k: v for k, v in _ARGUMENTS.items() if k != "top_p" or config.top_p < 1}
+    options = {name: type(value)(getattr(config, name)) for name, value in stand_ins.items()}
+    weights = _Weights(params, shortlist, devices.replicate(options))
+    pool, abandoned = _pool(model, config_seen.replace(stand_ins), end_token), threading.Event()
     outputs: list[list[Output]] = [[] for _ in requests]
 
     most = config.batch_size or devices.decoding_rows(model.width * config.hypotheses)
@@ -104,18 +118,23 @@ def outputs_of(hypotheses: loop.Hypotheses) -> list[Output]:
 
 
 def _bind(model: ModelConfig, weights: _Weights) -> Stepper:
-    params, shortlist = weights
+    params, shortlist, _ = weights
     bound = models.build(model).bind({"params": params})
     return Shortlisted(bound, shortlist) if shortlist else bound
 
 
 @functools.lru_cache(maxsize=16)
 def _pool(model: ModelConfig, config: DecodeConfig, end_token: int) -> Pool:
-    strategy: loop.Strategy = BeamSearch(config, end_token)
-    if config.search == "sample":
-        strategy = Sampling(config, end_token)
-    elif config.hypotheses == 1:
-        strategy = GreedySearch(config, end_token)
+    def strategy(weights: _Weights) -> loop.Strategy:
+        kind = (
+            Sampling
+            if config.search == "sample"
+            else GreedySearch
+            if config.hypotheses == 1
+            else BeamSearch
+        )
+        return kind(config.traced(weights.options), end_token)
+
     return Pool(functools.partial(_bind, model), strategy)
 
 
@@ -123,12 +142,13 @@ def _exhaustively(
     model: ModelConfig,
     weights: _Weights,
     config: DecodeConfig,
+    config_seen: DecodeConfig,
     end_token: int,
     requests: Sequence[Request],
     on_done: Callable[[int], object],
 ) -> list[list[Output]]:
     beam = config.replace(search="beam", beam_size=max(config.beam_size, 2))
-    search, outputs = _exhaustive_search(model, config, end_token), []
+    search, outputs = _exhaustive_search(model, config_seen, end_token), []
     starts = generate(model, weights[0], beam, end_token, requests, shortlist=weights[1])
     for request, found in zip(requests, starts, strict=True):
         tokens, score, _ = found[0] if found else Output([], -np.inf)

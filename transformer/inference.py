@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
-from transformer import devices, generation, scoring, shortlist
+from transformer import devices, doubts, files, generation, scoring, shortlist
 from transformer.config import DecodeConfig
-from transformer.data import splitting, text
+from transformer.data import sentences, splitting, text
 from transformer.errors import InputError
 from transformer.loading import open_model
 from transformer.pool import Request
@@ -32,6 +32,7 @@ class Hypothesis:
     cut_off: bool  # The length limit ended it.
     exact: bool | None = None  # Of exhaustive search: False if its budget ran out first.
     long_line: Fate = None  # What was done to an input that was too long for the model.
+    unknown: str | None = None  # Characters of the input that the vocabulary lacks.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,15 +40,20 @@ class Score:
     score: float  # The natural log-probability of the whole target, its end token included.
     pieces: list[str]
     piece_scores: list[float]
+    unknown: str | None = None  # Characters of either side that the vocabulary lacks.
 
 
 class Translator:
     """A model with its tokenizer. A decoder-only model continues its input instead."""
 
-    def __init__(self, trained: Trained, encoding: str | None = None) -> None:
+    def __init__(
+        self, trained: Trained, encoding: str | None = None, *, quiet: bool = False
+    ) -> None:
+        """With `quiet`, long lines and doubtful input get no warning."""
         self.config, self.tokenizer = trained.config, trained.tokenizer
         self.params = devices.replicate(trained.params)
-        self._encoding = encoding
+        self._encoding, self._quiet = encoding, quiet
+        self._doubts = doubts.Doubts(trained.training_text)
         self._shortlists: dict[object, Shortlist] = {}
 
     def translate(self, lines: Iterable[str], **options: Any) -> list[str]:
@@ -77,6 +83,10 @@ class Translator:
         config, lines = self.decode_config(**options), _checked(lines)
         prefix = self.config.data.source_prefix if prefix is None else prefix
         _checked([prefix, target_prefix], "A prefix")
+        if config.sentences and not self.config.model.has_encoder:
+            raise InputError(
+                "sentences is for translators; a language model continues whole lines."
+            )
         requests: list[Request] = []
         fates: dict[int, Fate] = {}
         for number, line in enumerate(lines, first_line):
@@ -94,10 +104,26 @@ class Translator:
             hypotheses = [self._hypothesis(request, one, target_prefix, config) for one in found]
             parts_of[request.line].append(hypotheses)
         blank = Hypothesis("", 0.0, [], False, True if config.search == "exhaustive" else None)
-        return [
-            [_joined(parts, fate) for parts in zip(*parts_of[number], strict=False)] or [blank]
+        unknown = {
+            n: self._unknown(prefix + line, target_prefix) if line else None
+            for n, line in enumerate(lines, first_line)
+        }
+        results = [
+            [
+                _joined(parts, fate, unknown[number])
+                for parts in zip(*parts_of[number], strict=False)
+            ]
+            or [blank]
             for number, fate in fates.items()
         ]
+        if not self._quiet:
+            doubts.warn_of_unknown(unknown)
+            for source, _, _, number in () if config.sentences else requests:
+                if source and len(parts_of[number]) == 1:
+                    line, best = lines[number - first_line], results[number - first_line][0]
+                    ratio = len(best.tokens) / len(source)
+                    self._doubts.about_sentences(number, line, best.text, ratio)
+        return results
 
     def score(
         self, sources: Iterable[str] | None, targets: Iterable[str], *, prefix: str | None = None
@@ -125,9 +151,12 @@ class Translator:
                 )
             pairs.append(pair)
         results = scoring.log_probs(model, self.params, pairs, self.config.decode.batch_size or 32)
+        unknown = list(map(self._unknown, sources, targets))
+        if not self._quiet:
+            doubts.warn_of_unknown(dict(enumerate(unknown, 1)))
         return [
-            Score(sum(scores), [self.tokenizer.piece(token) for token in pair.target], scores)
-            for pair, scores in zip(pairs, results, strict=True)
+            Score(sum(scores), list(map(self.tokenizer.piece, pair.target)), scores, characters)
+            for pair, scores, characters in zip(pairs, results, unknown, strict=True)
         ]
 
     def decode_config(self, **options: Any) -> DecodeConfig:
@@ -145,10 +174,14 @@ class Translator:
         config.check_tokens(self.config.model.vocab_size)
         return config
 
+    def _unknown(self, source: str, target: str) -> str | None:
+        lacks = self.tokenizer.unknown_characters
+        return "".join(dict.fromkeys(lacks(source) + lacks(target, target=True))) or None
+
     def _shortlist(self, config: DecodeConfig) -> Shortlist | None:
         if not config.shortlist:
             return None
-        path = Path(config.shortlist).expanduser()
+        path = files.local(config.shortlist)
         version = (path.stat().st_size, path.stat().st_mtime_ns) if path.is_file() else None
         needed = (self.tokenizer.special.end, config.forced_first_token, config.forced_last_token)
         key = (config.shortlist, version, needed)
@@ -181,10 +214,11 @@ class Translator:
         """One for each part in which a line is read."""
         if not line:
             return [], None
-        whole = self.request(line, config, prefix, target_prefix, number)
-        if max(whole.lengths) < self.config.model.max_length // 2:  # `request` cuts to no less.
-            return [whole], None
-        parts, fate = self._fit(line, prefix, config, number)
+        parts: list[str] = []
+        fate: Fate = None
+        for part in sentences.split(line, config.source_language) if config.sentences else [line]:
+            pieces, own_fate = self._fit(part, prefix, config, number)
+            parts, fate = parts + pieces, own_fate or fate
         return [
             self.request(part, config, prefix, "" if i else target_prefix, number)
             for i, part in enumerate(parts)
@@ -203,19 +237,20 @@ class Translator:
         if (tokens := length(line)) <= longest:
             return [line], None
         cause = f"Line {number} has {tokens} tokens, and the model takes {longest}"
+        level = logging.DEBUG if self._quiet else logging.WARNING
         if length("") >= longest:
             raise InputError(f"The prefix has {length('')} tokens, and the model takes {longest}.")
         if config.long_lines == "fail":
             raise InputError(f"{cause}. long_lines=cut or split would read it.")
         if config.long_lines == "cut":
-            log.warning("%s: it is cut (see --long_lines).", cause)
+            log.log(level, "%s: it is cut (see --long_lines).", cause)
             return [line], "cut"
         if not self.config.model.has_encoder:
             raise InputError(f"{cause}. A prompt cannot be split; long_lines=cut reads its end.")
         parts = [
             part for part in splitting.split(line, lambda p: length(p) <= longest) if part.strip()
         ]
-        log.warning("%s: it is split into %d parts.", cause, len(parts))
+        log.log(level, "%s: it is split into %d parts.", cause, len(parts))
         return parts, "split"
 
     def request(
@@ -252,10 +287,20 @@ class Translator:
         config: DecodeConfig,
     ) -> Hypothesis:
         # With the prompt, because a piece's text can depend on what precedes it.
-        words = self.tokenizer.decode(request.prompt + output.tokens)
-        if request.source is None:
-            words = target_prefix + words.removeprefix(self.tokenizer.decode(request.prompt))
         ended = output.tokens[-1] == self.tokenizer.special.end
+        decode, ids = self.tokenizer.decode, request.prompt + output.tokens
+        prompt = request.prompt
+        if config.keep_special_tokens:  # But for those that frame every text.
+            frame = {
+                self.tokenizer.special.start,
+                self.tokenizer.special.end,
+                *self.tokenizer.opening,
+            }
+            decode = self.tokenizer.decode_all
+            ids, prompt = ([token for token in one if token not in frame] for one in (ids, prompt))
+        words = decode(ids)
+        if request.source is None:
+            words = target_prefix + words.removeprefix(decode(prompt))
         forced = config.forced_last_token is not None and len(output.tokens) == request.limit
         return Hypothesis(words, output.score, output.tokens, forced or not ended, output.exact)
 
@@ -288,18 +333,19 @@ def _check_found(request: Request, found: list[generation.Output], config: Decod
         )
 
 
-def _joined(parts: Sequence[Hypothesis], fate: Fate) -> Hypothesis:
+def _joined(parts: Sequence[Hypothesis], fate: Fate, unknown: str | None) -> Hypothesis:
     """One hypothesis for the parts of a line. Their scores count by their lengths."""
     if len(parts) == 1:
-        return dataclasses.replace(parts[0], long_line=fate)
+        return dataclasses.replace(parts[0], long_line=fate, unknown=unknown)
     tokens = [token for part in parts for token in part.tokens]
     return Hypothesis(
-        " ".join(part.text for part in parts),
+        sentences.join(part.text for part in parts),
         sum(part.score * len(part.tokens) for part in parts) / len(tokens),
         tokens,
         any(part.cut_off for part in parts),
         None if parts[0].exact is None else all(part.exact for part in parts),
         fate,
+        unknown,
     )
 
 

@@ -3,6 +3,7 @@
 import typing
 from pathlib import Path
 
+from transformer import files
 from transformer.errors import InputError
 from transformer.pretrained import importing
 from transformer.runs import Run, Trained, Weights
@@ -12,7 +13,7 @@ def open_model(model: str | Path, weights: Weights = "best") -> Trained:
     """Opens a run directory, a transformers folder, or else a model on the Hub."""
     if weights not in typing.get_args(Weights):
         raise InputError(f"weights must be best, average or last, not {weights!r}.")
-    run, path = Run(model), Path(model).expanduser()
+    run, path = Run(model), files.local(model)
     if run.exists():
         return run.load(weights)
     if path.is_file():

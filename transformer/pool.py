@@ -65,9 +65,18 @@ def _padded(requests: Sequence[Request]) -> list[int]:
 class Pool:
     """The compiled programs of one search on one model, and the host's loop around them."""
 
-    def __init__(self, bind: Callable[[Tree], Stepper], strategy: loop.Strategy) -> None:
+    def __init__(
+        self,
+        bind: Callable[[Tree], Stepper],
+        strategy: loop.Strategy | Callable[[Tree], loop.Strategy],
+    ) -> None:
+        """`bind` makes the model from the `params` of `search`. The strategy may be made so too."""
+
+        def strategy_for(params: Tree) -> loop.Strategy:
+            return strategy(params) if callable(strategy) else strategy
+
         def begin(params: Tree, task: loop.Task) -> Searches:
-            return Searches(*loop.begin(bind(params), strategy, task))
+            return Searches(*loop.begin(bind(params), strategy_for(params), task))
 
         def with_room(params: Tree, searches: Searches, steps: int) -> Searches:
             decoding = loop.make_room(bind(params), searches.decoding, steps)
@@ -95,7 +104,7 @@ class Pool:
             return jax.tree.map(set_rows, searches, new, with_room(params, new, steps))
 
         def run(params: Tree, task: loop.Task, context: Tree, *rest: Any) -> loop.Decoding:
-            return loop.run(bind(params), strategy, task, context, *rest)
+            return loop.run(bind(params), strategy_for(params), task, context, *rest)
 
         self._empty = devices.parallel(empty, split=(False, True, False), static=(2,))
         self._begin = devices.parallel(begin_like, split=(False, True, True))

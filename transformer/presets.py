@@ -4,6 +4,7 @@ import runpy
 import traceback
 from pathlib import Path
 
+from transformer import files
 from transformer.config import Config
 from transformer.errors import InputError, suggestion
 
@@ -19,7 +20,7 @@ def names() -> list[str]:
 def load_config(name_or_path: str | Path) -> Config:
     """What the file's `get_config()` returns."""
     name = str(name_or_path)
-    path = DIRECTORY / f"{name}.py" if name in names() else Path(name).expanduser()
+    path = DIRECTORY / f"{name}.py" if name in names() else files.local(name)
     if not path.is_file():
         raise InputError(
             f"The config {name} is neither a file nor a preset ({', '.join(names())})."

@@ -4,6 +4,7 @@ A program of your own gets the same speed by calling `tune` before it first uses
 training also `split_cpu`.
 """
 
+import atexit
 import contextlib
 import ctypes
 import functools
@@ -14,6 +15,8 @@ import os
 import platform
 import sys
 import time
+from pathlib import Path
+from typing import Any
 
 from transformer import disk_cache
 
@@ -86,6 +89,31 @@ def keep_compiled_programs() -> None:
             return
         jax.config.update("jax_compilation_cache_dir", str(directory))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
+    _look_after_compiled_programs()
+
+
+@functools.cache
+def _look_after_compiled_programs() -> None:
+    """Removes a damaged program, so that it is compiled and stored again, and keeps the size limit.
+
+    JAX writes its entries in place, so a kill can tear one, and it never overwrites them.
+    """
+    import jax
+    from jax._src import compilation_cache
+
+    def read(key: str, *others: Any) -> Any:
+        path = Path(jax.config.values["jax_compilation_cache_dir"] or "", f"{key}-cache")
+        disk_cache.mark_as_used(path)
+        try:
+            return jax_read(key, *others)
+        except Exception:  # Neither the decompressor nor XLA raises one type.
+            path.unlink(missing_ok=True)
+            return None, None
+
+    disk_cache.size_limit()  # A bad one is refused now.
+    atexit.register(disk_cache.trim)
+    jax_read = compilation_cache.get_executable_and_time
+    compilation_cache.get_executable_and_time = read  # type: ignore[assignment]
 
 
 @functools.cache

@@ -14,7 +14,7 @@ from typing import Any, Literal
 
 from transformer import files, models, tokenizer
 from transformer.checkpoints import Checkpoints
-from transformer.config import Config, DataConfig
+from transformer.config import TRAINING_ONLY, Config, DataConfig, ModelConfig
 from transformer.errors import InputError
 from transformer.interface import Tree
 from transformer.tokenizer import Tokenizer
@@ -34,6 +34,7 @@ class Trained:
     config: Config
     tokenizer: Tokenizer
     params: Tree
+    training_text: Mapping[str, float] = dataclasses.field(default_factory=dict)  # Its profile.
 
     def __post_init__(self) -> None:
         special, rows = self.tokenizer.special, self.config.model.vocab_size
@@ -46,7 +47,7 @@ class Run:
     """One training run on disk. Nothing in it refers to where it lies."""
 
     def __init__(self, directory: str | Path) -> None:
-        self.directory = Path(directory).expanduser()
+        self.directory = files.local(directory)
         self.checkpoints = Checkpoints(self.directory / "checkpoints")
         self.best = Checkpoints(self.directory / "best")
 
@@ -67,18 +68,40 @@ class Run:
                 f"{self.directory} has run format {version}, and this release reads up to "
                 f"{FORMAT_VERSION}. Upgrade transformer."
             )
+        corpus, text = description.get("corpus"), description.setdefault("training_text", {})
+        if not (
+            isinstance(description.get("tokenizer"), str)
+            and isinstance(corpus, dict)
+            and {"training", "validation"} <= corpus.keys()
+            and isinstance(text, dict)
+            and all(isinstance(value, int | float) for value in text.values())
+        ):
+            raise InputError(
+                f"{self.directory / 'run.json'} is damaged: it must describe the run's corpus and "
+                "tokenizer."
+            )
         return description
 
     def config(self) -> Config:
         self.description()
         path = self.directory / "config.json"
         sections = files.read_json(path)
+        for name in vars(Config()):
+            if not isinstance(sections.get(name), dict):
+                raise InputError(f"{path} is damaged: it lacks the section {name!r}.")
+        # A default in the place of a lost value could give the weights another meaning.
+        for name in ModelConfig.kinds():
+            if name not in (*sections["model"], *TRAINING_ONLY):
+                raise InputError(f"{path} is damaged: it lacks model.{name}.")
         try:
-            return Config().replace(
+            config = Config().replace(
                 {f"{s}.{name}": v for s, values in sections.items() for name, v in values.items()}
             )
         except (InputError, AttributeError) as error:
             raise InputError(f"{path}: {error}") from None
+        if not config.model.vocab_size:
+            raise InputError(f"{path} is damaged: model.vocab_size is 0.")
+        return config
 
     def tokenizer(self) -> Tokenizer:
         found = tokenizer.load(self.directory / "tokenizer")
@@ -99,25 +122,27 @@ class Run:
         if not (self.best.steps() or self.checkpoints.steps()):
             self.description()
             raise InputError(f"{self.directory} has no checkpoint yet.")
-        config, vocabulary = self.config(), self.tokenizer()
-        shapes = models.param_shapes(config.model)
+        config, vocabulary = self.config(), self.tokenizer().as_trained()
+        params = self._params(weights, models.param_shapes(config.model))
+        return Trained(config, vocabulary, params, self.description()["training_text"])
+
+    def _params(self, weights: Weights, shapes: Tree) -> Tree:
         if weights == "best" and self.best.steps():
             try:
-                return Trained(
-                    config, vocabulary, self.best.newest({"params": shapes})[1]["params"]
-                )
+                return self.best.newest({"params": shapes}).trees["params"]
             except InputError as error:
                 if not self.checkpoints.steps():
                     raise
                 log.warning("%s Falling back to the newest checkpoint's average.", error)
         name = "params" if weights == "last" else "average"
-        return Trained(config, vocabulary, self.checkpoints.newest({name: shapes}).trees[name])
+        return self.checkpoints.newest({name: shapes}).trees[name]
 
     def check_usable(self) -> None:
         """Refuses a path that is neither one of our runs nor free for one."""
         if self.exists():
             self.description()
-            if self.has_begun() and not self.checkpoints.directory.exists():
+            # A run may have been killed while it saved its first checkpoint.
+            if self.has_begun() and not (self.checkpoints.steps() or self.checkpoints.unfinished()):
                 raise InputError(
                     f"{self.directory} has lost its checkpoints, so it cannot be resumed. To train "
                     "on from its best weights, use train.init_from and another --workdir."
@@ -156,7 +181,12 @@ class Run:
         finally:
             os.close(descriptor)
 
-    def create(self, corpus_hashes: Mapping[str, str], vocabulary: Tokenizer) -> None:
+    def create(
+        self,
+        corpus_hashes: Mapping[str, str],
+        vocabulary: Tokenizer,
+        training_text: Mapping[str, float] | None = None,
+    ) -> None:
         libraries = ("jax", "flax", "optax", "orbax-checkpoint", "sentencepiece", "sacrebleu")
         description = {
             "format_version": FORMAT_VERSION,
@@ -164,6 +194,7 @@ class Run:
             "libraries": {name: importlib.metadata.version(name) for name in libraries},
             "corpus": dict(corpus_hashes),
             "tokenizer": vocabulary.fingerprint,
+            "training_text": dict(training_text or {}),
         }
         files.write_json(self.directory / "run.json", description)
         self.checkpoints.directory.mkdir(exist_ok=True)
@@ -178,15 +209,26 @@ class Run:
         files.append(self.directory / name, _json_line(row))
 
     def rows(self, name: str) -> list[dict[str, Any]]:
-        """The rows of METRICS or SAMPLES. A last one without its newline was cut short."""
-        path, rows = self.directory / name, []
-        for line in path.read_bytes().split(b"\n")[:-1] if path.is_file() else []:
-            try:
-                rows.append(json.loads(line))
-                int(rows[-1]["step"])
-            except (ValueError, KeyError, TypeError):
-                raise InputError(f"{path} has a line that is not a row: {line[:40]!r}.") from None
-        return rows
+        """The rows of METRICS or SAMPLES. A damaged line is left out, with a warning."""
+        path, lines = self.directory / name, self._lines(name)
+        if damaged := [n for n, (line, row) in enumerate(lines, 1) if line.strip() and not row]:
+            more = f", and so are {len(damaged) - 1} more" * (len(damaged) > 1)
+            log.warning("%s, line %d is damaged%s. It is passed over.", path, damaged[0], more)
+        return [row for _, row in lines if row]
+
+    def _lines(self, name: str) -> list[tuple[bytes, dict[str, Any] | None]]:
+        """Each with its row, if it holds one. A last line without its newline was cut short."""
+        path, kinds = self.directory / name, (int, float) if name == METRICS else (int, str)
+
+        def parsed(line: bytes) -> dict[str, Any] | None:
+            with contextlib.suppress(ValueError, RecursionError, TypeError, KeyError):
+                row = json.loads(line)
+                if isinstance(row["step"], int) and all(isinstance(v, kinds) for v in row.values()):
+                    return dict(row)
+            return None
+
+        lines = path.read_bytes().split(b"\n")[:-1] if path.is_file() else []
+        return [(line, parsed(line)) for line in lines]
 
     def rewind(self, step: int) -> None:
         """Forgets what an interrupted process recorded after its last checkpoint, at `step`."""
@@ -196,8 +238,16 @@ class Run:
             for unfinished in self.directory.glob(f"{pattern}.*{files.PARTIAL}"):
                 unfinished.unlink()
         for name in (METRICS, SAMPLES):
-            kept = (_json_line(row) for row in self.rows(name) if row["step"] <= step)
-            files.write(self.directory / name, "".join(kept))
+            self.forget(name, after=step)
+
+    def forget(self, name: str, *, after: int) -> None:
+        """Drops later rows of METRICS or SAMPLES. Damaged lines stay, for the user to mend."""
+        kept = (
+            line
+            for line, row in self._lines(name)
+            if line.strip() and (not row or row["step"] <= after)
+        )
+        files.write(self.directory / name, b"".join(line + b"\n" for line in kept))
 
 
 def _json_line(row: Mapping[str, Any]) -> str:

@@ -1,5 +1,6 @@
 """Frozen dataclasses that check their own fields, and their way to and from text and JSON."""
 
+import copy
 import dataclasses
 import functools
 import math
@@ -21,7 +22,7 @@ _BOUNDS = {
     "below": operator.lt,
 }
 _KINDS = {bool: "true or false", int: "an integer", float: "a number", str: "text"}
-_BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
+BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
 
 
 def option(default: T, description: str, **bounds: float) -> T:
@@ -82,6 +83,12 @@ class Section:
         for section, values in nested.items():
             direct[section] = direct.get(section, getattr(self, section)).replace(values)
         return dataclasses.replace(self, **direct)
+
+    def traced(self, arrays: Mapping[str, Any]) -> Self:
+        """An unchecked copy in which some numbers are arguments of a compiled function."""
+        result = copy.copy(self)
+        vars(result).update(arrays)
+        return result
 
     @classmethod
     def parse(cls, name: str, text: str) -> Any:
@@ -151,5 +158,5 @@ def _parse(text: str, kind: Any) -> Any:
     if typing.get_origin(kind) is tuple:
         return tuple(int(item) for item in text.split(",") if item)
     if kind is bool:
-        return _BOOLEANS[text.lower()]
+        return BOOLEANS[text.lower()]
     return kind(text) if kind in (int, float) else text

@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 
@@ -16,7 +17,9 @@ DOG, HUND = "The dog sees a cat.", "Der Hund sieht eine Katze."
 def decode(cli, trained_run, tmp_path):
     def run(lines, *flags):
         path = write_lines(tmp_path / "input", lines)
-        return cli("decode", "--model", trained_run, "--input", path, *flags)
+        usual = {"--model": trained_run, "--input": path}
+        given = {str(flag).partition("=")[0] for flag in flags}
+        return cli("decode", *(f"{k}={v}" for k, v in usual.items() if k not in given), *flags)
 
     return run
 
@@ -89,6 +92,8 @@ def test_a_line_break_from_the_model_does_not_add_a_line(decode, translator):
     [
         (["--input=nowhere"], "Cannot read nowhere"),
         (["--model=./nowhere"], "There is no directory ./nowhere"),
+        (["--model=gs://bucket/run"], "is a URL"),
+        (["--output=s3://bucket/out"], "is a URL"),
         (["--model={here}"], "holds no model"),
         (["--reference={kept}"], "has 1 lines but"),
         (["--beam_size=0"], "beam_size must be at least 1"),
@@ -109,7 +114,8 @@ def test_bad_input_gets_one_message_and_spares_the_output(decode, tmp_path, flag
     kept, broken = write_lines(tmp_path / "kept", ["old", "work"]), tmp_path / "broken"
     broken.write_bytes(b"a\n\xff\n")
     flags = [flag.format(here=tmp_path, kept=kept, broken=broken) for flag in flags]
-    code, out, err = decode([DOG], "--output", kept, *flags)
+    output = [] if flags[0].startswith("--output") else ["--output", kept]
+    code, out, err = decode([DOG], *output, *flags)
     assert (code, out, err.count("\n")) == (2, "", 1) and message in err
     assert kept.read_text() == "old\nwork\n" and (tmp_path / "input").read_text() == DOG + "\n"
     assert len(list(tmp_path.iterdir())) == 3
@@ -126,6 +132,9 @@ def test_bad_input_gets_one_message_and_spares_the_output(decode, tmp_path, flag
             "tokenizer has changed",
         ),
         ("run.json", None, "its run.json is missing"),
+        ("run.json", '{"format_version": 1}', "run.json is damaged"),
+        ("config.json", "{}", "config.json is damaged"),
+        pytest.param("config.json", "[" * 100_000, "config.json is not valid JSON", id="deep"),
     ],
 )
 def test_a_damaged_run_gets_a_clear_message(decode, trained_run, tmp_path, name, content, message):
@@ -183,3 +192,48 @@ def test_the_output_is_not_the_file_behind_standard_input(tmp_path):
         result = subprocess.run(command, cwd=ROOT, stdin=stream, capture_output=True)
     assert result.returncode == 2 and b"is also an input" in result.stderr
     assert path.read_text() == DOG + "\n"
+
+
+def test_a_repeated_flag_gets_a_warning(decode, trained_run):
+    _, out, err = decode([DOG], "--model=other", f"--model={trained_run}")
+    assert out == HUND + "\n" and "--model is given more than once" in err
+
+
+def test_blank_lines_after_the_references_end_are_still_answered(decode, tmp_path):
+    _, out, err = decode([DOG, ""], "--reference", write_lines(tmp_path / "reference", [HUND]))
+    assert out == HUND + "\n\n" and "= 100.00" in err
+
+
+def test_a_table_gives_what_its_columns_would(cli, decode, trained_run, tmp_path):
+    table = write_lines(tmp_path / "test.json", [json.dumps([{"en": DOG, "de": HUND}] * 2)])
+    _, out, err = decode([], "--input", table, "--reference", table)
+    assert out == f"{HUND}\n" * 2 and "= 100.00" in err
+    rows = [f"{DOG}\t{HUND}"] * 2
+    assert decode(rows, "--source_column=1")[1] == out
+    assert "looks like a table" in decode(rows)[2]
+
+    plain = [write_lines(tmp_path / n, [line] * 2) for n, line in (("en", DOG), ("de", HUND))]
+    scores = [
+        cli("score", "--model", trained_run, "--source", source, "--target", target)[1]
+        for source, target in (plain, (table, table))
+    ]
+    assert scores[0] == scores[1] != ""
+
+
+def test_a_paragraph_gets_a_warning_or_is_split(decode):
+    paragraph = f"{DOG} The old teacher sleeps. {DOG}"
+    assert "Line 2 holds several sentences" in decode([DOG, paragraph])[2]
+    _, out, err = decode([paragraph, ""], "--sentences")
+    assert out == " ".join(decode([DOG, "The old teacher sleeps.", DOG])[1].splitlines()) + "\n\n"
+    assert "warning" not in err
+
+
+def test_sigterm_leaves_no_unfinished_output(trained_run, tmp_path):
+    command = [sys.executable, "decode.py", "--model", trained_run, "--output", tmp_path / "out"]
+    pipes = dict.fromkeys(("stdin", "stderr"), subprocess.PIPE)
+    with subprocess.Popen(command, cwd=ROOT, bufsize=0, **pipes) as process:
+        process.stdin.write(b"a\tb\n")
+        assert b"looks like a table" in process.stderr.readline() and list(tmp_path.iterdir())
+        process.terminate()
+        assert process.wait(100) == -signal.SIGTERM
+    assert not list(tmp_path.iterdir())

@@ -2,6 +2,7 @@ import json
 
 import pytest
 import sacrebleu
+from sacrebleu.significance import PairedTest
 
 from tests.helpers import write_lines
 
@@ -49,3 +50,42 @@ def test_files_of_different_line_counts_are_refused(cli, texts, tmp_path):
     short = write_lines(tmp_path / "short", ["a"])
     code, out, err = cli("evaluate", "--reference", texts[1]["reference"], short)
     assert (code, out) == (2, "") and "short has 1 lines but" in err and "has 60" in err
+
+
+def test_the_p_values_are_those_of_sacrebleus_paired_bootstrap(cli, texts):
+    lines, paths = texts
+    command = ["evaluate", "--reference", paths["reference"], paths["good"], paths["near"]]
+    _, row = json.loads(cli(*command, "--format=json")[1])
+    systems = [(name, lines[name]) for name in ("good", "near")]
+    metrics = {"BLEU": sacrebleu.BLEU(), "chrF": sacrebleu.CHRF()}
+    _, peer = PairedTest(systems, metrics, [lines["reference"]], "bs", 1000)()
+    assert row["bleu_p_value"] == pytest.approx(peer["BLEU"][1].p_value)
+    assert row["chrf_p_value"] == pytest.approx(peer["chrF2"][1].p_value)
+
+
+def test_a_reference_in_a_table_is_its_column(cli, texts, corpus, tmp_path):
+    lines, paths = texts
+    rows = [
+        {"en": s, "de": t} for s, t in zip(corpus.test.sources, lines["reference"], strict=False)
+    ]
+    table = write_lines(tmp_path / "test.json", [json.dumps(rows, indent=1)])
+    code, _, err = cli("evaluate", "--reference", table, paths["good"])
+    assert code == 2 and "--target_column" in err
+    expected = cli("evaluate", "--reference", paths["reference"], paths["good"])
+    assert cli("evaluate", "--reference", table, "--target_column=de", paths["good"]) == expected
+
+
+@pytest.mark.parametrize(
+    ("line", "tokenizer"),
+    [
+        ("今天早上我们一起去公园散步。", "zh"),
+        ("きのう友だちと映画を見ました。", "char"),
+        ("วันนี้อากาศดีมากจริงๆ", "char"),
+    ],
+)
+def test_a_script_without_spaces_names_its_tokenizer(cli, tmp_path, line, tokenizer):
+    reference = write_lines(tmp_path / "reference", [line])
+    command = ["evaluate", "--reference", reference, write_lines(tmp_path / "output", [line[1:]])]
+    assert f"Give --bleu_tokenize {tokenizer}." in cli(*command)[2]
+    _, out, err = cli(*command, f"--bleu_tokenize={tokenizer}", "--format=json")
+    assert json.loads(out)[0]["bleu"] > 80 and not err

@@ -95,3 +95,9 @@ def test_bad_input_gets_one_message(cli, trained_run, tmp_path, arguments, messa
     arguments = [argument.format(run=trained_run) for argument in arguments]
     code, _, err = cli("plot", "--output", tmp_path / "out.png", *arguments)
     assert code == 2 and message in err and not list(tmp_path.iterdir())
+
+
+def test_an_escape_code_in_a_runs_name_stays_text(labels, trained_run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "red\x1b[31m").symlink_to(trained_run)
+    assert "red\\x1b[31m" in labels("curves", "red\x1b[31m")[0]

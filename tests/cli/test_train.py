@@ -10,10 +10,11 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import transformer
 from tests.helpers import TINY_FLAGS, contents, own_files, read_rows, write_lines
+from transformer import devices
 from transformer.data import sources
 from transformer.data.survey import survey
 from transformer.runs import Run
-from transformer.training import loop
+from transformer.training import loop, validation
 
 
 @pytest.fixture
@@ -93,10 +94,13 @@ def test_a_raised_budget_survives_a_crash_and_lost_checkpoints_cost_no_weights(
         patch.setattr(loop, "make_train_step", lambda _: 1 / 0)
         train(steps=2)
     assert "Resuming from step 1" in train(steps=2)[2]
-    shutil.rmtree(tmp_path / "run" / "checkpoints")
-    before = contents(tmp_path / "run")
-    code, _, err = train(steps=3)
-    assert code == 2 and "lost its checkpoints" in err and contents(tmp_path / "run") == before
+    for folder in (*(tmp_path / "run" / "checkpoints").iterdir(), tmp_path / "run" / "checkpoints"):
+        shutil.rmtree(folder)
+        if not Run(tmp_path / "run").checkpoints.steps():
+            before = contents(tmp_path / "run")
+            code, _, err = train(steps=3)
+            assert code == 2 and "lost its checkpoints" in err
+            assert contents(tmp_path / "run") == before
 
 
 def test_a_time_budget_ends_the_run(train, tmp_path):
@@ -208,6 +212,9 @@ def test_a_language_model_trains_on_one_file(cli, tmp_path, corpus):
         ("--wrokdir=x", "Did you mean --workdir?"),
         ("--workdir={here}", "is not empty, and holds no run"),
         ("--workdir={short}", "is a file"),
+        ("--workdir=gs://bucket/run", "is a URL"),
+        ("--config.model.width=1000000", "model.width must be at most 32768"),
+        ("--config.model.encoder_layers=100000", "model.encoder_layers must be at most 1000"),
     ],
 )
 def test_bad_input_gets_one_message_and_nothing_is_compiled_or_written(
@@ -237,3 +244,57 @@ def test_running_out_of_memory_names_the_fields_to_change(train, monkeypatch):
     monkeypatch.setattr(loop, "_Trainer", lambda *_: jax.numpy.ones(2**48).block_until_ready())
     code, _, err = train()
     assert code == 1 and "error: Out of memory. Raise train.accumulation" in err
+
+
+def test_a_model_that_cannot_fit_is_refused_before_it_is_built(train, monkeypatch):
+    monkeypatch.setattr(devices, "memory", lambda: 2**34)
+    code, _, err = train("--config.model.width=32768", "--config.model.encoder_layers=1000")
+    assert code == 2 and "parameters. Training it takes at least" in err
+
+
+def test_help_shows_the_presets_own_values(capfd, cli):
+    with pytest.raises(SystemExit):
+        cli("train", "--config", "text", "--help")
+    assert "text: 256)" in " ".join(capfd.readouterr().out.split())
+
+
+def test_a_signal_ends_a_validation_which_is_then_done_on_resuming(train, tmp_path, monkeypatch):
+    def signalled(self, *arguments):
+        assert Run(tmp_path / "run").checkpoints.steps() == [6]
+        os.kill(os.getpid(), signal.SIGINT)
+        return real(self, *arguments)
+
+    cap, real = "--config.train.validation_pairs=2", validation.Validator.__call__
+    with monkeypatch.context() as patch:
+        patch.setattr(validation.Validator, "__call__", signalled)
+        code, _, err = train(cap)
+    assert code == 130 and "Validation: 2 pairs of 6" in err and "valid_loss" not in err
+    assert train(cap)[0] == 0 and train(cap, workdir="straight")[0] == 0
+    assert_same_weights(tmp_path / "straight", tmp_path / "run")
+    assert Run(tmp_path / "run").best.steps() == [6]
+    assert len(read_rows(tmp_path / "run" / "samples.jsonl")) == 2
+
+
+def test_a_damaged_log_is_named_and_costs_no_run(train, tmp_path):
+    assert train(steps=1)[0] == 0
+    for name, damage in (("metrics.jsonl", '{"loss": \n[]\n'), ("samples.jsonl", "\n")):
+        path = tmp_path / "run" / name
+        path.write_text(damage + path.read_text())
+    code, _, err = train(steps=2)
+    assert code == 0 and "Resuming from step 1" in err
+    assert err.count("metrics.jsonl, line 1 is damaged") == 1
+    assert [row["step"] for row in Run(tmp_path / "run").rows("metrics.jsonl")] == [1, 1, 2, 2]
+
+
+def test_the_report_says_what_is_lost_and_obeys_no_escape_code(train, tmp_path, corpus):
+    lines = ["\x1b[2J" + "我们去公园散步"[i % 3 :] * (60 if i % 3 == 0 else 1) for i in range(60)]
+    target = write_lines(tmp_path / "zh", lines)
+    flags = [f"--config.data.train_target={target}", "--config.data.max_length=50"]
+    flags += [
+        f"--config.data.valid_target={target}",
+        f"--config.data.valid_source={tmp_path}/train.en",
+    ]
+    code, _, err = train(*flags, "--config.data.vocab_size=320", steps=1)
+    assert code == 0 and "\x1b" not in err and "\\x1b[2J" in err
+    assert "% of the training pairs are dropped" in err and "BLEU covers them too" in err
+    assert "would mean nothing. Validation uses zh" in err

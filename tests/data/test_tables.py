@@ -1,7 +1,10 @@
 import csv
 import io
 import json
+from xml.sax.saxutils import escape
 
+import openpyxl
+import pyarrow.parquet
 import pytest
 
 from transformer import InputError
@@ -34,7 +37,8 @@ def objects(make):
 @pytest.fixture
 def read(tmp_path):
     def read(name, content, **options):
-        (tmp_path / name).write_bytes(content.encode())
+        if content is not None:
+            (tmp_path / name).write_bytes(content.encode())
         return list(Table(str(tmp_path / name), DataConfig(**options), ("source", "target")))
 
     return read
@@ -73,6 +77,37 @@ FORMS = {
     ),
     "jsonl": ("a.jsonl", objects(lambda s, t: {"target": t, "id": "x", "source": s}), {}),
     "nested": ("a.txt", objects(lambda s, t: {"n": 1, "translation": {"de": t, "en": s}}), BY_NAME),
+    "one array": ("a.json", json.dumps([{"en": s, "de": t} for s, t in PAIRS], indent=1), {}),
+    "one array on a line": (
+        "a.json",
+        json.dumps({"data": [{"en": s, "de": t} for s, t in PAIRS]}),
+        {},
+    ),
+    "language codes of three letters": ("a.tsv", plain([("eng", "hau"), *PAIRS]), {}),
+    "language names": ("a.csv", written([("English", "Yoruba"), *PAIRS]), {}),
+    "languages and scripts": ("a.csv", written([("eng_Latn", "kor_Hang"), *PAIRS]), {}),
+    "languages beside a label": (
+        "a.csv",
+        written([("domain", "English", "Yoruba"), *(("news", *p) for p in PAIRS)]),
+        {},
+    ),
+    "Indonesian is no identifier": (
+        "a.jsonl",
+        objects(lambda s, t: {"translation": {"en": s, "id": t}, "domain": "talks"}),
+        {},
+    ),
+    "roles that name languages": (
+        "a.csv",
+        written(
+            [("src_lang", "tgt_lang", "src_text", "tgt_text"), *(("en", "de", *p) for p in PAIRS)]
+        ),
+        {},
+    ),
+    "roles that name addresses": (
+        "a.jsonl",
+        objects(lambda s, t: {"source": "http://a/b", "target": "http://c/d", "en": s, "de": t}),
+        {},
+    ),
     "arrays": ("a.jsonl", objects(lambda s, t: [s, t]) + "\n", {}),
 }
 
@@ -119,7 +154,18 @@ def test_an_open_quote_in_a_tsv_swallows_no_lines(read):
             {"target_column": "de"},
             "Choose by name",
         ),
-        ("a.json", '[{"en": "a", "de": "b"}]', {}, "one JSON array"),
+        ("a.json", '{"train": [["a", "b"]],\n"test": []}', {}, "it must hold one array"),
+        ("a.json", '[{"en": "a", "de": "b"},', {}, "Cannot read .* as JSON"),
+        ("a.parquet", "PAR1 cut short", {}, "Cannot read .* as Parquet"),
+        ("a.xlsx", "not a workbook", {}, "Cannot read .* as an Excel workbook"),
+        ("a.tmx", "<tmx><body><tu>", {}, "Cannot read .* as TMX"),
+        ("a.tmx", "<html/>", {}, "is XML, but not TMX"),
+        (
+            "a.tsv",
+            plain([("en", "de", "fr"), *((s, t, t) for s, t in PAIRS)]),
+            {},
+            "(?s)Choose by name.*2 'de': '.Halt",
+        ),
         ("a.csv", "a, b;c\nd, e;f\n", {}, "comma and semicolon both .* Set data.delimiter"),
         ("a.jsonl", '{"en": "a", "de": "b"}\n{"en": "c"}\n', BY_NAME, "line 2 has no 'de'"),
         ("a.jsonl", '{"en": "a", "de": "b"}\n{"en"\n', {}, "line 2: not one JSON object"),
@@ -135,3 +181,62 @@ def test_a_tsv_that_quotes_the_cells_with_commas_loses_those_quotes(read):
         ("Yes, it is.", "Es ist so."),
         ("It is not.", "Nein, nie."),
     ]
+
+
+def test_a_tab_in_quotes_stays_in_its_cell(read):
+    pairs = [("One\tcell of text.", "Eine Zelle."), ("And one more.", "Und noch eine.")]
+    assert read("a.tsv", written(pairs, delimiter="\t")) == pairs
+
+
+def test_one_stray_quote_does_not_change_how_the_others_are_read(read, caplog):
+    content = written(PAIRS, delimiter="\t") + 'A 5" nail is here.\tEin Nagel ist hier.\n'
+    assert read("a.tsv", content)[:4] == PAIRS
+    assert "line 5: its quotes differ" in caplog.text and "data.quotes" in caplog.text
+    assert read("a.tsv", content, quotes=False)[0][0].startswith('"""Stop')
+
+
+def test_a_word_list_loses_no_row_to_a_header_in_silence(read):
+    words = [("dog", "Hund"), ("window", "Fenster"), ("cat", "Katze")]
+    assert read("a.tsv", plain(words)) == words
+    with pytest.raises(InputError, match="line 2: .* could be a header or text"):
+        read("a.tsv", plain([words[0], ("tea", "Tee"), words[2]]))
+
+
+def test_a_cell_that_spans_lines_gets_a_warning(read, caplog):
+    assert len(read("a.csv", written(PAIRS) + '"Open,Offen\nnext,weiter\nShut",Zu\n')) == 5
+    assert "spans lines, first in lines 5 to 7" in caplog.text
+
+
+def test_parquet_as_the_hub_has_it(read, tmp_path):
+    rows = [{"id": str(i), "translation": {"en": s, "de": t}} for i, (s, t) in enumerate(PAIRS)]
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), tmp_path / "a.parquet")
+    assert read("a.parquet", None) == PAIRS
+    assert read("a.parquet", None, source_column="de") == [pair[::-1] for pair in PAIRS]
+
+
+def test_tmx_in_either_order_of_languages_and_without_its_markup(read):
+    def unit(i, source, target):
+        source = escape(source).replace("special", "<bpt>&lt;b&gt;</bpt><hi>special</hi>")
+        sides = [("en-GB", source), ("de", escape(target))][:: -1 if i % 2 == 0 else 1]
+        return "".join(f'<tuv xml:lang="{code}"><seg>{side}</seg></tuv>' for code, side in sides)
+
+    body = "".join(f"<tu>{unit(i, *pair)}</tu>\n" for i, pair in enumerate(PAIRS))
+    assert read("a.tmx", f'<tmx><header srclang="en-GB"/><body>{body}</body></tmx>') == PAIRS
+
+
+def test_a_workbook_with_several_sheets_needs_one_named(read, tmp_path):
+    book = openpyxl.Workbook()
+    for row in [
+        ["My corpus"],
+        [],
+        ["No.", "English", "German"],
+        *([i, *p] for i, p in enumerate(PAIRS)),
+    ]:
+        book.active.append(row)
+    book.save(tmp_path / "a.xlsx")
+    assert read("a.xlsx", None) == PAIRS
+    book.create_sheet("Notes").append(["Draft", "Entwurf"])
+    book.save(tmp_path / "a.xlsx")
+    with pytest.raises(InputError, match="has the sheets 'Sheet', 'Notes'. Choose one: data.sheet"):
+        read("a.xlsx", None)
+    assert read("a.xlsx", None, sheet="Sheet") == PAIRS

@@ -1,5 +1,7 @@
 import gzip
+import itertools
 import os
+import shutil
 import unicodedata
 
 import pytest
@@ -9,9 +11,8 @@ from transformer.data import text
 
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
-def test_lines_and_characters_survive_the_borders_of_chunks(tmp_path, monkeypatch, pack):
-    monkeypatch.setattr(text, "_CHUNK_BYTES", 5)
-    lines = ["안녕 👩", "", "a\u2028b\rc", "x" * 12, "last"]
+def test_lines_and_characters_survive_the_borders_of_buffers(tmp_path, pack):
+    lines = ["안녕 👩" * 9000, "", "a\u2028b\rc", "x" * 12, "last"]
     (tmp_path / "file").write_bytes(pack("\r\n".join(lines).encode("utf-8-sig")))
     assert list(text.stream_windows(tmp_path / "file", 3)) == [lines[:3], lines[3:]]
 
@@ -72,10 +73,11 @@ def test_an_old_encoding_is_named_with_its_line_and_option(read, line, encoding,
 
 
 def test_utf16_without_a_mark_is_not_taken_for_utf8(read):
-    content = "a dog\nruns\n".encode("utf-16-le")
-    with pytest.raises(InputError, match="line 1: NUL bytes.*utf-16-le"):
+    assert read("a dog\nruns\n".encode("utf-16-le")) == ["a dog", "runs"]
+    content = "안녕 dog\nruns\n".encode("utf-16-le")
+    with pytest.raises(InputError, match="line 1"):
         read(content)
-    assert read(content, "utf-16-le") == ["a dog", "runs"]
+    assert read(content, "utf-16-le") == ["안녕 dog", "runs"]
 
 
 @pytest.mark.parametrize(
@@ -106,9 +108,22 @@ def test_only_blank_lines_may_follow_the_end_of_the_shorter_file():
         text.aligned({"a": ["x"], "b": ["y", "", "z"]})
 
 
-def test_the_encoding_option_does_not_garble_what_is_in_another(read):
-    with pytest.raises(InputError, match="mixes encodings"):
-        read("Grüße\n".encode("cp1252") + "Männer\n".encode() * 9, "cp1252")
-    with pytest.raises(InputError, match="line 1: .* is wrong"):
-        read("안녕하세요 여러분들\n".encode("cp949") * 9, "cp1252")
-    assert read("Un café".encode("cp1252"), "cp1252") == ["Un café"]
+def test_the_encoding_option_garbles_nothing_in_silence(read, caplog):
+    assert read("Un café".encode("cp1252"), "cp1252") == ["Un café"] and not caplog.text
+    read("Grüße\n".encode("cp1252") + "Männer\n".encode() * 9, "cp1252")
+    assert "line 2 looks garbled as cp1252" in caplog.text
+    read("안녕하세요 여러분들\n".encode("cp949") * 9, "cp1252")
+    assert "line 1 looks garbled as cp1252" in caplog.text
+
+
+@pytest.mark.parametrize("kind", ["tar", "gztar", "zip", "bztar", "xztar"])
+def test_an_archive_is_named_as_one(tmp_path, kind):
+    (tmp_path / "corpus").mkdir()
+    (tmp_path / "corpus" / "train.en").write_text("A dog runs.\n")
+    with pytest.raises(InputError, match="is not text, but a .* archive"):
+        text.read_lines(shutil.make_archive(tmp_path / "packed", kind, tmp_path / "corpus"))
+
+
+def test_an_endless_file_is_refused_beside_a_short_one():
+    with pytest.raises(InputError, match="a has 3 lines but b has at least"):
+        text.aligned({"a": ["x"] * 3, "b": itertools.repeat("")})

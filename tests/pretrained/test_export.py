@@ -1,7 +1,8 @@
+import jax
 import pytest
 
 import transformer
-from tests.helpers import TINY, random_params
+from tests.helpers import TINY, random_params, write_lines
 from tests.pretrained.compare import assert_same_search, logit_error
 from tests.pretrained.peer import MAKERS, SOURCES, TARGETS, Peer
 from transformer import presets
@@ -108,3 +109,28 @@ def test_the_option_in_the_way_is_named(changes, message):
 )
 def test_the_presets_are_exportable(preset, model_type):
     assert counterpart(presets.load_config(preset).model).model_type == model_type
+
+
+def test_an_export_keeps_its_prefix_and_composes_accents(translator, tmp_path):
+    config = translator.config.replace({"data.source_prefix": "to German: "})
+    trained = Trained(config, translator.tokenizer, jax.device_get(translator.params))
+    peer = exported(trained, tmp_path / "out")
+    assert peer.tokenizer("schla\u0308ft").input_ids == translator.tokenizer.sentence("schläft")
+    assert open_model(tmp_path / "out").config.data.source_prefix == "to German: "
+    assert "to German: " in (tmp_path / "out" / "README.md").read_text(encoding="utf-8")
+
+
+def test_a_fine_tuned_gpt2_is_prompted_as_it_was_trained(cli, checkpoint, corpus, tmp_path):
+    lines = write_lines(tmp_path / "lines", corpus.train.targets[:40])
+    flags = [
+        f"--config.data.train_target={lines}",
+        f"--config.train.init_from={checkpoint('gpt2')}",
+    ]
+    flags += ["--config.train.steps=1", "--config.train.batch_tokens=128"]
+    assert cli("train", "--config=language_model", "--workdir", tmp_path / "run", *flags)[0] == 0
+    original, tuned = transformer.load(checkpoint("gpt2")), transformer.load(tmp_path / "run")
+    expected = [tuned.tokenizer.special.start, *original.request("Der Hund").prompt]
+    assert tuned.request("Der Hund").prompt == expected
+    peer = exported(open_model(tmp_path / "run"), tmp_path / "out")
+    assert peer.tokenizer("Der Hund").input_ids == expected
+    assert transformer.load(tmp_path / "out").request("Der Hund").prompt == expected

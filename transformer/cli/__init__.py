@@ -1,16 +1,19 @@
 """The `transformer` command: flags, messages and exit codes. Each subcommand has a file."""
 
+import contextlib
 import importlib
 import logging
 import os
 import re
+import signal
 import sys
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterator, Sequence
 
 from tqdm import tqdm
 
 import transformer
-from transformer.errors import InputError, suggestion
+from transformer.errors import InputError, printable, suggestion
 
 COMMANDS = {
     "train": "train a model, or resume training",
@@ -34,18 +37,43 @@ class _Messages(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         label = "warning: " if record.levelno >= logging.WARNING else ""
         try:
-            tqdm.write(label + record.getMessage(), file=sys.stderr)
+            tqdm.write(label + printable(record.getMessage()), file=sys.stderr)
         except OSError:  # Ctrl-C has ended `tee` too, and there is still a checkpoint to save.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs a command, and returns its exit code."""
-    code = _run(argv)
+    with _cleaning_up_on_sigterm():
+        code = _run(argv)
     if code and (hosts := sys.modules.get("transformer.hosts")) and hosts.count() > 1:
         sys.stderr.flush()
         os._exit(code)  # At a normal exit, JAX would wait minutes for the other hosts.
     return code
+
+
+@contextlib.contextmanager
+def _cleaning_up_on_sigterm() -> Iterator[None]:
+    """SIGTERM unwinds the command, which removes unfinished files, and then ends the process."""
+
+    class Terminated(BaseException):
+        pass
+
+    def unwind(number: int, frame: object) -> None:
+        signal.signal(number, signal.SIG_DFL)  # A second one acts at once.
+        raise Terminated
+
+    in_main_thread = threading.current_thread() is threading.main_thread()
+    if not in_main_thread or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
+        yield
+        return
+    signal.signal(signal.SIGTERM, unwind)
+    try:
+        yield
+    except Terminated:
+        signal.raise_signal(signal.SIGTERM)
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
 def _run(argv: Sequence[str] | None) -> int:
@@ -70,7 +98,7 @@ def _run(argv: Sequence[str] | None) -> int:
     except BrokenPipeError:  # The reader, such as `head`, has seen enough.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (InputError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
+        print(printable(f"error: {error}"), file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
     except (MemoryError, RuntimeError, ValueError) as error:
         if not isinstance(error, MemoryError) and not re.search(_EXHAUSTED, str(error)):

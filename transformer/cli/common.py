@@ -1,22 +1,28 @@
 """What the commands share: flag parsing, opening a model, and the output stream."""
 
 import contextlib
+import dataclasses
+import itertools
+import logging
 import os
 import shlex
 import shutil
 import sys
 import textwrap
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 from absl import flags
 
 from transformer import files, process
 from transformer.errors import InputError, suggestion
+from transformer.schema import BOOLEANS, Section, describe
 
 if TYPE_CHECKING:
     from transformer.inference import Translator
+
+log = logging.getLogger(__name__)
 
 
 def parse(
@@ -34,18 +40,51 @@ def parse(
         print(f"{usage}\n{entries}{more_help()}", end="")
         raise SystemExit(0)
     try:
-        _, *stray = values(["transformer", *arguments])
+        _, *stray = values(["transformer", *_with_bare_switches_on(values, arguments)])
     except flags.UnrecognizedFlagError as error:
         hint = suggestion(f"--{error.flagname}", [f"--{name}" for name in values])
         raise InputError(f"There is no flag --{error.flagname}.{hint}") from None
     except flags.Error as error:
         raise InputError(str(error)) from None
+    for name in values:
+        if values[name].present > 1 and not isinstance(values[name].value, list):
+            warn_of_repeat(f"--{name}", values[name].value)
     if stray and not positional:
         raise InputError(f"Unexpected argument {stray[0]!r}; see --help.")
     for name in required:
         if not values[name].value:
             raise InputError(f"--{name} is required: {values[name].help}.")
     return list(stray)
+
+
+def _with_bare_switches_on(values: flags.FlagValues, arguments: Sequence[str]) -> list[str]:
+    """A config field that is true or false takes a value. Given alone, it means true."""
+    switches = {f"--{name}" for name in values if "(true or false" in (values[name].help or "")}
+    return [
+        f"{one}=true"
+        if one in switches and after.lower() not in BOOLEANS and after != "none"
+        else one
+        for one, after in itertools.pairwise([*arguments, ""])
+    ]
+
+
+def define_fields(values: flags.FlagValues, section: type[Section], names: Iterable[str]) -> None:
+    """A flag for each of these fields of a config section."""
+    helps = {field.name: field.metadata["help"] for field in dataclasses.fields(section)}
+    for name in names:
+        flags.DEFINE_string(
+            name, None, f"{helps[name]} ({describe(section.kinds()[name])})", values
+        )
+
+
+def given_fields(values: flags.FlagValues, section: type[Section]) -> dict[str, Any]:
+    """The values of those flags of `define_fields` that were given."""
+    given = (name for name in section.kinds() if name in values and values[name].present)
+    return {name: section.parse(name, str(values[name].value)) for name in given}
+
+
+def warn_of_repeat(flag: str, last: object) -> None:
+    log.warning("%s is given more than once. Only the last, %r, is used.", flag, last)
 
 
 def define_model(values: flags.FlagValues) -> None:
@@ -105,7 +144,7 @@ def output_stream(path: str | None, inputs: Sequence[str | None]) -> Iterator[Bi
     if path is None:
         yield sys.stdout.buffer
         return
-    output = Path(path).expanduser()
+    output = files.local(path)
     if output.is_file() and any(_is_same_file(output, one) for one in inputs):
         raise InputError(f"--output {path} is also an input; it would be overwritten.")
     with files.replacing(output) as stream:

@@ -4,7 +4,7 @@ Translates each line, or continues it with a language model. Output line N answe
 Search flags default to the model's own settings.
 """
 
-import dataclasses
+import itertools
 import logging
 import sys
 from collections.abc import Sequence
@@ -14,12 +14,11 @@ from absl import flags
 from tqdm import tqdm
 
 from transformer import files
-from transformer.cli import common
+from transformer.cli import common, inputs
 from transformer.config import DecodeConfig
 from transformer.data import text
-from transformer.errors import InputError
+from transformer.errors import InputError, printable
 from transformer.metrics import reported
-from transformer.schema import describe
 
 if TYPE_CHECKING:
     from transformer.inference import Hypothesis
@@ -32,19 +31,22 @@ _WINDOW = 1024  # Lines that are read, sorted by length and written together.
 def main(arguments: Sequence[str]) -> None:
     values = _flags()
     common.parse(values, arguments, __doc__, required=["model"])
-    given = [name for name in DecodeConfig.kinds() if values[name].present]
-    options = {name: DecodeConfig.parse(name, str(values[name].value)) for name in given}
+    options = common.given_fields(values, DecodeConfig)
 
-    windows = text.stream_windows(values.input, _WINDOW, values.encoding)
     total, references = None, None
     if values.reference:
-        sources = [line for window in windows for line in window]
-        windows = (sources[i : i + _WINDOW] for i in range(0, len(sources), _WINDOW))
-        both = {values.input or "standard input": sources}
-        both[values.reference] = text.read_lines(values.reference, values.encoding)
-        total, references = len(sources), text.aligned(both)[values.reference]
+        same = values.reference == values.input
+        checked, kept = itertools.tee(inputs.lines(values, values.input, "source", same))
+        named = [
+            (values.input or "standard input", checked),
+            (values.reference, inputs.lines(values, values.reference, "target", same)),
+        ]
+        references = [reference for _, reference in text.side_by_side(named)]
         if not references:
             raise InputError(f"{values.reference} is empty, so there is nothing to score.")
+        total, windows = len(references), text.windows(kept, _WINDOW)
+    else:
+        windows = inputs.windows(values, values.input, _WINDOW)
 
     others = filter(None, (values.reference, options.get("shortlist")))
     best, count, cut_off = [], 0, 0
@@ -53,6 +55,7 @@ def main(arguments: Sequence[str]) -> None:
         n_best = translator.decode_config(**options).n_best
         options |= {"prefix": values.prefix, "target_prefix": values.target_prefix}
         translator.search([], **options)  # Refuses bad options before any input is awaited.
+        to_terminal = output.isatty()
         typing_in = values.input is None and references is None and sys.stdin.isatty()
         if typing_in:
             log.info(
@@ -68,7 +71,7 @@ def main(arguments: Sequence[str]) -> None:
                     count, cut_off = count + 1, cut_off + found[0].cut_off
                     is_json = values.format == "jsonl"
                     row = _json_row(count, found, n_best) if is_json else _text_row(found)
-                    output.write(row.encode() + b"\n")
+                    output.write((printable(row) if to_terminal else row).encode() + b"\n")
                 output.flush()
                 if references:
                     best += [found[0].text for found in results]
@@ -77,14 +80,16 @@ def main(arguments: Sequence[str]) -> None:
         log.warning("%d of %d outputs stopped at the length limit (--max_length).", cut_off, count)
     if references:
         tokenize = values.bleu_tokenize or translator.config.data.bleu_tokenize
+        reported.warn_if_meaningless(references, tokenize)
         log.info("%s", reported.bleu(best[: len(references)], references, tokenize).summary)
 
 
 def _flags() -> flags.FlagValues:
     values = flags.FlagValues()
     common.define_model(values)
-    flags.DEFINE_string("input", None, "plain or gzipped text; default: standard input", values)
-    common.define_encoding(values)
+    flags.DEFINE_string(
+        "input", None, "text, plain or gzipped, or a table; default: standard input", values
+    )
     flags.DEFINE_string("output", None, "default: standard output", values)
     flags.DEFINE_enum("format", "text", ["text", "jsonl"], "jsonl adds scores", values)
     flags.DEFINE_string("reference", None, "print sacreBLEU against this file", values)
@@ -93,9 +98,8 @@ def _flags() -> flags.FlagValues:
     )
     flags.DEFINE_string("prefix", None, "text put before each input line", values)
     flags.DEFINE_string("target_prefix", "", "text that each output starts with", values)
-    for field in dataclasses.fields(DecodeConfig):
-        description = f"{field.metadata['help']} ({describe(DecodeConfig.kinds()[field.name])})"
-        flags.DEFINE_string(field.name, None, description, values)
+    inputs.define(values, "source", "target")
+    common.define_fields(values, DecodeConfig, DecodeConfig.kinds())
     return values
 
 

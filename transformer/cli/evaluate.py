@@ -10,11 +10,11 @@ from typing import Any
 
 from absl import flags
 
-from transformer.cli import common
+from transformer.cli import common, inputs
 from transformer.data import text
 from transformer.errors import InputError
 from transformer.metrics.comparison import compare
-from transformer.metrics.reported import TOKENIZERS
+from transformer.metrics.reported import TOKENIZERS, warn_if_meaningless
 
 
 def main(arguments: Sequence[str]) -> None:
@@ -23,22 +23,23 @@ def main(arguments: Sequence[str]) -> None:
     flags.DEFINE_enum("format", "table", ["table", "json"], "default: table", values)
     flags.DEFINE_enum("bleu_tokenize", "13a", TOKENIZERS, "none for tokenised text", values)
     flags.DEFINE_bool("plain_ratio", False, "also BLEU with min(1, h / r) as its penalty", values)
-    common.define_encoding(values)
+    inputs.define(values, "target")
+    flags.DEFINE_string(
+        "system_column", None, "the column with the outputs, if they are in tables", values
+    )
     names = common.parse(values, arguments, __doc__, required=["reference"], positional=True)
     if not names:
         raise InputError("Name at least one system's output file.")
 
-    lines = {name: text.read_lines(name, values.encoding) for name in (*values.reference, *names)}
-    first = values.reference[0]
-    if not lines[first]:
-        raise InputError(f"{first} is empty, so there is nothing to score.")
-    lines = text.aligned(lines)
-    rows = compare(
-        [(name, lines[name]) for name in names],
-        [lines[name] for name in values.reference],
-        values.bleu_tokenize,
-        values.plain_ratio,
-    )
+    named = [(name, inputs.lines(values, name, "target")) for name in values.reference]
+    named += [(name, inputs.lines(values, name, "system")) for name in names]
+    lines = list(zip(*text.side_by_side(named), strict=True))
+    if not lines:
+        raise InputError(f"{values.reference[0]} is empty, so there is nothing to score.")
+    references, outputs = lines[: len(values.reference)], lines[len(values.reference) :]
+    warn_if_meaningless(references[0], values.bleu_tokenize)
+    systems = list(zip(names, outputs, strict=True))
+    rows = compare(systems, references, values.bleu_tokenize, values.plain_ratio)
     report = json.dumps(rows, indent=2) if values.format == "json" else _report(rows)
     sys.stdout.buffer.write(report.encode(errors="backslashreplace") + b"\n")
 

@@ -26,4 +26,4 @@ def main(arguments: Sequence[str]) -> None:
     architecture = export(trained, values.output)
     log.info("Wrote %s, a %s.", values.output, architecture.class_name)
     if prefix := trained.config.data.source_prefix:
-        log.info("It was trained with %r before each source; put that there yourself.", prefix)
+        log.info("In transformers, put %r before each source, as its README.md shows.", prefix)

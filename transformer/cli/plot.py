@@ -9,13 +9,12 @@ curves    RUN... [--x seconds]
 
 import logging
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 from absl import flags
 from matplotlib.figure import Figure
 
-from transformer import masks
+from transformer import files, masks
 from transformer.cli import common
 from transformer.errors import InputError
 from transformer.plots import graphs, grids, saving
@@ -57,7 +56,7 @@ def main(arguments: Sequence[str]) -> None:
         raise InputError(f"Unexpected argument {runs[0]!r}." if runs else "Name a run or several.")
     if "text" in _FLAGS[picture] and not (values.model and (values.text or "").strip()):
         raise InputError(f"`plot {picture}` needs --model and --text.")
-    output = Path(values.output).expanduser()
+    output = files.local(values.output)
     saving.format_of(output)
 
     draw = {"attention": _attention, "beam": _beam, "masks": _masks, "positions": _positions}
@@ -139,6 +138,6 @@ def _curves(names: Sequence[str], x: str) -> Figure:
 
     runs = {name: Run(name).rows(METRICS) for name in names}
     for name, rows in runs.items():
-        if not rows:
+        if not any(row.keys() & {"loss", "valid_loss"} for row in rows):
             raise InputError(f"{name} has no rows in a {METRICS}; is it a run directory?")
     return graphs.curves(runs, x)

@@ -3,14 +3,14 @@
 Prints the log-probability (base e) of each target line, given its source line.
 """
 
-import dataclasses
 from collections.abc import Sequence
 
 from absl import flags
 
 from transformer import files
-from transformer.cli import common
+from transformer.cli import common, inputs
 from transformer.data import text
+from transformer.data.parallel import Parallel
 
 
 def main(arguments: Sequence[str]) -> None:
@@ -23,15 +23,17 @@ def main(arguments: Sequence[str]) -> None:
     flags.DEFINE_string("output", None, "default: standard output", values)
     flags.DEFINE_enum("format", "text", ["text", "jsonl"], "jsonl adds each token's", values)
     flags.DEFINE_string("prefix", None, "text put before each source line", values)
-    common.define_encoding(values)
+    inputs.define(values, "source", "target")
     common.parse(values, arguments, __doc__, required=["model", "target"])
-    paths = list(filter(None, (values.source, values.target)))
-    lines = text.aligned({path: text.read_lines(path, values.encoding) for path in paths})
-    sources, targets = lines.get(values.source), lines[values.target]
+    paths = {side: values[side].value for side in ("source", "target") if values[side].value}
+    same = values.source == values.target
+    named = [(path, inputs.lines(values, path, side, same)) for side, path in paths.items()]
+    pairs = Parallel.of(text.side_by_side(named))
+    sources, targets = (pairs.sources or []) if values.source else None, pairs.targets
 
-    with common.output_stream(values.output, paths) as output:
+    with common.output_stream(values.output, list(paths.values())) as output:
         scores = common.load_model(values).score(sources, targets, prefix=values.prefix)
         for line, score in enumerate(scores, 1):
-            row = {"line": line, **dataclasses.asdict(score)}
+            row = {"line": line, **{k: v for k, v in vars(score).items() if v is not None}}
             printed = files.json_line(row) if values.format == "jsonl" else f"{score.score:.6f}"
             output.write(printed.encode() + b"\n")

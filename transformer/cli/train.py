@@ -3,6 +3,7 @@
 Trains a model. The same command again resumes it.
 """
 
+import contextlib
 import dataclasses
 import logging
 from collections.abc import Sequence
@@ -31,7 +32,7 @@ def main(arguments: Sequence[str]) -> None:
     flags.DEFINE_integer("num_processes", None, "with --coordinator", 1, flag_values=values)
     flags.DEFINE_integer("process_id", None, "with --coordinator; from 0", 0, flag_values=values)
     overrides, rest = _split_overrides(arguments)
-    common.parse(values, rest, __doc__, ["config", "workdir"], _fields_help)
+    common.parse(values, rest, __doc__, ["config", "workdir"], lambda: _fields_help(values, rest))
 
     if overrides.keys() & {"train.steps", "train.minutes"}:  # Replaces the config's own budget.
         overrides = {"train.steps": None, "train.minutes": None} | overrides
@@ -71,7 +72,8 @@ def main(arguments: Sequence[str]) -> None:
 
 def _split_overrides(arguments: Sequence[str]) -> tuple[dict[str, Any], list[str]]:
     """Takes out `--config.a.b=value` and `--config.a.b value`, which absl cannot know of."""
-    overrides, rest, remaining = {}, [], list(arguments)
+    overrides: dict[str, Any] = {}
+    rest, remaining = [], list(arguments)
     while remaining:
         argument = remaining.pop(0)
         if not argument.startswith(_OVERRIDE):
@@ -82,16 +84,27 @@ def _split_overrides(arguments: Sequence[str]) -> tuple[dict[str, Any], list[str
             if not remaining or remaining[0].startswith("--"):
                 raise InputError(f"{argument} needs a value, as in {argument}=VALUE.")
             text = remaining.pop(0)
-        overrides[name] = Config.parse(name, text)
+        value = Config.parse(name, text)
+        if overrides.get(name, value) != value:
+            common.warn_of_repeat(_OVERRIDE + name, value)
+        overrides[name] = value
     return overrides, rest
 
 
-def _fields_help() -> str:
-    text = "\nFields to set with --config.SECTION.FIELD=VALUE. A preset has defaults of its own.\n"
-    for section in vars(Config()).values():
+def _fields_help(values: flags.FlagValues, arguments: Sequence[str]) -> str:
+    with contextlib.suppress(flags.Error):
+        values(["transformer", *(a for a in arguments if a not in ("-h", "--help"))], True)
+    config = presets.load_config(values.config) if values.config else Config()
+    origin = values.config or "default"
+    text = "\nFields to set with --config.SECTION.FIELD=VALUE."
+    text += "\n" if values.config else " Add --config PRESET to see that preset's values.\n"
+    for section in vars(config).values():
         text += "\n"
         for field in dataclasses.fields(section):
-            kind = describe(section.kinds()[field.name])
-            description = f"{field.metadata['help']} ({kind}; default {field.default!r})"
+            kind, value = describe(section.kinds()[field.name]), getattr(section, field.name)
+            kind += "".join(
+                f", {w.replace('_', ' ')} {n}" for w, n in field.metadata["bounds"].items()
+            )
+            description = f"{field.metadata['help']} ({kind}; {origin}: {value!r})"
             text += common.help_entry(section.path + field.name, description)
     return text

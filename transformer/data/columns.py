@@ -1,24 +1,31 @@
 """Which fields of a table, of JSON records or of a TFDS dataset are the source and the target."""
 
 import itertools
+import logging
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import textwrap
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from transformer.config import DataConfig
 from transformer.data import text
-from transformer.data.text import refuse_surrogates
+from transformer.data.headings import ROLES, heading, normal, words
 from transformer.errors import InputError
 
-ROLES = {
-    "source": {"source", "src", "input", "original", "원문"},
-    "target": {"target", "tgt", "trg", "output", "translation", "reference", "번역문"},
-}
+log = logging.getLogger(__name__)
+
 _SAMPLE, _MOST_LISTED = 200, 12
 
 
 def as_line(cell: str) -> str:
     return text.clean(re.sub(r"\r?\n", " ", cell)).strip()
+
+
+def as_text(value: Any) -> str:
+    """A field of any type. Null is empty, and so is the NaN that pandas writes for it."""
+    if isinstance(value, bytes):
+        return value.decode()
+    return "" if value is None or value != value else str(value)
 
 
 def leaves(value: Any, path: str = "") -> dict[str, Any]:
@@ -39,81 +46,116 @@ def pick(
     records: Iterable[tuple[int, dict[str, Any]]],
     config: DataConfig,
     sides: Sequence[str],
+    tell: Callable[[int, str], None] = log.log,
 ) -> Iterator[list[str]]:
     """The chosen fields of numbered records, which may list them in any order."""
     records = iter(records)
     head = list(itertools.islice(records, _SAMPLE))
     names = list(dict.fromkeys(key for _, record in head for key in record))
-    rows = [[str(record.get(key) or "") for key in names] for _, record in head]
-    keys = [names[column] for column in choose(name, names, rows, config, sides)] if head else []
+    rows = [[as_text(record.get(key)) for key in names] for _, record in head]
+    keys = [names[i] for i in choose(name, names, rows, config, sides, tell)] if head else []
     for number, record in itertools.chain(head, records):
-        if missing := [key for key in keys if key not in record]:
-            raise InputError(f"{name}, {unit} {number} has no {missing[0]!r}.")
-        # null, and the NaN that pandas writes for it.
-        cells = [
-            "" if record[key] is None or record[key] != record[key] else str(record[key])
-            for key in keys
-        ]
-        refuse_surrogates("".join(cells), f"{name}, {unit} {number}")
+        try:
+            cells = [as_text(record[key]) for key in keys]
+        except KeyError as missing:
+            raise InputError(f"{name}, {unit} {number} has no {missing}.") from None
+        text.refuse_surrogates("".join(cells), f"{name}, {unit} {number}")
         yield cells
 
 
 def choose(
-    name: str, names: list[str], rows: list[list[str]], config: DataConfig, sides: Sequence[str]
+    name: str,
+    names: list[str],
+    rows: list[list[str]],
+    config: DataConfig,
+    sides: Sequence[str],
+    tell: Callable[[int, str], None] = log.log,
 ) -> list[int]:
-    """Each side's column: as set; or named for its role; or the only ones with words in them."""
-    keys = list(map(normal, names))
+    """Each side's column: the one that its option names, or the only one that can be meant."""
+    cells = [[r[i] for r in rows if i < len(r) and r[i].strip()] for i in range(len(names))]
     labels = [f"{i} {one[:40]!r}" if one else str(i) for i, one in enumerate(names, 1)]
     listing = ", ".join(labels[:_MOST_LISTED]) + ", ..." * (len(labels) > _MOST_LISTED)
+    samples = "".join(
+        f"\n  {label}: {textwrap.wrap(own[0][:99], 60)[0] if own and own[0][:99].strip() else ''!r}"
+        for label, own in zip(labels[:_MOST_LISTED], cells, strict=False)
+    )
+    options = {side: f"{config.path}{side}_column" for side in sides}
     chosen: dict[str, int] = {}
     for side in sides:
         if given := getattr(config, f"{side}_column"):
-            matches = _named(given, keys)
+            matches = _named(given, list(map(normal, names)))
             if len(matches) != 1:
                 amount = "several columns" if matches else "no column"
                 raise InputError(
-                    f"data.{side}_column: {name} has {amount} {given!r}. It has {listing}."
+                    f"{options[side]}: {name} has {amount} {given!r}. It has {listing}.{samples}"
                 )
             chosen[side] = matches[0]
 
-    def has_role(column: int, side: str) -> bool:
-        return bool(ROLES[side] & words(keys[column].rpartition(".")[2]))
-
-    def has_text(column: int) -> bool:
-        cells = [row[column] for row in rows if column < len(row)]
-        return 2 * sum(any(map(str.isalpha, cell)) for cell in cells) > len(cells)
-
-    unchosen = [side for side in sides if side not in chosen]
-    others = [
-        i for i in range(len(keys)) if i not in chosen.values() and "id" not in words(keys[i])
-    ]
-    if len(others) != len(unchosen):
-        others = list(filter(has_text, others))
-    # A lone "source" may say where a pair came from, so roles decide only where all are named.
-    by_role = [[i for i in others if has_role(i, side)] for side in sides]
-    if not chosen and all(len(found) == 1 for found in by_role):
-        others = [found[0] for found in by_role]
-    others.sort(key=lambda i: has_role(i, "target") - has_role(i, "source"))
-    if unchosen and len(others) != len(unchosen):
-        options = " and ".join(f"data.{side}_column" for side in sides)
-        raise InputError(f"{name} has the columns {listing}. Choose by name or number: {options}.")
-    chosen |= dict(zip(unchosen, others, strict=False))
+    if unchosen := [side for side in sides if side not in chosen]:
+        own_names = [one.rpartition(".")[2] for one in names]
+        others = [i for i in range(len(names)) if i not in chosen.values()]
+        if len(others) > len(unchosen):
+            with_words = [i for i in others if _has_words(cells[i])]
+            others = with_words if chosen else _certain(with_words, own_names, cells, sides)
+        if len(others) != len(unchosen):
+            raise InputError(
+                f"{name} has the columns {listing}. Choose by name or number: "
+                f"{' and '.join(options[side] for side in unchosen)}.{samples}"
+            )
+        others.sort(key=lambda i: _is(own_names[i], "target") - _is(own_names[i], "source"))
+        chosen |= dict(zip(unchosen, others, strict=True))
+        for side in unchosen:
+            doubt = "" if _has_words(cells[chosen[side]]) else ", though it has few words"
+            message = f"{name}: the {side} is column {labels[chosen[side]]}{doubt}."
+            tell(logging.WARNING if doubt else logging.INFO, message)
     if len(set(chosen.values())) < len(sides):
-        raise InputError(f"{name}: data.source_column and data.target_column are the same column.")
+        raise InputError(f"{name}: {' and '.join(options.values())} are the same column.")
     return [chosen[side] for side in sides]
 
 
+def _certain(
+    columns: list[int], names: list[str], cells: list[list[str]], sides: Sequence[str]
+) -> list[int]:
+    """Those of `columns` that hold the sides, if their names or their number leave no doubt."""
+    headings = [heading(name) for name in names]
+    named = {i for i, one in enumerate(headings) if one and "id" not in one.meaning}
+    texts = [i for i in columns if not _are_labels(cells[i])]
+    if texts == columns and len(texts) == len(sides):
+        # Unless a column without a telling name would be preferred to one that has one.
+        return texts if named <= set(texts) or set(texts) <= named else []
+    longest = set(sorted(texts, key=lambda i: sum(map(len, cells[i])))[-len(sides) :])
+    roles = [
+        [i for i in texts if _is(names[i], s) and (headings[i] or i in longest)] for s in sides
+    ]
+    languages = {i for i in texts if (one := headings[i]) and one.has_language}
+    languages |= {i for i in longest if normal(names[i]) == "id"}  # With words, it is Indonesian.
+    by_role = {found[0] for found in roles if len(found) == 1}
+    if len(by_role) == len(sides) and len(languages - by_role) < 2:
+        return sorted(by_role)
+    return sorted(languages) if languages == longest and len(by_role) < len(sides) else []
+
+
+def _is(name: str, side: str) -> bool:
+    return bool(ROLES[side] & words(name))
+
+
+def _has_words(cells: list[str]) -> bool:
+    """Whether most cells have letters, and are neither addresses nor identifiers like doc-17."""
+    technical = re.compile(r"\s*(\w+://\S*|[!-~]*\d[!-~]*)\s*", re.ASCII)
+    worded = (any(map(str.isalpha, c)) and not technical.fullmatch(c[:300]) for c in cells)
+    return 2 * sum(worded) > len(cells)
+
+
+def _are_labels(cells: list[str]) -> bool:
+    """Whether a few short values recur, as a language or a domain does."""
+    is_short = all(len(cell) <= 24 and len(cell.split()) <= 2 for cell in cells)
+    return is_short and len(set(cells)) <= max(1, len(cells) // 20) < len(cells)
+
+
 def _named(given: str, keys: list[str]) -> list[int]:
-    """By its whole name, or the last part of a nested one, or its number."""
-    for form in (keys, [key.rpartition(".")[2] for key in keys], range(1, len(keys) + 1)):
+    """By its whole name, the last part of a nested one, its number, or the `en` of `en-US`."""
+    nested, regional = [k.rpartition(".")[2] for k in keys], [k.partition("-")[0] for k in keys]
+    for form in (keys, nested, range(1, len(keys) + 1), regional):
         if matches := [i for i, key in enumerate(form) if str(key) == normal(given)]:
             return matches
     return []
-
-
-def normal(name: str) -> str:
-    return text.clean(name).strip(" :").casefold()
-
-
-def words(name: str) -> set[str]:
-    return set(re.split(r"[ _.-]", normal(name)))

@@ -2,7 +2,6 @@
 
 import dataclasses
 import hashlib
-import itertools
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -19,19 +18,8 @@ class Files:
     encoding: str | None = None
 
     def __iter__(self) -> Iterator[Pair]:
-        streams = [text.stream_lines(path, self.encoding) for path in self.paths]
-        rows = itertools.zip_longest(*streams)
-        for count, row in enumerate(rows):
-            if None in row:  # Only blank lines may follow the end of the shorter file.
-                surplus, has_text = 0, False
-                for later in itertools.chain([row], rows):
-                    surplus, has_text = surplus + 1, has_text or any(later)
-                if has_text:
-                    short = row.index(None)
-                    other = self.paths[1 - short]
-                    raise text.misaligned(self.paths[short], count, other, count + surplus)
-                return
-            yield tuple(map(str.lstrip, row))
+        named = [(path, text.stream_lines(path, self.encoding)) for path in self.paths]
+        return (tuple(map(str.lstrip, row)) for row in text.side_by_side(named))
 
 
 @dataclasses.dataclass(frozen=True)

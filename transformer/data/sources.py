@@ -1,17 +1,17 @@
 """Finds the corpus that a config names."""
 
 import dataclasses
-import hashlib
 from collections.abc import Iterable
 from pathlib import Path
 
+from transformer import files
 from transformer.config import DataConfig
 from transformer.data import multi30k, synthetic, tfds
 from transformer.data.parallel import Files, Fingerprint, Pair, Parallel
 from transformer.data.tables import Table
 from transformer.errors import InputError
 
-READING = ("encoding", "source_column", "target_column", "header", "delimiter")
+READING = ("encoding", "source_column", "target_column", "header", "delimiter", "quotes", "sheet")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -73,7 +73,7 @@ def _own_files(split: str, config: DataConfig, sides: tuple[str, ...]) -> Split 
     if table:
         if source or target:
             raise InputError(f"data.{split}_table holds both sides, so name no other {split} file.")
-        if Path(table).expanduser().is_fifo():
+        if files.local(table).is_fifo():
             raise InputError(f"data.{split}_table is read several times, so it cannot be a pipe.")
         return _on_disk(Table(table, config, sides), (table,), config, sides)
     if not source and not target:
@@ -95,16 +95,11 @@ def _own_files(split: str, config: DataConfig, sides: tuple[str, ...]) -> Split 
 def _on_disk(
     pairs: Iterable[Pair], paths: tuple[str | Path, ...], config: DataConfig, *more: object
 ) -> Split:
-    name, files = " and ".join(map(str, paths)), [Path(path).expanduser() for path in paths]
-    if not all(file.is_file() for file in files):  # A pipe can be read only once.
+    name = " and ".join(map(str, paths))
+    if not all(files.local(path).is_file() for path in paths):  # A pipe can be read only once.
         return _in_memory(Parallel.of(pairs), name)
     parts = [type(pairs).__name__, *more, *(getattr(config, option) for option in READING)]
-    for file in files:
-        try:
-            with file.open("rb") as stream:
-                parts += [file.suffixes, hashlib.file_digest(stream, "sha256").hexdigest()]
-        except OSError as error:
-            raise InputError(f"Cannot read {file}: {error.strerror}.") from None
+    parts += [(Path(path).suffixes, files.digest(path)) for path in paths]
     return Split(pairs, name, repr(parts))
 
 

@@ -12,6 +12,7 @@ import numpy as np
 from transformer import disk_cache, files
 from transformer.data.parallel import Fingerprint, Pair, Parallel
 from transformer.data.sources import Splits
+from transformer.data.tables import Table
 from transformer.errors import InputError
 
 _BLOCK = 100  # Pairs whose lengths are compared together.
@@ -41,6 +42,8 @@ def survey(splits: Splits, most_held_out: int) -> Survey:
     if splits.valid and not any(map(all, given or ())):
         raise InputError(f"There is no usable text in {splits.valid.name}.")
 
+    reader = splits.train.pairs if isinstance(splits.train.pairs, Table) else None
+
     def look(folder: Path) -> None:
         valid = given or _hold_out(splits, most_held_out)
         held, unseen = set(() if given else valid.sides[0]), set(valid.without_empty())
@@ -65,12 +68,16 @@ def survey(splits: Splits, most_held_out: int) -> Survey:
             "overlap": sum(pair not in unseen for pair in valid.without_empty()),
             "correlation": correlation,
             "slip": slip,
+            "remarks": reader.remarks if reader else {},
         }
         files.write_json(folder / "survey.json", findings)
 
-    key = (splits.train.key, splits.valid.key if splits.valid else most_held_out)
+    key = (splits.train.key, splits.train.name, splits.valid.key if splits.valid else most_held_out)
     findings = files.read_json(disk_cache.entry("surveys", key, look) / "survey.json")
     held = findings.pop("valid")
+    for message, level in findings.pop("remarks").items():  # As if it had been read again.
+        assert reader is not None
+        reader.tell(level, message)
     return Survey(splits, given or Parallel.of(held), **findings)
 
 

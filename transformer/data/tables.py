@@ -1,58 +1,95 @@
-"""A corpus in one file: TSV, CSV or JSON Lines. What is ambiguous is refused, with the reason."""
+"""A corpus in one file, of any format. What is ambiguous is refused, with the reason."""
 
 import collections
 import dataclasses
 import itertools
-import json
+import logging
 import re
 import statistics
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 from transformer.config import DataConfig
-from transformer.data import delimited, text
-from transformer.data.columns import ROLES, as_line, choose, leaves, normal, pick, words
+from transformer.data import delimited, formats, text
+from transformer.data.columns import as_line, choose, pick
 from transformer.data.delimited import Record
+from transformer.data.headings import heading, normal
 from transformer.errors import InputError
 
+log = logging.getLogger(__name__)
+
+# The suffixes of files that make no sense as lines of text.
+STRUCTURED = ("json", "jsonl", "ndjson", "parquet", "tmx", "xlsx")
 _SAMPLE, _MOST_TITLE_ROWS = 200, 10
-_LANGUAGES = (
-    "en de fr es it pt nl ru cs pl ro tr ar hi zh ja ko eng deu ger fra spa kor english german "
-    "french spanish korean chinese japanese russian englisch deutsch 영어 한국어"
-)
-_HEADINGS = {
-    *itertools.chain(*ROLES.values(), _LANGUAGES.split()),
-    *("id", "text", "sentence"),
-}
+
+
+def suffix(path: object) -> str:
+    return str(path).lower().removesuffix(".gz").rpartition(".")[2]
+
+
+def looks_like_table(path: object, lines: Sequence[str]) -> bool:
+    """Whether some lines of a file, which is being read as text, are more likely rows."""
+    lines = [line for line in lines[:_SAMPLE] if line.strip()]
+    marks = "\t,;|" if suffix(path) in ("csv", "tsv") else "\t"
+    rows = (
+        re.search(rf'[{marks}]|^\s*(\{{?\s*"[^"]*"\s*:|</?(tu|tuv|seg)\b)', one) for one in lines
+    )
+    return 2 * sum(map(bool, rows)) > len(lines)
 
 
 @dataclasses.dataclass(frozen=True)
 class Table:
     path: str
     config: DataConfig
-    sides: tuple[str, ...]  # "source" and "target", or "target" alone.
+    sides: tuple[str, ...]  # "source" and "target", or one of them.
+    # What reading it has logged, with the level. It is read often, but says each thing once.
+    remarks: dict[str, int] = dataclasses.field(default_factory=dict, compare=False)
 
     def __iter__(self) -> Iterator[tuple[str, ...]]:
-        first = next(filter(str.strip, self._lines()), "").lstrip()
-        suffix = self.path.lower().removesuffix(".gz").rpartition(".")[2]
-        is_json = suffix in ("jsonl", "ndjson", "json") or (
-            first.startswith('{"') and suffix not in ("csv", "tsv")
-        )
-        for cells in self._objects() if is_json else self._rows():
+        for cells in self._cells():
             yield tuple(map(as_line, cells))
+
+    def tell(self, level: int, message: str) -> None:
+        if message not in self.remarks:
+            self.remarks[message] = level
+            log.log(level, "%s", message)
+
+    def _cells(self) -> Iterator[list[str]]:
+        path, config, kind = self.path, self.config, suffix(self.path)
+        if kind not in (*STRUCTURED, "csv", "tsv"):
+            first = next(filter(str.strip, self._lines()), "").strip()
+            kind = "json" if re.match(r'\{"|\[\s*(\{|$)', first) else kind
+            kind = "tmx" if first.startswith(("<?xml", "<tmx")) else kind
+        if kind == "xlsx":
+            return self._rows(formats.xlsx(path, config), is_grid=True)
+        if kind not in STRUCTURED:
+            warn = lambda message: self.tell(logging.WARNING, message)  # noqa: E731
+            options = (config.delimiter, config.quotes, config.path, warn)
+            return self._rows(delimited.records(self._lines, path, *options))
+        if kind in ("parquet", "tmx"):
+            unit, found = (
+                ("unit", formats.tmx(path)) if kind == "tmx" else ("row", formats.parquet(path))
+            )
+        elif formats.is_json_array(path, config.encoding):
+            unit, found = "item", formats.json_array(path, config.encoding)
+        else:
+            unit, found = "line", formats.json_lines(path, config.encoding)
+        return pick(path, unit, found, config, self.sides, self.tell)
 
     def _lines(self) -> Iterator[str]:
         return text.raw_lines(self.path, self.config.encoding)
 
-    def _rows(self) -> Iterator[list[str]]:
-        records = delimited.records(self._lines, self.path, self.config.delimiter)
+    def _rows(self, records: Iterator[Record], is_grid: bool = False) -> Iterator[list[str]]:
+        """The chosen cells. In a grid, such as a spreadsheet's, no cell can have slipped."""
         head = list(itertools.islice(records, _SAMPLE))
         if not head:
             return
         header, body = self._split_head(head)
         usual, count = collections.Counter(len(c) for _, c in body or head).most_common(1)[0]
         names, is_even = header or [""] * usual, count >= 0.75 * len(body)
-        columns = choose(self.path, names, [cells for _, cells in body], self.config, self.sides)
+        if is_grid:
+            names = names + [""] * (max(len(cells) for _, cells in head) - len(names))
+        rows = [cells for _, cells in body]
+        columns = choose(self.path, names, rows, self.config, self.sides, self.tell)
         if self.config.header is None and not header:
             self._refuse_likely_header(body, columns)
         headings = list(map(normal, header or ()))
@@ -62,32 +99,55 @@ class Table:
             # Where a delimiter in a sentence was not quoted, every later cell has slipped.
             filled = max(i for i, cell in enumerate(cells, 1) if cell.strip())
             is_odd = is_even and len(cells) != usual and not filled == usual == max(columns) + 1
-            if is_odd or len(cells) <= max(columns) or filled > len(names):
+            if not is_grid and (is_odd or len(cells) <= max(columns) or filled > len(names)):
                 raise InputError(
                     f"{self.path}, line {number} has {len(cells)} columns where the table has "
-                    f"{len(names)}. Is a cell with a delimiter or a line break not in quotes?"
+                    f"{len(names)}. A cell with a delimiter or a line break must be in quotes; if "
+                    f"it is, set {self.config.path}quotes=true."
                 )
-            yield [cells[column] for column in columns]
+            yield [cells[column] if column < len(cells) else "" for column in columns]
 
     def _split_head(self, head: list[Record]) -> tuple[list[str] | None, list[Record]]:
         """The header, if there is one, and the records after it or after any titles."""
         filled = [sum(bool(cell.strip()) for cell in cells) for _, cells in head]
         usual = min(statistics.mode(filled[::-1]), 2)
-        first = next(i for i, count in enumerate(filled) if count >= usual)
+        # A title may look like a row, but two such rows are the corpus itself.
+        full = [i for i, count in enumerate(filled) if count >= usual][:2]
         wanted = (getattr(self.config, f"{side}_column") for side in self.sides)
         named = {normal(name) for name in wanted if name and not name.isdecimal()}
         if self.config.header is False:
-            return None, head[first:]
-        for i, (_, cells) in enumerate(head[: first + _MOST_TITLE_ROWS]):
-            keys = [normal(cell) for cell in cells]
-            known = [key for key in keys if words(key) <= _HEADINGS]
-            # A title may look like a row, but two such rows are the corpus itself.
-            is_early = sum(count >= usual for count in filled[:i]) < 2
-            if named <= set(keys) if named else is_early and len(set(known)) >= usual:
-                return cells, head[i + 1 :]
-        if named or self.config.header:
-            return head[first][1], head[first + 1 :]
-        return None, head[first:]
+            at = None
+        elif named:
+            rows = enumerate(head[: full[0] + _MOST_TITLE_ROWS])
+            at = next((i for i, (_, cells) in rows if named <= set(map(normal, cells))), full[0])
+        else:
+            found = (i for i in full if self._is_header(head[i:], usual, i == full[0]))
+            at = next(found, full[0] if self.config.header else None)
+        for number, cells in head[: full[0] if at is None else at][:_MOST_TITLE_ROWS]:
+            title = " ".join(cells).strip()[:60]
+            self.tell(
+                logging.WARNING, f"{self.path}, line {number} is skipped as a title: {title!r}."
+            )
+        return (None, head[full[0] :]) if at is None else (head[at][1], head[at + 1 :])
+
+    def _is_header(self, records: list[Record], fewest: int, is_first: bool) -> bool:
+        """Whether the first record names at least `fewest` columns by their role or language."""
+        cells, *below = [cells for _, cells in records]
+        below = [row for row in below if row != cells]
+        # A value that recurs in its column, as a language's code may, is no name for it.
+        own = [
+            c
+            for i, c in enumerate(cells)
+            if 2 * sum(r[i : i + 1] == [c] for r in below) <= len(below)
+        ]
+        names = set(filter(None, map(heading, own)))
+        if len(names) < fewest:
+            return False
+        has_sentences = 2 * sum(any(len(c.split()) > 2 for c in r) for r in below) > len(below)
+        is_sure = is_first and sum(name.is_sure for name in names) >= fewest
+        if not (is_sure or has_sentences or self.config.header):
+            raise self._header_question(records[0][0], cells)
+        return True
 
     def _refuse_likely_header(self, body: list[Record], columns: list[int]) -> None:
         (number, first), *rest = body
@@ -95,23 +155,10 @@ class Table:
         cells = [first[column].strip() for column in columns if column < len(first)]
         bare = all(re.fullmatch(r"[\w()-]+( [\w()-]+)?", cell) for cell in cells)
         if bare and others and statistics.median(others) >= 4:
-            raise InputError(
-                f"{self.path}, line {number}: {cells} could be a header or text. "
-                "Set data.header to true or false."
-            )
+            raise self._header_question(number, cells)
 
-    def _objects(self) -> Iterator[list[str]]:
-        def parsed() -> Iterator[tuple[int, dict[str, Any]]]:
-            for number, line in enumerate(self._lines(), 1):
-                if line.strip():
-                    try:
-                        if re.match(r"\s*\[\s*(\{|$)", line):
-                            raise ValueError("this is one JSON array")
-                        yield number, leaves(json.loads(line, strict=False))
-                    except (ValueError, RecursionError) as error:
-                        raise InputError(
-                            f"{self.path}, line {number}: not one JSON object, as each line of "
-                            f"JSON Lines is ({getattr(error, 'msg', error)})."
-                        ) from None
-
-        return pick(self.path, "line", parsed(), self.config, self.sides)
+    def _header_question(self, number: int, cells: list[str]) -> InputError:
+        return InputError(
+            f"{self.path}, line {number}: {cells} could be a header or text. "
+            f"Set {self.config.path}header to true or false."
+        )

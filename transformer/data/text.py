@@ -1,36 +1,41 @@
 """The one reader of text files."""
 
-import codecs
 import contextlib
+import functools
 import gzip
 import io
+import itertools
+import json
+import logging
+import queue
 import re
-import select
 import sys
+import threading
 import time
 import unicodedata
 import zlib
-from collections.abc import Iterator, Mapping
-from pathlib import Path
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from transformer import files
 from transformer.errors import InputError
 
+log = logging.getLogger(__name__)
+
 MAX_LINE_BYTES = 1 << 20
-_CHUNK_BYTES = 1 << 16
+_HEAD_BYTES = 1 << 24  # How much of a file's start tells its format and encoding.
+_SURPLUS_BYTES = 1 << 24  # How far to read on, once the shorter of two files has ended.
 _PAUSE_SECONDS = 0.02  # A writer that is silent for so long may be waiting for an answer.
-_GZIP_MAGIC = b"\x1f\x8b"
-_OTHER_FORMATS = {b"PK\3\4": "a zip or Office file", b"BZh91A": "bzip2", b"\xfd7zXZ": "xz"}
-_MARKS = {  # UTF-32's begins with UTF-16's, so it comes first.
-    codecs.BOM_UTF32_LE: "utf-32-le",
-    codecs.BOM_UTF32_BE: "utf-32-be",
-    codecs.BOM_UTF16_LE: "utf-16-le",
-    codecs.BOM_UTF16_BE: "utf-16-be",
-    codecs.BOM_UTF8: "utf-8",
+_NOT_TEXT = {
+    rb"(?s).{257}ustar[\0 ]": "a tar archive. Unpack it, and name the files in it",
+    rb"PK\x03\x04": "a zip archive or an Office file. Unpack it, or name a workbook *.xlsx",
+    rb"BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf|Rar!\x1a": "a compressed archive. Unpack it",
+    rb"\xd0\xcf\x11\xe0": "an older Office file. Save it as .xlsx, .csv or text",
+    rb"PAR1\x15": "a Parquet file. Name it *.parquet, and give it as a table",
 }
 _OPTION = "the encoding option (--encoding, or in training --config.data.encoding)"
 
-File = str | Path | None  # None is standard input.
+File = files.Name | None  # None is standard input.
 
 
 def clean(line: str) -> str:
@@ -44,202 +49,175 @@ def refuse_surrogates(line: str, name: str) -> None:
         raise InputError(f"{name} has a lone surrogate, which is not text.")
 
 
-def stream_windows(path: File, size: int, encoding: str | None = None) -> Iterator[list[str]]:
-    """The clean lines of a file, plain or gzipped, `size` at a time.
+def raw_lines(
+    path: File, encoding: str | None = None, longest: int = MAX_LINE_BYTES
+) -> Iterator[str]:
+    """The lines of a file, plain or gzipped, as they are but for their ends.
 
-    A window is shorter when a pipe or a terminal has no more to give for now. The file is opened
-    at once, so a missing one fails here and not at the first line.
+    The file is opened at once, so a missing one fails here and not at the first line.
 
     Args:
         encoding: What the file is in, if it is neither UTF-8 nor begins with a byte-order mark.
+        longest: The most bytes that a line may have.
     """
-    return _windows(_lines(*_open(path, encoding)), size)
+    try:
+        "\n".encode(encoding or "utf-8")
+    except (LookupError, ValueError):
+        raise InputError(f"There is no encoding {encoding!r}; try cp1252 or cp949.") from None
+    if path is None:
+        standard_input = io.FileIO(sys.stdin.fileno(), closefd=False)
+        return _lines(standard_input, "standard input", encoding, longest)
+    return _lines(files.opened(path), str(path), encoding, longest)
 
 
 def stream_lines(path: File, encoding: str | None = None) -> Iterator[str]:
     return map(clean, raw_lines(path, encoding))
 
 
-def raw_lines(path: File, encoding: str | None = None) -> Iterator[str]:
-    """Lines as they are, but for their ends. A table's trailing tab is an empty cell."""
-    return (line for lines, _ in _lines(*_open(path, encoding)) for line in lines)
-
-
 def read_lines(path: File, encoding: str | None = None) -> list[str]:
     return list(stream_lines(path, encoding))
 
 
-def aligned(files: Mapping[Any, list[str]]) -> dict[Any, list[str]]:
+def stream_windows(path: File, size: int, encoding: str | None = None) -> Iterator[list[str]]:
+    """The clean lines of a file, `size` at a time, or fewer when a pipe has no more for now."""
+    lines = stream_lines(path, encoding)
+    is_file = files.local("/dev/stdin" if path is None else path).is_file()
+    return windows(lines, size) if is_file else _as_they_arrive(lines, size)
+
+
+def windows(lines: Iterable[Any], size: int) -> Iterator[list[Any]]:
+    rest = iter(lines)
+    return iter(lambda: list(itertools.islice(rest, size)), [])
+
+
+def side_by_side(named: Sequence[tuple[object, Iterable[str]]]) -> Iterator[tuple[str, ...]]:
+    """Line N of each named file. Only blank lines may follow the end of the shortest."""
+    streams = [iter(lines) for _, lines in named]
+    for count, row in enumerate(itertools.zip_longest(*streams)):
+        if None not in row:
+            yield row
+            continue
+        for (name, _), line, rest in zip(named, row, streams, strict=True):
+            total, read, has_text = count, 0, False
+            for later in () if line is None else itertools.chain([line], rest):
+                total, read, has_text = total + 1, read + len(later) + 16, has_text or bool(later)
+                if read > _SURPLUS_BYTES:
+                    raise misaligned(named[row.index(None)][0], count, name, f"at least {total}")
+            if has_text:
+                raise misaligned(named[row.index(None)][0], count, name, total)
+        return
+
+
+def aligned(files: Mapping[Any, Iterable[str]]) -> dict[Any, list[str]]:
     """Named files that correspond line by line, without blank lines that only some end in."""
-    shortest = min(files, key=lambda name: len(files[name]))
-    count = len(files[shortest])
-    for name, lines in files.items():
-        if any(lines[count:]):
-            raise misaligned(shortest, count, name, len(lines))
-    return {name: lines[:count] for name, lines in files.items()}
+    rows = list(side_by_side(list(files.items())))
+    return {name: [row[i] for row in rows] for i, name in enumerate(files)}
 
 
-def misaligned(first_name: object, first: int, second_name: object, second: int) -> InputError:
+def misaligned(first_name: object, first: int, second_name: object, second: object) -> InputError:
     return InputError(
         f"{first_name} has {first} lines but {second_name} has {second}; "
         "line N of one must match line N of the other."
     )
 
 
-def _open(path: File, encoding: str | None) -> tuple[Any, str, str | None]:
+@contextlib.contextmanager
+def unpacked(raw: Any, name: str) -> Iterator[io.BufferedReader]:
+    """The bytes of an open file, without gzip. An archive or damage is an InputError."""
     try:
-        "\n".encode(encoding or "utf-8")
-    except (LookupError, ValueError):
-        raise InputError(f"There is no encoding {encoding!r}; try cp1252 or cp949.") from None
-    if path is None:
-        return contextlib.nullcontext(sys.stdin.buffer), "standard input", encoding
-    try:
-        return Path(path).expanduser().open("rb"), str(path), encoding
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+        with io.BufferedReader(raw, _HEAD_BYTES) as stream:
+            head = stream.peek()
+            if head.startswith(b"\x1f\x8b"):
+                stream = io.BufferedReader(gzip.GzipFile(fileobj=stream), _HEAD_BYTES)
+            for magic, kind in _NOT_TEXT.items():
+                if head and re.match(magic, stream.peek()[:512]):
+                    raise InputError(f"{name} is not text, but {kind}.")
+            yield stream if head else io.BufferedReader(io.BytesIO())  # A terminal ends only once.
+    except (OSError, EOFError, zlib.error, UnicodeError) as error:
+        raise InputError(f"Cannot read {name}: {error}.") from None
 
 
-def _windows(arrivals: Iterator[tuple[list[str], bool]], size: int) -> Iterator[list[str]]:
-    waiting: list[str] = []
-    for lines, paused in arrivals:
-        waiting += map(clean, lines)
-        while len(waiting) >= size or (paused and waiting):
-            yield waiting[:size]
-            del waiting[:size]
-    if waiting:
-        yield waiting
+def _lines(raw: Any, name: str, older: str | None, longest: int) -> Iterator[str]:
+    with unpacked(raw, name) as stream:
+        head = stream.peek()
+        encoding = _encoding(head, older, is_whole=raw.seekable() and len(head) < _HEAD_BYTES)
+        # Corpora have stray CRs within their lines, so CR ends a line only where LF does not.
+        start = head[: 4 * MAX_LINE_BYTES].decode(encoding, "ignore")
+        is_cr = "\n" not in start[:-1] and start[:-1].count("\r") > 3 * start.endswith("\n")
+        if encoding == older:
+            _warn_if_garbled(start, name, encoding)
+        text = io.TextIOWrapper(stream, encoding, "surrogateescape", "\r" if is_cr else "\n")
+        for number, read in enumerate(iter(lambda: text.readline(longest + 3), ""), 1):
+            line = read.rstrip("\r\n").lstrip("\ufeff")  # Files that were joined have more marks.
+            try:
+                size = len(line.encode())
+            except UnicodeEncodeError as error:
+                raise InputError(
+                    f"{name}, line {number}: not {encoding.upper()} "
+                    f"(byte 0x{ord(line[error.start]) % 256:02x}). If other lines are, mend this "
+                    f"one. If none is, set {_OPTION}: cp1252 reads Windows-1252, and cp949 Korean."
+                ) from None
+            if size > longest or (len(read) > longest + 2 and read[-1] not in "\r\n"):
+                raise InputError(f"{name}, line {number}: over the limit of {longest:,} bytes.")
+            if "\n" in line:
+                raise InputError(f"{name}, line {number}: line ends change from CR to LF.")
+            if number <= 2 and "\0" in line:
+                raise InputError(
+                    f"{name}, line {number}: NUL bytes. If it is text in UTF-16, set {_OPTION} to "
+                    "utf-16-le or utf-16-be."
+                )
+            if line or read.endswith("\r" if is_cr else "\n"):
+                yield line
 
 
-def _lines(opened: Any, name: str, encoding: str | None) -> Iterator[tuple[list[str], bool]]:
-    """Lines as they arrive, each time with whether the writer has paused."""
-    decoder, count, unfinished, end = _Decoder(encoding), 0, "", ""
-    with opened as stream:
+def _encoding(head: bytes, older: str | None, is_whole: bool) -> str:
+    """Unicode wherever it fits, so that one option serves two files of which one is `older`."""
+    unicode = json.detect_encoding(head)  # UTF-8, unless a byte-order mark says otherwise.
+    if older is None or unicode != "utf-8":
+        return unicode
+    from charset_normalizer import from_bytes
+
+    lines = head if is_whole else head.rpartition(b"\n")[0] or head
+    options: Any = {"threshold": float("inf"), "preemptive_behaviour": False}  # Validity alone.
+    found = from_bytes(lines, cp_isolation=["ascii", "utf_8"], **options).best()
+    return unicode if found and found.encoding == "utf_8" else older
+
+
+@functools.lru_cache(maxsize=4)  # A corpus is read several times.
+def _warn_if_garbled(start: str, name: str, encoding: str) -> None:
+    """An older encoding accepts almost any bytes, so a wrong one raises no error."""
+    from ftfy.badness import is_bad
+
+    for number, line in enumerate(start.splitlines(), 1):
+        if is_bad(line):
+            cause = f"The file mixes encodings, or {_OPTION} is wrong."
+            log.warning(
+                "%s, line %d looks garbled as %s: %r. %s", name, number, encoding, line[:60], cause
+            )
+            return
+
+
+def _as_they_arrive(lines: Iterator[str], size: int) -> Iterator[list[str]]:
+    arrived: queue.Queue[Any] = queue.Queue(size)
+
+    def read() -> None:
         try:
-            for chunk, paused in _chunks(stream):
-                unfinished += decoder.decode(chunk)
-                unfinished, end = _line_end(unfinished, end, is_last=not chunk)
-                if end == "\r" and "\n" in unfinished:
-                    raise InputError(f"{name}, after line {count}: line ends change from CR to LF.")
-                *lines, unfinished = unfinished.split(end or "\n")
-                for number, line in enumerate([*lines[:1], unfinished]):
-                    if _too_long(line):
-                        raise InputError(
-                            f"{name}, line {count + 1 + number * len(lines)}: "
-                            f"over the limit of {MAX_LINE_BYTES:,} bytes."
-                        )
-                if not chunk and unfinished.strip("\ufeff"):
-                    lines.append(unfinished)
-                count += len(lines)
-                # A mark can open any line of files that were joined.
-                yield [line.rstrip("\r").lstrip("\ufeff") for line in lines], paused
-        except UnicodeDecodeError as error:
-            before = unfinished + error.object[: error.start].decode(decoder.name, "replace")
-            number = count + 1 + (before.count("\n") if end or "\n" in before else 0)
-            number += before.count("\r") if end != "\n" and "\n" not in before else 0
-            raise InputError(f"{name}, line {number}: {decoder.advice(error)}") from None
-        except (OSError, EOFError, zlib.error, UnicodeError) as error:
-            raise InputError(f"Cannot read {name} past line {count}: {error}.") from None
+            for line in lines:
+                arrived.put(line)
+            arrived.put(None)
+        except Exception as error:  # It is raised in the caller's thread.
+            arrived.put(error)
 
-
-def _line_end(unread: str, known: str, is_last: bool) -> tuple[str, str]:
-    """The `unread` text, and what ends its lines; "" while that is not `known` and cannot be told.
-
-    LF and CRLF end a line, and no other of Unicode's breaks. CR does in a file that has no LF,
-    but for one that an editor has added at its very end. Up to three CRs before that are strays.
-    """
-    is_cr = known == "\r" or (not known and unread.count("\r") > 3)
-    if is_cr and unread.find("\n") == len(unread) - 1 >= 0:
-        unread = unread[:-1].removesuffix("\r")
-        return unread + "\r" * bool(unread), "\r"
-    if known or "\n" in unread:
-        return unread, known or "\n"
-    return unread, "\r" * ("\r" in unread and (is_last or _too_long(unread)))
-
-
-def _too_long(line: str) -> bool:
-    return len(line) > MAX_LINE_BYTES // 4 and len(line.encode()) > MAX_LINE_BYTES
-
-
-def _chunks(stream: Any) -> Iterator[tuple[bytes, bool]]:
-    """Unpacked bytes as they arrive, with whether the writer has paused. The last are empty."""
-    stream = stream if hasattr(stream, "peek") else io.BufferedReader(stream)
-    if not stream.peek(2):  # A terminal says only once that it has ended.
-        return
-    for magic, kind in _OTHER_FORMATS.items():
-        if stream.peek(6).startswith(magic):
-            raise OSError(f"it is {kind}, and only text and gzipped text are read")
-    content = gzip.GzipFile(fileobj=stream) if stream.peek(2)[:2] == _GZIP_MAGIC else stream
-    waited = 0.0
-    while chunk := content.read1(_CHUNK_BYTES):
-        began, paused = time.monotonic(), False
-        with contextlib.suppress(OSError, ValueError):  # Not a file of the operating system's.
-            if not select.select([stream], [], [], 0)[0]:
-                silent = not select.select([stream], [], [], _PAUSE_SECONDS)[0]
-                waited += time.monotonic() - began
-                paused = silent or waited > 10 * _PAUSE_SECONDS  # A steady trickle is answered too.
-        waited *= not paused
-        yield chunk, paused
-    yield b"", False
-
-
-class _Decoder:
-    """A byte-order mark decides. Else UTF-8 does where it fits, and `fallback` where it does not.
-
-    So one option serves a pair of files of which only one is in an old encoding.
-    """
-
-    def __init__(self, fallback: str | None) -> None:
-        self.name, self._fallback, self._at_start = "utf-8", fallback, True
-        self._decoder: codecs.IncrementalDecoder | None = None
-
-    def decode(self, chunk: bytes) -> str:
-        if self._at_start:
-            self._at_start = False
-            marked = next((name for mark, name in _MARKS.items() if chunk.startswith(mark)), None)
-            if marked or _wide(chunk):
-                self._use(marked or self._fallback or "utf-8")
-                if not marked and b"\0" not in "\n".encode(self.name):
-                    raise UnicodeDecodeError(self.name, chunk, chunk.index(0), 0, "wide")
-        if self._decoder is None and (not chunk.isascii() or b"\x1b$" in chunk):  # Or ISO-2022.
-            fits = _is_utf8(chunk) and not chunk.isascii()
-            self._use("utf-8" if fits else self._fallback or "utf-8")
-        if self.name == self._fallback:
-            self._check_fallback(chunk)
-        return self._decoder.decode(chunk, not chunk) if self._decoder else chunk.decode()
-
-    def advice(self, error: UnicodeDecodeError) -> str:
-        if error.reason == "wide":
-            return f"NUL bytes. If it is text in UTF-16, set {_OPTION} to utf-16-le or utf-16-be."
-        cause = f"not {self.name.upper()} (byte 0x{error.object[error.start]:02x})."
-        if self._fallback or self.name != "utf-8":
-            return f"{cause} It is damaged, or mixes encodings, or {_OPTION} is wrong."
-        if not error.object[: error.start].isascii() and error.object[: error.start].count(b"\n"):
-            cause += " Earlier lines are UTF-8, so mend this one. Or if none is:"
-        return f"{cause} Set {_OPTION}: cp1252 reads Windows-1252, and cp949 reads Korean CP949."
-
-    def _check_fallback(self, chunk: bytes) -> None:
-        """Old encodings accept almost any bytes, so look for signs of another one."""
-        codec = codecs.lookup(self.name).name
-        lines = [line for line in chunk.split(b"\n") if not line.isascii()]
-        unicode = [line for line in lines if _is_utf8(line + b" ")]
-        if len(unicode) > max(2, len(lines) // 4) and not codec.startswith("utf"):
-            raise UnicodeDecodeError(codec, chunk, chunk.index(unicode[0]), 0, "mixed")
-        runs = list(re.finditer(rb"[\xa1-\xfe]{6}", chunk))  # Korean has them, and German none.
-        if codec in ("cp1252", "iso8859-1") and len(runs) > max(2, len(lines)):
-            raise UnicodeDecodeError(codec, chunk, runs[0].start(), 0, "not Latin")
-
-    def _use(self, name: str) -> None:
-        self.name, self._decoder = name, codecs.getincrementaldecoder(name)()
-
-
-def _wide(chunk: bytes) -> bool:
-    """Whether these bytes look like UTF-16, which can pass for UTF-8 that is full of NULs."""
-    return 4 * chunk.count(0) > len(chunk) > 2 or bool(re.search(rb" \0[^\0]*\n\0", chunk[:4096]))
-
-
-def _is_utf8(chunk: bytes) -> bool:
-    try:  # A full chunk may end within a character.
-        codecs.getincrementaldecoder("utf-8")().decode(chunk, len(chunk) < _CHUNK_BYTES // 16)
-    except UnicodeDecodeError:
-        return False
-    return True
+    threading.Thread(target=read, daemon=True).start()
+    while True:
+        window = [arrived.get()]
+        deadline = time.monotonic() + 10 * _PAUSE_SECONDS  # A steady trickle is answered too.
+        with contextlib.suppress(queue.Empty):
+            while isinstance(window[-1], str) and len(window) < size:
+                window.append(arrived.get(time.monotonic() < deadline, _PAUSE_SECONDS))
+        if isinstance(window[-1], Exception):
+            raise window[-1]
+        if text := [line for line in window if line is not None]:
+            yield text
+        if window[-1] is None:
+            return

@@ -61,7 +61,7 @@ def _prepared(config: DataConfig) -> Any:
         raise InputError(f"data.corpus=tfds needs tensorflow-datasets ({error}).") from None
 
     gcs_utils._is_gcs_disabled = True  # Some releases look every dataset up in Google's cloud.
-    directory = config.dir and str(Path(config.dir).expanduser())
+    directory = config.dir and str(files.local(config.dir))
     try:
         builder = tfds.builder(config.tfds, data_dir=directory)
         if not builder.is_prepared():
@@ -85,7 +85,4 @@ def _examples(builder: Any, split: str) -> Iterator[dict[str, Any]]:
     source = builder.as_data_source(split=split)
     for first in range(0, len(source), _BATCH):
         for example in source.__getitems__(list(range(first, min(first + _BATCH, len(source))))):
-            yield {
-                name: value.decode() if isinstance(value, bytes) else str(value)
-                for name, value in columns.leaves(example).items()
-            }
+            yield {name: columns.as_text(one) for name, one in columns.leaves(example).items()}

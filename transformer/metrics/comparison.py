@@ -1,7 +1,13 @@
-"""Several systems' outputs side by side: scores, scores by length, and significance."""
+"""Several systems' outputs side by side: scores, scores by length, and significance.
+
+sacreBLEU's scores are functions of counts that add up over lines. Only those counts are kept, where
+sacreBLEU itself would hold every reference's n-grams, and every resample, at once.
+"""
 
 from collections.abc import Sequence
 from typing import Any
+
+import numpy as np
 
 from transformer.metrics import bleu as readable
 from transformer.metrics.reported import bleu_metric
@@ -10,6 +16,8 @@ Lines = Sequence[str]
 
 _LENGTH_BANDS = ((0, 10), (11, 15), (16, 20), (21, 30), (31, 50), (51, None))
 _FEWEST_TO_TEST = 10  # Resamples of fewer lines are too alike to say anything.
+_CHUNK = 500
+_RESAMPLES, _SEED = 1000, 12345  # sacreBLEU's.
 
 
 def compare(
@@ -25,63 +33,93 @@ def compare(
     from sacrebleu.metrics import CHRF
 
     metrics = {"bleu": bleu_metric(tokenize), "chrf": CHRF()}
-
-    def words(lines: Lines) -> list[list[str]]:
-        return [metrics["bleu"].tokenizer(line.rstrip()).split() for line in lines]
-
-    rows, reference_words = [], [words(lines) for lines in references]
-    for name, lines in systems:
-        result = metrics["bleu"].corpus_score(lines, references)
-        match = readable.word_match(words(lines), reference_words[0])
+    counts = [
+        {k: line_counts(m, lines, references) for k, m in metrics.items()} for _, lines in systems
+    ]
+    rows: list[dict[str, Any]] = []
+    for (name, lines), own in zip(systems, counts, strict=True):
+        result = score_of(metrics["bleu"], own["bleu"].sum(0))
+        # Its counts begin with both lengths and the matched words, which with one reference are
+        # those of the word measures.
+        first = (
+            own["bleu"]
+            if len(references) == 1
+            else line_counts(bleu_metric(tokenize), lines, references[:1])
+        )
+        written, wanted, right = first.sum(0)[:3].tolist()
         row = {
             "system": name,
             "bleu": result.score,
-            "chrf": metrics["chrf"].corpus_score(lines, references).score,
+            "chrf": score_of(metrics["chrf"], own["chrf"].sum(0)).score,
             "precisions": result.precisions,
             "brevity_penalty": result.bp,
             "hypothesis_length": result.sys_len,
             "reference_length": result.ref_len,
-            **{f"word_{part}": 100 * value for part, value in match._asdict().items()},
-            "by_length": bleu_by_length(lines, references, tokenize),
+            "word_precision": 100 * right / max(written, 1),
+            "word_recall": 100 * right / max(wanted, 1),
+            "word_f_measure": 200 * right / max(written + wanted, 1),
+            "by_length": _by_length(own["bleu"], references[0], tokenize),
             **{f"{key}_signature": str(one.get_signature()) for key, one in metrics.items()},
-            **{f"{key}_p_value": None for key in metrics},
         }
+        is_tested = bool(rows) and len(lines) >= _FEWEST_TO_TEST
+        for key, metric in metrics.items():
+            row[f"{key}_p_value"] = (
+                _p_value(metric, counts[0][key], own[key]) if is_tested else None
+            )
         if plain_ratio:
-            own = list(zip(*reference_words, strict=True))
-            row["bleu_plain_ratio"] = readable.corpus_bleu(words(lines), own, brevity="ratio").score
+            penalty = readable.brevity_penalty(result.sys_len, result.ref_len, "ratio")
+            row["bleu_plain_ratio"] = penalty * np.prod(result.precisions).item() ** 0.25
         rows.append(row)
-    if len(systems) > 1 and len(references[0]) >= _FEWEST_TO_TEST:
-        _add_p_values(rows, systems, references, metrics)
     return rows
+
+
+def line_counts(metric: Any, lines: Lines, references: Sequence[Lines]) -> np.ndarray:
+    """What a sacreBLEU metric counts in each line. [lines, counts]."""
+    chunks = (slice(first, first + _CHUNK) for first in range(0, len(lines), _CHUNK))
+    parts = (
+        metric._extract_corpus_statistics(lines[c], [r[c] for r in references]) for c in chunks
+    )
+    return np.concatenate(list(map(np.array, parts)))
+
+
+def score_of(metric: Any, totals: np.ndarray) -> Any:
+    """sacreBLEU's result for a sum of `line_counts`."""
+    return metric._compute_score_from_stats(totals.astype(int).tolist())
 
 
 def bleu_by_length(
     lines: Lines, references: Sequence[Lines], tokenize: str = "13a"
 ) -> list[dict[str, Any]]:
     """BLEU within bands of the first reference's length, in words, or characters if unspaced."""
+    return _by_length(
+        line_counts(bleu_metric(tokenize), lines, references), references[0], tokenize
+    )
+
+
+def _by_length(counts: np.ndarray, reference: Lines, tokenize: str) -> list[dict[str, Any]]:
     metric, bands = bleu_metric(tokenize), []
     spaced = metric.tokenizer if tokenize in ("zh", "char") else str
-    lengths = [len(spaced(line).split()) for line in references[0]]
+    lengths = np.array([len(spaced(line).split()) for line in reference])
     for low, high in _LENGTH_BANDS:
-        if chosen := [i for i, n in enumerate(lengths) if low <= n <= (high or n)]:
-            own, *theirs = ([side[i] for i in chosen] for side in (lines, *references))
+        if len(chosen := counts[(low <= lengths) & (lengths <= (high or np.inf))]):
             label = f"{low}-{high}" if high else f"{low}+"
-            score = metric.corpus_score(own, theirs).score
+            score = score_of(metric, chosen.sum(0)).score
             bands.append({"words": label, "sentences": len(chosen), "bleu": score})
     return bands
 
 
-def _add_p_values(
-    rows: list[dict[str, Any]],
-    systems: Sequence[tuple[str, Lines]],
-    references: Sequence[Lines],
-    metrics: dict[str, Any],
-) -> None:
-    from sacrebleu.significance import PairedTest
+def _p_value(metric: Any, first: np.ndarray, second: np.ndarray) -> float:
+    """How often a resample's difference, less the mean one, exceeds the real one (Koehn, 2004)."""
+    both, rng = np.stack([first, second]).astype(float), np.random.default_rng(_SEED)
 
-    _, results = PairedTest(list(systems), metrics, references, test_type="bs")()
-    columns: list[Any] = [column for name, column in results.items() if name != "System"]
-    for key, column in zip(metrics, columns, strict=True):
-        for row, result in zip(rows[1:], column[1:], strict=True):
-            # sacreBLEU counts strictly larger differences, so it calls a tie significant.
-            row[f"{key}_p_value"] = 1.0 if row[key] == rows[0][key] else result.p_value
+    def difference(times_drawn: np.ndarray) -> float:
+        one, other = (score_of(metric, totals).score for totals in times_drawn @ both)
+        return abs(one - other)
+
+    size = len(first)
+    if not (real := difference(np.ones(size))):
+        return 1.0  # sacreBLEU counts strictly larger differences, so it calls a tie significant.
+    drawn = np.array(
+        [difference(np.bincount(rng.choice(size, size), minlength=size)) for _ in range(_RESAMPLES)]
+    )
+    return (int((drawn - drawn.mean() > real).sum()) + 1) / (_RESAMPLES + 1)

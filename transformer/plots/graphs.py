@@ -52,7 +52,7 @@ def curves(runs: Mapping[str, Sequence[Mapping[str, float]]], x: str = "step") -
     for axes, key in zip(figure.subplots(1, len(keys), squeeze=False)[0], keys, strict=True):
         lines = []
         for rows in runs.values():
-            having = [row for row in rows if key in row]
+            having = [row for row in rows if key in row and x in row]
             if key == "tokens_per_second":  # The first row includes compilation.
                 having = having[1:] or having
             marker = "o" if key.startswith("valid") or len(having) == 1 else ""

@@ -7,6 +7,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
 
+from transformer.errors import printable
+
 Labels = Sequence[str]
 _CELL = 0.16  # Inches for a token.
 
@@ -67,7 +69,7 @@ def positions(table: np.ndarray, title: str) -> Figure:
 
 def _matrix(axes: Axes, values: np.ndarray, rows: Labels, columns: Labels) -> AxesImage:
     image = axes.imshow(values, cmap="Blues", vmin=0, vmax=1, interpolation="nearest")
-    axes.set_xticks(range(len(columns)), columns, rotation=90, fontsize=8)
-    axes.set_yticks(range(len(rows)), rows, fontsize=8)
+    axes.set_xticks(range(len(columns)), list(map(printable, columns)), rotation=90, fontsize=8)
+    axes.set_yticks(range(len(rows)), list(map(printable, rows)), fontsize=8)
     axes.tick_params(length=0)
     return image

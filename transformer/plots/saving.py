@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.text import Text
 
 from transformer import files
-from transformer.errors import InputError
+from transformer.errors import InputError, printable
 
 log = logging.getLogger(__name__)
 
@@ -28,6 +28,8 @@ def format_of(path: Path) -> str:
 
 def save(figure: Figure, path: Path) -> None:
     labels = figure.findobj(Text)
+    for label in labels:
+        label.set_text(printable(label.get_text()))
     families = _fonts_for({c for label in labels for c in label.get_text() if c.isprintable()})
     for label in labels:
         label.set(parse_math=False, fontfamily=families)  # A `$` is not the start of a formula.

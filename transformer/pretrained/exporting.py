@@ -9,6 +9,7 @@ from transformer.config import TRAINING_ONLY, ModelConfig
 from transformer.errors import InputError
 from transformer.pretrained import settings, weights
 from transformer.pretrained.architectures import ARCHITECTURES, Architecture
+from transformer.pretrained.card import model_card
 from transformer.pretrained.vocabulary import tokenizer_files
 from transformer.runs import Trained
 
@@ -17,7 +18,7 @@ def export(trained: Trained, directory: str | Path) -> Architecture:
     """Writes a new folder, whole or not at all, and returns the architecture that it is in."""
     import safetensors.numpy
 
-    directory, config = Path(directory).expanduser(), trained.config
+    directory, config = files.local(directory), trained.config
     if directory.exists() and (not directory.is_dir() or any(directory.iterdir())):
         raise InputError(f"{directory} exists already. Choose another --output.")
     architecture = counterpart(config.model)
@@ -25,12 +26,15 @@ def export(trained: Trained, directory: str | Path) -> Architecture:
     start = "decoder_start_token_id" if config.model.has_encoder else "bos_token_id"
     ids = {"eos_token_id": special.end, "pad_token_id": _padding(trained), start: special.start}
     limit = min(config.data.max_length, config.model.max_length - 1)
+    # We read the first key. The second is what the pipelines of transformers 4 read.
+    prefix = dict.fromkeys(("source_prefix", "prefix"), config.data.source_prefix)
+    more = {"forced_eos_token_id": None} | (prefix if config.data.source_prefix else {})
     documents: dict[str, Any] = {
-        "config.json": architecture.write(config.model) | ids | {"forced_eos_token_id": None},
+        "config.json": architecture.write(config.model) | ids | more,
         "generation_config.json": settings.write(config.decode, config.model, limit) | ids,
     }
     contents = {name: json.dumps(value, indent=2).encode() for name, value in documents.items()}
-    contents |= tokenizer_files(trained)
+    contents |= tokenizer_files(trained) | {"README.md": model_card(trained).encode()}
     tensors = weights.write(architecture, config.model, trained.params)
     contents["model.safetensors"] = safetensors.numpy.save(tensors, metadata={"format": "pt"})
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from transformer import files, tokenizer
-from transformer.config import Config
+from transformer.config import Config, DataConfig
 from transformer.errors import InputError
 from transformer.pretrained import hub, settings, weights
 from transformer.pretrained.architectures import ARCHITECTURES
@@ -33,7 +33,7 @@ def _load(name: str, folder: Path, is_local: bool) -> Trained:
     theirs = files.read_json(folder / "config.json")
     if {"model", "train"} <= theirs.keys():
         raise InputError("It looks like one of our runs, but its run.json is missing.")
-    if theirs.get("model_type") not in ARCHITECTURES:
+    if str(theirs.get("model_type")) not in ARCHITECTURES:
         raise InputError(
             f"Its model_type, {theirs.get('model_type')!r}, is not supported. "
             f"These are: {', '.join(ARCHITECTURES)}."
@@ -70,7 +70,8 @@ def _load(name: str, folder: Path, is_local: bool) -> Trained:
             "It has neither a tokenizer.json nor Marian's source.spm. If it has an older kind of "
             f"tokenizer, convert it. {_conversion(name, architecture.class_name)}"
         )
-    return Trained(Config(model=model, decode=decode), vocabulary, params)
+    data = DataConfig(source_prefix=theirs.get("source_prefix") or "")
+    return Trained(Config(model=model, data=data, decode=decode), vocabulary, params)
 
 
 def _tensors(path: Path) -> dict[str, np.ndarray]:

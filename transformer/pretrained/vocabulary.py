@@ -3,7 +3,7 @@
 import json
 
 from transformer.runs import Trained
-from transformer.tokenizer import SentencePieceTokenizer
+from transformer.tokenizer import JsonTokenizer, SentencePieceTokenizer
 from transformer.tokenizer.published import SETTINGS
 from transformer.tokenizer.trained import SPACE_MARK
 
@@ -11,6 +11,8 @@ from transformer.tokenizer.trained import SPACE_MARK
 def tokenizer_files(trained: Trained) -> dict[str, bytes]:
     """A published tokenizer's own files, or ours rewritten as a tokenizer.json."""
     tokenizer, config = trained.tokenizer, trained.config
+    if isinstance(tokenizer, JsonTokenizer):
+        return _published(tokenizer, config.model.has_encoder)
     if not isinstance(tokenizer, SentencePieceTokenizer):
         return tokenizer.contents
     settings = {
@@ -28,6 +30,35 @@ def tokenizer_files(trained: Trained) -> dict[str, bytes]:
     return {
         **tokenizer.contents,
         "tokenizer.json": converted.encode(),
+        SETTINGS: json.dumps(settings, indent=2).encode(),
+    }
+
+
+def _published(tokenizer: JsonTokenizer, has_encoder: bool) -> dict[str, bytes]:
+    """Its files, with what we do besides: composing accents, and a start token after training."""
+    import tokenizers
+
+    result = tokenizers.Tokenizer.from_buffer(tokenizer.contents["tokenizer.json"])
+    if result.normalizer is not None:  # As T5's, which composes them itself.
+        return tokenizer.contents
+    result.normalizer = tokenizers.normalizers.NFC()
+    start, end = map(tokenizer.piece, (tokenizer.special.start, tokenizer.special.end))
+    if not (has_encoder or tokenizer.special.bare_prompts):
+        result.post_processor = tokenizers.processors.TemplateProcessing(
+            single=[start, "$A"], special_tokens=[(start, tokenizer.special.start)]
+        )
+    # transformers would rebuild a tokenizer of a named class, without these steps.
+    settings = json.loads(tokenizer.contents.get(SETTINGS, b"{}")) | {
+        "tokenizer_class": "PreTrainedTokenizerFast",
+        "model_input_names": ["input_ids", "attention_mask"],
+    }
+    pad = end if result.token_to_id("<pad>") is None else "<pad>"
+    for name, token in (("bos_token", start), ("eos_token", end), ("pad_token", pad)):
+        settings[name] = settings.get(name) or token
+    settings.pop("add_bos_token", None)
+    settings.setdefault("padding_side", "right" if has_encoder else "left")
+    return {
+        "tokenizer.json": result.to_str().encode(),
         SETTINGS: json.dumps(settings, indent=2).encode(),
     }
 
@@ -50,7 +81,7 @@ def _as_json(tokenizer: SentencePieceTokenizer, algorithm: str, has_encoder: boo
         result.pre_tokenizer = pre_tokenizers.Split(reserved, "merged_with_previous")
     result.add_special_tokens(["<pad>", "</s>", "<unk>"])
     result.normalizer = normalizers.Sequence(
-        [normalizers.Prepend(SPACE_MARK), normalizers.Replace(" ", SPACE_MARK)]
+        [normalizers.NFC(), normalizers.Prepend(SPACE_MARK), normalizers.Replace(" ", SPACE_MARK)]
     )
     result.post_processor = processors.TemplateProcessing(
         single="$A </s>" if has_encoder else "<pad> $A",

@@ -1,12 +1,13 @@
 """What every tokenizer offers."""
 
 import abc
+import copy
 import dataclasses
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, Self
 
 from transformer import files
 
@@ -29,6 +30,8 @@ class Tokenizer(abc.ABC):
     def __init__(self, contents: Mapping[str, bytes], special: SpecialTokens) -> None:
         self.contents = dict(contents)
         self.special = special
+        self.unknown_token: int | None = None  # None if the vocabulary can spell any text.
+        self._is_unknown: dict[tuple[str, bool], bool] = {}
 
     @property
     @abc.abstractmethod
@@ -42,9 +45,27 @@ class Tokenizer(abc.ABC):
     def decode(self, ids: Sequence[int]) -> str:
         """The text of `ids`, without special tokens."""
 
+    def decode_all(self, ids: Sequence[int]) -> str:
+        """The text of `ids`, with special tokens spelled out."""
+        return self.decode(ids)
+
     @abc.abstractmethod
     def piece(self, token: int) -> str:
         """One token as the vocabulary spells it."""
+
+    def unknown_characters(self, text: str, *, target: bool = False) -> str:
+        """Those characters of `text` that the vocabulary cannot spell, each once."""
+        if self.unknown_token is None:
+            return ""
+        for character in set(text):
+            if (character, target) not in self._is_unknown:
+                ids = self.encode(character, target=target)
+                self._is_unknown[character, target] = self.unknown_token in ids
+        lacking = {character for character in text if self._is_unknown[character, target]}
+        # A token such as <extra_id_0> may hold a character that has no token of its own.
+        words = (word for word in text.split() if not lacking.isdisjoint(word))
+        lost = "".join(w for w in words if self.unknown_token in self.encode(w, target=target))
+        return "".join(character for character in dict.fromkeys(lost) if character in lacking)
 
     def sentence(self, text: str, *, target: bool = False) -> list[int]:
         """A whole sentence, as the encoder reads it or the decoder should write it."""
@@ -52,6 +73,12 @@ class Tokenizer(abc.ABC):
 
     def sentences(self, texts: Sequence[str], *, target: bool = False) -> list[list[int]]:
         return [self.sentence(text, target=target) for text in texts]
+
+    def as_trained(self) -> Self:
+        """For weights that we trained, which read a start token before every line and prompt."""
+        trained = copy.copy(self)
+        trained.special = dataclasses.replace(self.special, bare_prompts=False)
+        return trained
 
     @property
     def fingerprint(self) -> str:

@@ -35,6 +35,10 @@ class JsonTokenizer(Tokenizer):
             self._backend.pre_tokenizer = tokenizers.pre_tokenizers.Sequence(steps)
         is_bpe = isinstance(self._backend.model, tokenizers.models.BPE)
         self._tidy = settings.get("clean_up_tokenization_spaces") and not is_bpe
+        # Only a character that no vocabulary has shows which token stands for such characters.
+        unseen = self.encode("\U000e0100\U0010fffd")
+        specials = self._backend.get_added_tokens_decoder()
+        self.unknown_token = next((token for token in unseen if token in specials), None)
 
     @property
     def vocab_size(self) -> int:
@@ -49,6 +53,10 @@ class JsonTokenizer(Tokenizer):
 
     def decode(self, ids: Sequence[int]) -> str:
         text = self._backend.decode(list(ids), skip_special_tokens=True)
+        return _tidied(text) if self._tidy else str(text)
+
+    def decode_all(self, ids: Sequence[int]) -> str:
+        text = self._backend.decode(list(ids), skip_special_tokens=False)
         return _tidied(text) if self._tidy else str(text)
 
     def piece(self, token: int) -> str:
@@ -71,7 +79,7 @@ class MarianTokenizer(Tokenizer):
         self._target = sentencepiece.SentencePieceProcessor(model_proto=contents["target.spm"])
         self._ids: dict[str, int] = json.loads(contents["vocab.json"])
         self._pieces = {token: piece for piece, token in self._ids.items()}
-        self._unknown = self._ids["<unk>"]
+        self._unknown = self.unknown_token = self._ids["<unk>"]
         self._tidy = settings.get("clean_up_tokenization_spaces")
 
     @property
@@ -86,7 +94,11 @@ class MarianTokenizer(Tokenizer):
         return [self._ids.get(piece, self._unknown) for piece in language + pieces]
 
     def decode(self, ids: Sequence[int]) -> str:
-        pieces = [p for p in map(self.piece, ids) if p not in ("<unk>", "</s>", "<pad>")]
+        return self.decode_all([i for i in ids if self.piece(i) not in ("<unk>", "</s>", "<pad>")])
+
+    def decode_all(self, ids: Sequence[int]) -> str:
+        # SentencePiece has a sign of its own for <unk>, but passes an unknown spelling through.
+        pieces = [SPACE_MARK + p if p in ("<unk>", "</s>") else p for p in map(self.piece, ids)]
         text = str(self._target.decode_pieces(pieces)).replace(SPACE_MARK, " ").strip()
         return _tidied(text) if self._tidy else text
 

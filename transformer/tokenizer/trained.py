@@ -2,6 +2,7 @@
 
 import io
 import re
+import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 
 import sentencepiece
@@ -10,6 +11,7 @@ from transformer.errors import InputError
 from transformer.tokenizer.base import SpecialTokens, Tokenizer
 
 SPACE_MARK = "\u2581"  # SentencePiece's stand-in for a space.
+_LONGEST_LINE = 4192  # In bytes. SentencePiece's trainer skips longer ones without a word.
 
 
 class SentencePieceTokenizer(Tokenizer):
@@ -32,7 +34,7 @@ class SentencePieceTokenizer(Tokenizer):
         model = io.BytesIO()
         try:
             sentencepiece.SentencePieceTrainer.train(
-                sentence_iterator=iter(list(lines)),
+                sentence_iterator=iter([part for line in lines for part in _parts(line)]),
                 model_writer=model,
                 model_type=algorithm,
                 vocab_size=vocab_size,
@@ -88,3 +90,10 @@ class SentencePieceTokenizer(Tokenizer):
     def scored_pieces(self) -> list[tuple[str, float]]:
         """The vocabulary in order, with each piece's log-probability or merge priority."""
         return [(self.piece(i), self._pieces.get_score(i)) for i in range(self.vocab_size)]
+
+
+def _parts(line: str) -> list[str]:
+    """Its own limit cannot just be raised: it aborts on a very long run without spaces."""
+    if len(line.encode()) <= _LONGEST_LINE:
+        return [line]
+    return textwrap.wrap(line, _LONGEST_LINE // 4, expand_tabs=False, break_on_hyphens=False)

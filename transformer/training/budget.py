@@ -19,6 +19,7 @@ class Budget:
         self._origin = clock()
         self._mark = (0, 0.0)  # A step that the devices had finished, and the seconds then.
         self._pace = 0.0  # Seconds a step.
+        self.last_measured = 0.0  # What `measure` last returned.
         self.reserve = 0.0  # Seconds kept back for the last validation.
 
     def resume(self, seconds: float) -> None:
@@ -40,7 +41,7 @@ class Budget:
         """
         last_step, then = self._mark
         self.mark(step)
-        taken = self._mark[1] - then
+        taken = self.last_measured = self._mark[1] - then
         if typical:
             self._pace = taken / (step - last_step)
         return taken
@@ -51,6 +52,11 @@ class Budget:
         if self._config.minutes:
             shares.append((self._foreseen(step) + self.reserve) / (60 * self._config.minutes))
         return max(shares)
+
+    def has_time_to_validate(self, step: int) -> bool:
+        """Whether a validation after `step` would leave the time that the last one needs."""
+        minutes = self._config.minutes
+        return not minutes or self._foreseen(step) + 2 * self.reserve < 60 * minutes
 
     def seconds_left(self, step: int) -> float | None:
         """None while there is no pace to go by."""

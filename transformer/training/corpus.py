@@ -7,10 +7,13 @@ from pathlib import Path
 import numpy as np
 
 from transformer import disk_cache, tokenizer
-from transformer.config import Config, DataConfig
+from transformer.config import Config, DataConfig, TrainConfig
+from transformer.data import tables
 from transformer.data.examples import Dropped, Examples, tokenize, tokenize_once
+from transformer.data.parallel import Parallel
 from transformer.data.survey import Survey
 from transformer.errors import InputError
+from transformer.metrics import reported
 from transformer.tokenizer import SentencePieceTokenizer, Tokenizer
 
 log = logging.getLogger(__name__)
@@ -51,10 +54,18 @@ def examples(survey: Survey, pieces: Tokenizer, config: Config) -> tuple[Example
 
     key = (survey.fingerprint, survey.pairs)
     train = tokenize_once(survey.training_pairs(), key, pieces, longest, prefix)
-    valid = tokenize(survey.valid, pieces, longest, prefix)
+    text = validation_text(survey, config.train)
+    valid = tokenize(text, pieces, longest, prefix)
     _report("Training", unit, longest, *train)
+    _warn_of_losses(unit, longest, *train)
     log.info("  The first: %s", " -> ".join(pieces.decode(s.tolist()) for s in train[0][0]))
-    _report("Validation", unit, longest, *valid)
+    _report_validation(survey, text, config, longest, *valid)
+    paths = getattr(survey.splits.train.pairs, "paths", ())
+    for path, lines in zip(paths, survey.valid.sides, strict=False):
+        if tables.looks_like_table(path, lines):
+            log.warning(
+                "%s is read as lines of text, but looks like a table (data.train_table).", path
+            )
     log.log(
         logging.WARNING if survey.overlap else logging.INFO,
         "%d of %d validation %s also occur in training.",
@@ -71,13 +82,74 @@ def examples(survey: Survey, pieces: Tokenizer, config: Config) -> tuple[Example
     return train[0], valid[0]
 
 
+def validation_text(survey: Survey, config: TrainConfig) -> Parallel:
+    """The validation pairs that have text; evenly spread ones, if their number is capped."""
+    whole = survey.valid.without_empty()
+    count = min(config.validation_pairs or len(whole), len(whole))
+    return whole.select(i * len(whole) // count for i in range(count))
+
+
+def _report_validation(
+    survey: Survey, text: Parallel, config: Config, longest: int, found: Examples, dropped: Dropped
+) -> None:
+    unit, usable = "pairs" if text.sources else "lines", len(survey.valid.without_empty())
+    if not found:
+        raise InputError(f"Validation has no {unit} of up to {longest} tokens (data.max_length).")
+    line = f"Validation: {len(text):,} {unit}"
+    line += f" of {usable:,} (train.validation_pairs)" * (len(text) < usable)
+    if empty := len(survey.valid) - usable:
+        line += f", without {empty:,} empty ones"
+    if dropped.too_long:
+        line += f". The loss leaves out {dropped.too_long:,} over {longest} tokens"
+        line += "; BLEU covers them too" * bool(text.sources)
+    log.log(logging.WARNING if 10 * dropped.too_long > len(text) else logging.INFO, "%s.", line)
+    _report_lengths(found)
+    given = config.data.bleu_tokenize
+    if text.sources and (fitting := reported.fitting_tokenizer(text.targets, given)) != given:
+        log.warning(
+            "The targets have no spaces between their words, so BLEU with data.bleu_tokenize=%s "
+            "would mean nothing. Validation uses %s.",
+            *(given, fitting),
+        )
+
+
+def _warn_of_losses(unit: str, longest: int, found: Examples, dropped: Dropped) -> None:
+    if (share := sum(dropped) / (len(found) + sum(dropped))) > 0.1:
+        advice = (
+            f"Raise data.max_length and model.max_length above {longest} to keep the long ones."
+        )
+        advice = advice if dropped.too_long > dropped.empty else "Most of them have an empty side."
+        log.warning("%.0f%% of the training %s are dropped. %s", 100 * share, unit, advice)
+    for side, lengths, (tokens, characters) in zip(
+        _sides(found), found.lengths.T, found.unknown, strict=True
+    ):
+        if characters:
+            total = lengths.sum() - len(lengths)  # Without the end tokens.
+            log.warning(
+                "%s of %s %s tokens (%.3g%%) are unknown, because the vocabulary lacks %s%s. The "
+                "model can neither read nor write these characters.",
+                *(f"{tokens:,}", f"{total:,}", side, 100 * tokens / total),
+                *(
+                    " ".join(characters[:40]),
+                    f" and {len(characters) - 40} more" * (len(characters) > 40),
+                ),
+            )
+
+
+def _sides(found: Examples) -> tuple[str, ...]:
+    return ("source", "target")[-found.lengths.shape[1] :]
+
+
 def _report(name: str, unit: str, longest: int, found: Examples, dropped: Dropped) -> None:
     drops = f"dropped {dropped.empty:,} empty and {dropped.too_long:,} over {longest} tokens"
     if not found:
         raise InputError(f"{name} has no {unit} left: {drops} (data.max_length).")
     log.info("%s", f"{name}: {len(found):,} {unit}; {drops}.")
-    names = ("source", "target")[-found.lengths.shape[1] :]
-    for side, lengths in zip(names, found.lengths.T, strict=True):
+    _report_lengths(found)
+
+
+def _report_lengths(found: Examples) -> None:
+    for side, lengths in zip(_sides(found), found.lengths.T, strict=True):
         median, high, most = np.percentile(lengths, (50, 95, 100))
         spread = f"median {median:.0f}, 95% up to {high:.0f}, longest {most:.0f}"
         log.info("%s", f"  {lengths.sum():,} {side} tokens; lengths: {spread}.")

@@ -2,7 +2,8 @@
 
 import logging
 import sys
-from collections.abc import Mapping
+import time
+from collections.abc import Callable, Mapping
 
 from tqdm import tqdm
 
@@ -11,6 +12,8 @@ from transformer.runs import Run
 from transformer.training.events import Events
 
 log = logging.getLogger(__name__)
+
+_QUIET_SECONDS = 10
 
 
 class Journal:
@@ -40,12 +43,30 @@ class Journal:
         if self._bar.disable:
             log.info("%s", self._line(int(row["step"]), seconds_left))
 
+    def validating(self, step: int) -> Callable[[float], None]:
+        """Returns a function that is told each further share of a validation, and shows the sum."""
+        done, shown = 0.0, time.monotonic()
+
+        def advance(share: float) -> None:
+            nonlocal done, shown
+            done += share
+            line = f"step {step}  validating, {min(done, 1):.0%} done"
+            if not self._bar.disable:
+                self._bar.set_description_str(line)
+            elif time.monotonic() > shown + _QUIET_SECONDS:
+                shown = time.monotonic()
+                log.info("%s", line)
+
+        log.log(logging.INFO if self._bar.disable else logging.DEBUG, "step %d  validating", step)
+        advance(0.0)
+        return advance
+
     def validation(
         self, row: Mapping[str, float], samples: list[dict[str, str]], best: bool
     ) -> None:
-        self._record(row)
         for sample in samples if self._writes else ():
             self._run.append(runs.SAMPLES, {"step": row["step"], **sample})
+        self._record(row)  # Last, since this row tells a resumed run that the validation is done.
         figures = "  ".join(f"{name} {row[name]:.3f}" for name in row if name.startswith("valid"))
         log.info("step %d  %s%s", row["step"], figures, "  (best so far)" * best)
         log.info("  %(source)s\n  -> %(output)s", samples[0])

@@ -5,6 +5,7 @@ import dataclasses
 import logging
 import math
 from pathlib import Path
+from typing import Any
 
 import jax
 
@@ -12,7 +13,8 @@ from transformer import devices, hosts, models, optimizer
 from transformer.config import Config
 from transformer.data.packing import Batches, Cursor, prefetched
 from transformer.errors import InputError
-from transformer.runs import Run
+from transformer.interface import Tree
+from transformer.runs import METRICS, SAMPLES, Run
 from transformer.training import preparation, signals, utilisation
 from transformer.training.budget import Budget
 from transformer.training.journal import Journal
@@ -23,7 +25,7 @@ from transformer.training.step import (
     initial_state,
     make_train_step,
 )
-from transformer.training.validation import Validator
+from transformer.training.validation import Validation, Validator
 
 log = logging.getLogger(__name__)
 
@@ -42,6 +44,13 @@ class Notes:
     finished: bool = False  # The budget ran out here.
     budget: list[float | None] | None = None  # Its steps and minutes.
     skipped: int = 0  # How many of the last steps, in a row, were not finite.
+    validation_due: bool = False  # It was saved before this step's validation.
+    validation_seconds: float = 0.0  # How long the last one took.
+    measure: list[Any] | None = None  # Of the validations that `best_merit` comes from.
+
+
+class _Stopped(Exception):
+    """A signal has ended a validation."""
 
 
 def train(config: Config, workdir: str | Path) -> Run:
@@ -62,6 +71,7 @@ class _Trainer:
         self.prepared, self.config, self.run, self.budget = prepared, prepared.config, run, budget
         hosts.check_same(preparation.identity(prepared, run))
         self.state, self.notes = self._restore() if run.checkpoints.steps() else self._begin()
+        self._catch_up()
         self.flops = utilisation.flops_per_token(self.config.model, prepared.train.lengths)
         self.peak_flops = utilisation.peak_flops()
 
@@ -94,8 +104,13 @@ class _Trainer:
         train_step, validator = make_train_step(config), Validator(self.prepared)
         pending: list[StepMetrics] = []  # Still on the devices: reading them would mean waiting.
         unlogged = 0.0  # Seconds that they are known to have taken.
-        if config.train.init_from and not notes.step:
-            self._validate(validator)  # The figures to beat.
+        budget.reserve = notes.validation_seconds
+        # Fine-tuning begins with the figures to beat.
+        notes.validation_due |= bool(config.train.init_from and not notes.step)
+        if not self._measure_best_again(validator) or not self._validate_if_due(validator):
+            return
+        if self._nothing_to_do():
+            return
         budget.mark(notes.step)
         share = hosts.share(batches.rows, config.train.accumulation)
         stream = prefetched(batches.forever(Cursor(*notes.cursor), share))
@@ -111,7 +126,9 @@ class _Trainer:
             # Steps 1, 2, 4, ... are logged too, to show a pace early.
             early = step < config.train.log_every and step.bit_count() == 1
             notes.finished = budget.spent(step) >= 1
-            validating = notes.finished or step % config.train.validate_every == 0
+            validating = notes.finished or (
+                step % config.train.validate_every == 0 and budget.has_time_to_validate(step)
+            )
             saving = validating or step % config.train.checkpoint_every == 0
             logging_now = saving or early or step % config.train.log_every == 0
             stopping = self._told_to_stop(logging_now)
@@ -122,12 +139,14 @@ class _Trainer:
                 jax.block_until_ready(metrics)
                 self._log(pending, schedule, unlogged + budget.measure(step, typical=taken > 1))
                 pending, unlogged = [], 0.0
+            if taken <= 2 and not notes.validation_seconds:
+                self._foresee_validation(validator, int(metrics.tokens), taken)
             self.journal.advance(step, budget.spent(step), budget.seconds_left(step))
 
             if saving or stopping:
-                if validating:
-                    self._validate(validator)
-                self._save()
+                notes.validation_due = validating
+                self._save()  # First, so that a signal need not wait for the validation.
+                stopping = stopping or not self._validate_if_due(validator)
                 budget.mark(step)
             if stopping:
                 log.info("Saved step %d. The same command resumes.", step)
@@ -187,19 +206,78 @@ class _Trainer:
                     "optimizer.warmup_steps, in a new run."
                 )
 
-    def _validate(self, validator: Validator) -> None:
-        began = self.budget.seconds()
-        step, result = self.notes.step, validator(self.state.average)
+    def _foresee_validation(self, validator: Validator, tokens: int, taken: int) -> None:
+        """Until one has been timed: as long to compile as the first step, and its cost in steps."""
+        minutes, seconds = self.config.train.minutes, self.budget.last_measured
+        if not minutes:
+            return
+        needed = seconds if taken == 1 else self.budget.reserve + seconds * validator.cost / tokens
+        self.budget.reserve = min(needed, 30 * minutes)
+        if taken == 2 and needed > max(15 * minutes, 60):
+            log.warning(
+                "A validation may take %.0f minutes of the %g. train.validation_pairs shortens it.",
+                *(needed / 60, minutes),
+            )
+
+    def _measured(self, validator: Validator, params: Tree) -> Validation | None:
+        """None if a signal has come to any host."""
+        show, result = self.journal.validating(self.notes.step), None
+
+        def on_progress(share: float) -> None:
+            if self.signals:
+                raise _Stopped
+            show(share)
+
+        with contextlib.suppress(_Stopped):
+            result = validator(params, on_progress)
+        if hosts.largest([result is None])[0]:
+            self._told_to_stop(logging_now=True)
+            return None
+        return result
+
+    def _validate_if_due(self, validator: Validator) -> bool:
+        """False if a signal ended it. It is then done on resuming."""
+        notes, step = self.notes, self.notes.step
+        if not notes.validation_due:
+            return True
+        began, is_saved = self.budget.seconds(), step in self.run.best.steps()
+        if (result := self._measured(validator, self.state.average)) is None:
+            return False
         row = {"step": step, **result.metrics, "seconds": round(self.budget.seconds(), 2)}
         merit = hosts.largest(result.merit)
-        is_best = self.notes.best_merit is None or merit > self.notes.best_merit
+        if is_best := notes.best_merit is None or merit > notes.best_merit:
+            notes.best_merit = merit
+            if not is_saved:
+                # Enough are kept that one remains, whichever checkpoint the run is rewound to.
+                keep = self.config.train.keep_checkpoints + 1
+                self.run.best.save(step, {"params": self.state.average}, row, keep=keep)
         self.journal.validation(row, result.samples, is_best)
-        if is_best:
-            self.notes.best_merit = merit
-            # Enough are kept that one remains, whichever checkpoint the run is rewound to.
-            keep = self.config.train.keep_checkpoints + 1
-            self.run.best.save(step, {"params": self.state.average}, row, keep=keep)
-        self.budget.reserve = self.budget.seconds() - began
+        notes.validation_due, notes.seconds = False, row["seconds"]
+        self.budget.reserve = notes.validation_seconds = self.budget.seconds() - began
+        return True
+
+    def _measure_best_again(self, validator: Validator) -> bool:
+        """Scores on other pairs cannot be compared. False if a signal ended it."""
+        notes = self.notes
+        if notes.best_merit and notes.measure != validator.measure and self.run.best.steps():
+            log.info("Validation has changed, so the best weights are measured again.")
+            if (result := self._measured(validator, self.run.load().params)) is None:
+                return False
+            notes.best_merit = hosts.largest(result.merit)
+        notes.measure = validator.measure
+        return True
+
+    def _catch_up(self) -> None:
+        """Takes in the validation that followed the checkpoint, if it came to its end."""
+        notes, rows = self.notes, self.run.rows(METRICS)
+        self.run.rows(SAMPLES)  # To name any damaged line.
+        done = [
+            r for r in rows if r["step"] == notes.step and {"valid_loss", "seconds"} <= r.keys()
+        ]
+        if notes.validation_due and done:
+            notes.best_merit = max(notes.best_merit or [], Validation(done[-1], []).merit)
+            notes.validation_seconds = max(done[-1]["seconds"] - notes.seconds, 0.0)
+            notes.validation_due, notes.seconds = False, done[-1]["seconds"]
 
     def _save(self) -> None:
         self.notes.seconds = self.budget.seconds()
@@ -230,11 +308,13 @@ class _Trainer:
         if not ended:
             preparation.record(self.prepared, self.run)
             self.run.rewind(self.notes.step or -1)
+            if self.notes.validation_due:
+                self.run.forget(SAMPLES, after=self.notes.step - 1)
         elif (recorded := self.run.config()).decode != self.config.decode:
             self.run.save_config(recorded.replace(decode=self.config.decode))
 
     def _nothing_to_do(self) -> bool:
-        if not self.notes.step:
+        if not self.notes.step or self.notes.validation_due:
             return False
         notes, now = self.notes, self.config.train
         return (

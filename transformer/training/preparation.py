@@ -1,9 +1,10 @@
 """All that precedes training. Bad input is refused here, before anything is written."""
 
 import dataclasses
+import itertools
 
-from transformer import files
-from transformer.config import SPEED_ONLY, TRAINING_ONLY, Config
+from transformer import devices, doubts, files, models
+from transformer.config import SPEED_ONLY, TRAINING_ONLY, Config, ModelConfig
 from transformer.data import sources
 from transformer.data.examples import Examples
 from transformer.data.parallel import Fingerprint, Parallel
@@ -20,7 +21,7 @@ from transformer.training import corpus
 _MAY_CHANGE = (
     *("train.steps", "train.minutes", "train.accumulation", "train.keep_checkpoints"),
     *("train.log_every", "train.validate_every", "train.checkpoint_every", "train.profile_steps"),
-    "train.cpu_devices",
+    *("train.cpu_devices", "train.validation_pairs"),
     *("data.corpus", "data.dir", "data.tfds", "data.train_", "data.valid_"),
     *(f"data.{name}" for name in sources.READING),
     *(f"model.{name}" for name in SPEED_ONLY),
@@ -57,6 +58,7 @@ def prepare(config: Config, run: Run) -> Prepared:
         _check_same_corpus(text, run)
     tokenizer = tokenizer or corpus.learn_tokenizer(text, config.data)
     config = _with_vocabulary(config, tokenizer)
+    _check_fits(config.model)
     train, valid = corpus.examples(text, tokenizer, config)
     return Prepared(config, tokenizer, text, train, valid, start.params if start else None)
 
@@ -64,7 +66,9 @@ def prepare(config: Config, run: Run) -> Prepared:
 def record(prepared: Prepared, run: Run) -> None:
     """Writes what describes the run, and a built-in corpus's test set for the user to decode."""
     if not run.has_begun():
-        run.create(_hashes(prepared.text), prepared.tokenizer)
+        sample = list(itertools.islice(filter(all, prepared.text.training_pairs()), 10_000))
+        profile = doubts.profile([pair[0] for pair in sample])
+        run.create(_hashes(prepared.text), prepared.tokenizer, profile)
         if test := prepared.text.splits.test:
             names = run.test_files(prepared.config.data)
             for path, lines in zip(names, Parallel.of(test.pairs).sides, strict=True):
@@ -107,6 +111,33 @@ def _with_vocabulary(config: Config, tokenizer: Tokenizer) -> Config:
         )
     config.decode.check_tokens(size)
     return config.replace({"model.vocab_size": size})
+
+
+def _check_fits(model: ModelConfig) -> None:
+    """Refuses a model that cannot fit, before a system without swap kills the process for it."""
+
+    def count(encoder_layers: int, decoder_layers: int) -> int:
+        shallow = model.replace(encoder_layers=encoder_layers, decoder_layers=decoder_layers)
+        if model.positions == "sinusoidal":  # They have no weights, but a large table.
+            shallow = shallow.replace(max_length=2)
+        return models.param_count(models.param_shapes(shallow))
+
+    layers = model.encoder_layers + model.decoder_layers
+    inner = max(4 * model.width, model.feed_forward_width, model.heads * model.depth)
+    rows = 3 * model.vocab_size + 2 * model.max_length + 4 * model.relative_max_distance
+    # Sixteen bytes: the weight, its average, its gradient and at least one moment.
+    if 16 * model.width * (12 * inner * layers + rows) < devices.memory():
+        return  # Even by a generous bound, which saves tracing the model.
+    least = count(1, 1)  # Tracing all of a thousand layers would take minutes.
+    weights = least + (model.encoder_layers - 1) * (count(2, 1) - least)
+    weights += (model.decoder_layers - 1) * (count(1, 2) - least)
+    if 16 * weights > devices.memory():
+        raise InputError(
+            f"The model has {weights:,} parameters. Training it takes at least "
+            f"{16 * weights / 2**30:,.0f} GiB, and a device here has "
+            f"{devices.memory() / 2**30:,.0f}. Lower model.width, model.feed_forward_width or the "
+            "number of layers."
+        )
 
 
 def _hashes(text: Survey) -> dict[str, str]:

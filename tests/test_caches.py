@@ -1,0 +1,78 @@
+import os
+import subprocess
+import sys
+
+import jax
+import pytest
+
+from tests.helpers import ROOT
+from transformer import disk_cache
+from transformer.data.examples import tokenize_once
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("TRANSFORMER_CACHE", str(tmp_path))
+    return tmp_path
+
+
+def test_damaged_tokens_of_the_right_size_are_made_again(cache, translator, corpus):
+    def tokens():
+        pairs = corpus.train.select(range(20))
+        return tokenize_once(pairs, "key", translator.tokenizer, 64, "")[0].tokens.tolist()
+
+    expected = tokens()
+    (path,) = cache.glob("tokens/*/tokens")
+    path.write_bytes(path.read_bytes()[::-1])
+    assert tokens() == expected
+
+
+def test_the_entries_used_longest_ago_go_first_and_other_files_stay(cache, monkeypatch):
+    def entry(key):
+        return disk_cache.entry("kind", key, lambda to: (to / "data").write_bytes(bytes(10_000)))
+
+    folders = [entry(key) for key in "abc"]
+    for second, folder in enumerate(folders):
+        os.utime(folder, (second, second))
+    entry("a")
+    (cache / "mine.txt").write_bytes(bytes(99_000))
+    monkeypatch.setattr(disk_cache, "_in_use", set())
+    monkeypatch.setenv("TRANSFORMER_CACHE_GIB", str(25_000 / 2**30))
+    disk_cache.trim()
+    assert [path.exists() for path in (*folders, cache / "mine.txt")] == [True, False, True, True]
+
+
+def test_a_torn_compiled_program_is_replaced(cache):
+    code = "import jax; from transformer import process; process.tune(); jax.jit(abs)(-1.0)"
+    settings = {
+        "JAX_COMPILATION_CACHE_DIR": str(cache),
+        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+    }
+
+    def run():
+        command, environment = [sys.executable, "-c", code], os.environ | settings
+        return subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, check=True)
+
+    run()
+    (path,) = cache.glob("jit_abs*-cache")
+    path.write_bytes(path.read_bytes()[:40])
+    assert b"Warning" not in run().stderr and path.stat().st_size > 40
+
+
+def test_another_seed_or_temperature_compiles_nothing(translator):
+    def sample(**options):
+        return translator.translate(["The dog sleeps."] * 3, **options)
+
+    first = sample(seed=1, temperature=5.0, top_p=0.99)
+    events = []
+
+    def listen(event, seconds, **_):
+        events.append(event)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    assert sample(seed=2, temperature=5.0, top_p=0.99) != first
+    assert sample(seed=1, temperature=0.01, top_p=0.5) == ["Der Hund schläft."] * 3
+    assert "/jax/core/compile/backend_compile_duration" not in events
+    sample(top_k=7)
+    assert "/jax/core/compile/backend_compile_duration" in events
+    jax.monitoring.unregister_event_duration_listener(listen)

@@ -1,0 +1,61 @@
+"""What the name of a column says about it."""
+
+import functools
+import re
+from typing import NamedTuple
+
+from transformer.data import text
+
+ROLES = {
+    "source": {"source", "src", "input", "original", "원문"},
+    "target": {"target", "tgt", "trg", "output", "translation", "reference", "번역문"},
+}
+_GENERIC = {"text", "sentence", "sent", "segment", "line", "id"}
+
+
+class Heading(NamedTuple):
+    """A name that is made of roles, languages and words such as "text", and of nothing else."""
+
+    meaning: frozenset[str]  # Its words, with each language as its code.
+    has_language: bool
+    is_sure: bool  # Rare languages have codes such as "tea" and "yes", which a word list may hold.
+
+
+def normal(name: str) -> str:
+    return text.clean(name).strip(" :").casefold()
+
+
+def words(name: str) -> set[str]:
+    return set(re.split(r"[ _.()-]+", normal(name).rstrip(")")))
+
+
+def heading(name: str) -> Heading | None:
+    """Such as `source_text`, `en`, `hau`, `eng_Latn`, `Upper Sorbian` or `Sentence (Deutsch)`."""
+    known = words(name) & _GENERIC.union(*ROLES.values())
+    rest = [word for word in re.split(r"[ _.():-]+", name) if word and normal(word) not in known]
+    if not rest:
+        return Heading(frozenset(known), False, True) if known else None
+    code = _language(*rest) if len(rest) <= 3 and not name.rstrip().endswith(".") else None
+    if code is None:
+        return None
+    return Heading(frozenset({code, *known}), True, len(code.partition("-")[0]) == 2)
+
+
+@functools.lru_cache(maxsize=256)
+def _language(*parts: str) -> str | None:
+    import langcodes
+
+    tag, name = "-".join(parts), " ".join(parts)
+    is_word = len(parts[0]) > 2 and parts[0].istitle()
+    if tag.isascii() and langcodes.tag_is_valid(tag):
+        language = langcodes.Language.get(tag)
+        if language.language and (len(language.language) == 2 or not is_word):
+            return str(language)
+    try:
+        language = langcodes.find(name)
+    except LookupError:
+        return None
+    try:  # It also finds a name that only begins the text, as in "English is hard".
+        return None if langcodes.find(name[:-1]) == language and " " in name else str(language)
+    except LookupError:
+        return str(language)

@@ -1,0 +1,40 @@
+"""The README of an exported model."""
+
+from transformer import __version__, models
+from transformer.runs import Trained
+
+
+def model_card(trained: Trained) -> str:
+    """What it is and how to run it. It names no file of the machine that it was trained on."""
+    config = trained.config
+    model, prefix = config.model, config.data.source_prefix
+    kind = "Seq2SeqLM" if model.has_encoder else "CausalLM"
+    layers = f"{model.encoder_layers} encoder and " * model.has_encoder
+    about_prefix = (
+        "\nIt was trained with a prefix before every input, which the code above adds. "
+        "`config.json` has it as `source_prefix`.\n"
+    )
+    # As a Python literal, the user's text is one line, so it cannot end the code block.
+    return f"""---
+library_name: transformers
+pipeline_tag: {"translation" if model.has_encoder else "text-generation"}
+---
+
+# {"A translator" if model.has_encoder else "A language model"}
+
+A Transformer with {layers}{model.decoder_layers} decoder layers of width {model.width}, \
+{models.param_count(trained.params):,} parameters and a vocabulary of {model.vocab_size:,} tokens, \
+exported by `transformer` {__version__}.
+
+```python
+from transformers import AutoModelFor{kind}, AutoTokenizer
+
+folder, line = ".", "Your text."
+tokenizer = AutoTokenizer.from_pretrained(folder)
+model = AutoModelFor{kind}.from_pretrained(folder)
+inputs = tokenizer([{f"{prefix!r} + " * bool(prefix)}line], return_tensors="pt")
+print(tokenizer.batch_decode(model.generate(**inputs), skip_special_tokens=True)[0])
+```
+{about_prefix * bool(prefix)}
+Before you publish it, add its languages, its training data, its scores and its licence.
+"""
