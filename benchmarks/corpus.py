@@ -47,9 +47,10 @@ def work(job: dict[str, Any]) -> harness.Result:
             time.sleep(0.05)
 
     threading.Thread(target=watch, daemon=True).start()
-    from transformer import presets, process
+    from transformer.config import presets
     from transformer.data.packing import Batches, Cursor, prefetched
-    from transformer.runs import Run
+    from transformer.runtime import process
+    from transformer.storage.runs import Run
     from transformer.training.preparation import prepare
 
     process.tune()

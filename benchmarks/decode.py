@@ -19,7 +19,7 @@ from typing import Any
 from benchmarks import harness
 from benchmarks.decoders import Job
 from studies.report import note, print_table
-from transformer.data import text
+from transformer.data.reading import text
 from transformer.metrics import reported
 
 T5, PREFIX = "google-t5/t5-small", "translate English to German: "
@@ -122,10 +122,11 @@ def converted(folder: str, scratch: str) -> Job:
 
 def exported(run_directory: str | None, scratch: str) -> str:
     """A run as a transformers folder; for None, a random base model."""
-    from transformer import models, presets
-    from transformer.data import synthetic
+    from transformer import models
+    from transformer.config import presets
+    from transformer.data.corpora import synthetic
     from transformer.pretrained.exporting import export
-    from transformer.runs import Run, Trained
+    from transformer.storage.runs import Run, Trained
     from transformer.tokenizer import SentencePieceTokenizer
 
     if run_directory:
@@ -209,7 +210,7 @@ def main() -> None:
             if "S" in wanted:
                 scaling({"folder": flags.run, "lines": lines}, flags.scratch)
         if "G" in wanted:
-            from transformer.data import synthetic
+            from transformer.data.corpora import synthetic
 
             lines = synthetic.generate(flags.lines).train.sides[0]
             fixed = {"beam_size": 4, "min_length": 32, "max_length": 32, "lines": lines}

@@ -13,7 +13,7 @@ Decode = Callable[[list[str]], list[tuple[str, int]]]  # Each output, and its to
 
 
 def ours(job: Job) -> Decode:
-    from transformer import process
+    from transformer.runtime import process
 
     process.tune(decoding=True)
     import transformer

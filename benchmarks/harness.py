@@ -13,7 +13,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from transformer.process import cores
+from transformer.runtime.process import cores
 
 Result = dict[str, Any]
 _ANSWER = "answer: "  # Libraries print too.

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from benchmarks import harness
-from transformer import presets, process
-from transformer.config import Config
+from transformer.config import Config, presets
 from transformer.data import sources
 from transformer.data.examples import Examples
 from transformer.data.survey import survey
+from transformer.runtime import process
 from transformer.training import corpus
 from transformer.training.utilisation import flops_per_token, peak_flops
 
@@ -22,8 +22,9 @@ Steps = Iterator[tuple[int, Callable[[], float]]]
 
 
 def ours(config: Config, examples: Examples) -> Steps:
-    from transformer import devices, models
+    from transformer import models
     from transformer.data.packing import Batches, Cursor, prefetched
+    from transformer.runtime import devices
     from transformer.training.step import Schedule, initial_state, make_train_step
 
     state = devices.replicate(initial_state(config, models.initial_params(config.model, 0)))

@@ -7,7 +7,7 @@ The paper reports 28.4 BLEU on WMT 2014 English to German. We have not trained i
 """
 
 from transformer.config import Config
-from transformer.presets import load_config
+from transformer.config.presets import load_config
 
 
 def get_config() -> Config:

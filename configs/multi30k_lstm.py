@@ -6,7 +6,7 @@
 """
 
 from transformer.config import Config, ModelConfig, OptimizerConfig, TrainConfig
-from transformer.presets import load_config
+from transformer.config.presets import load_config
 
 
 def get_config() -> Config:

@@ -7,7 +7,7 @@ We have not trained it to the end, which would take two CPU cores several hours.
 """
 
 from transformer.config import Config, ModelConfig, OptimizerConfig, TrainConfig
-from transformer.presets import load_config
+from transformer.config.presets import load_config
 
 
 def get_config() -> Config:

@@ -6,7 +6,7 @@ Its full budget has no measured score.
 """
 
 from transformer.config import Config
-from transformer.presets import load_config
+from transformer.config.presets import load_config
 
 
 def get_config() -> Config:

@@ -7,7 +7,7 @@ downloaded this corpus nor trained on it.
 """
 
 from transformer.config import Config
-from transformer.presets import load_config
+from transformer.config.presets import load_config
 
 
 def get_config() -> Config:

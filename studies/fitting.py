@@ -9,9 +9,11 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from transformer import devices, models, optimizer
+from transformer import models
 from transformer.config import Config, ModelConfig
 from transformer.interface import Batch, Tree
+from transformer.runtime import devices
+from transformer.training import optimizer
 from transformer.training.step import Schedule, initial_state, make_train_step
 
 

@@ -1,12 +1,12 @@
 """The models and the corpus of the studies on tokenised Multi30k."""
 
 from studies import fitting
-from transformer import Translator, presets
-from transformer.config import Config
-from transformer.data import multi30k
+from transformer import Translator
+from transformer.config import Config, presets
+from transformer.data.corpora import multi30k
 from transformer.data.examples import tokenize
 from transformer.data.packing import Batches, Cursor
-from transformer.runs import Trained
+from transformer.storage.runs import Trained
 from transformer.tokenizer import SentencePieceTokenizer
 
 # These runs see the corpus about once, so they need no dropout, and gain from small batches.

@@ -5,7 +5,7 @@ import statistics
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 
-from transformer import process
+from transformer.runtime import process
 
 
 def parser(description: str | None, seeds: Sequence[int]) -> argparse.ArgumentParser:

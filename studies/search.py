@@ -11,10 +11,10 @@ from typing import Any
 
 import transformer
 from studies import report
-from transformer import process
-from transformer.data import multi30k
+from transformer.data.corpora import multi30k
 from transformer.inference import Hypothesis
 from transformer.metrics import reported
+from transformer.runtime import process
 
 SEARCHES: dict[str, dict[str, Any]] = {
     "greedy": {"search": "greedy"},

@@ -30,7 +30,7 @@ for python in "${pythons[@]}"; do
 
   env/bin/python - <<'END'
 import pyarrow.parquet
-from transformer.data import synthetic
+from transformer.data.corpora import synthetic
 
 corpus = synthetic.generate()
 for name, pairs in (("train", corpus.train), ("test", corpus.test)):

@@ -52,7 +52,7 @@ def translator(trained_run):
 
 @pytest.fixture(scope="session")
 def corpus():
-    from transformer.data import synthetic
+    from transformer.data.corpora import synthetic
 
     return synthetic.generate()
 

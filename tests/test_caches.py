@@ -6,8 +6,8 @@ import jax
 import pytest
 
 from tests.helpers import ROOT
-from transformer import disk_cache
 from transformer.data.examples import tokenize_once
+from transformer.runtime import disk_cache
 
 
 @pytest.fixture(autouse=True)

@@ -5,9 +5,11 @@ import numpy as np
 import pytest
 
 from tests.helpers import contents
-from transformer import InputError, checkpoints, files
-from transformer.checkpoints import Checkpoints
-from transformer.runs import Run
+from transformer import InputError
+from transformer.runtime import files
+from transformer.storage import checkpoints
+from transformer.storage.checkpoints import Checkpoints
+from transformer.storage.runs import Run
 
 
 def tree(step):

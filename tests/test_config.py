@@ -2,8 +2,8 @@ import dataclasses
 
 import pytest
 
-from transformer import InputError, presets
-from transformer.config import Config, ModelConfig, TrainConfig
+from transformer import InputError
+from transformer.config import Config, ModelConfig, TrainConfig, presets
 
 
 def test_the_promised_presets_load():

@@ -7,12 +7,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.helpers import write_lines
-from transformer import InputError, Translator, devices, models, shortlist
+from transformer import InputError, Translator, models
 from transformer.data import splitting
-from transformer.pool import Pool, task_for
-from transformer.runs import Run
+from transformer.inference import shortlist
+from transformer.inference.pool import Pool, task_for
+from transformer.runtime import devices
 from transformer.search import loop
 from transformer.search.beam import BeamSearch
+from transformer.storage.runs import Run
 
 
 @pytest.fixture(scope="module")

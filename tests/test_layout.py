@@ -1,26 +1,25 @@
 """Imports point one way. docs/architecture.md has the same table."""
 
 import ast
+import importlib
 import subprocess
 import sys
 import tomllib
 
 from tests.helpers import ROOT
+from transformer._moved import MOVED
 
 LEVELS = [
-    ["errors", "interface", "masks", "__version__"],
-    ["files", "schema", "hosts", "metrics"],
-    ["disk_cache"],
-    ["config", "tokenizer", "plots", "process"],
-    ["devices"],
-    ["layers", "search", "data", "checkpoints", "presets"],
-    ["models", "losses", "optimizer", "pool", "doubts"],
-    ["shortlist"],
-    ["runs", "generation", "scoring"],
+    ["errors", "interface", "masks", "_moved", "__version__"],
+    ["runtime", "metrics"],
+    ["config", "tokenizer", "plots", "kernels"],
+    ["layers", "search", "data"],
+    ["models", "losses"],
+    ["storage"],
     ["pretrained"],
-    ["loading"],
     ["inference"],
-    ["training", "introspection"],
+    ["testing"],
+    ["training"],
     ["cli"],
     ["__init__", "__main__"],
 ]
@@ -58,3 +57,14 @@ def test_every_package_goes_into_the_wheel():
     listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
     found = {".".join(p.parent.relative_to(ROOT).parts) for p in PACKAGE.rglob("__init__.py")}
     assert set(listed) == found | {"transformer.configs"}
+
+
+def test_an_old_path_gives_the_same_module_and_we_use_none():
+    for old, new in MOVED.items():
+        module = importlib.import_module(f"transformer.{new}")
+        assert importlib.import_module(f"transformer.{old}") is module
+        assert module.__spec__.name == f"transformer.{new}"
+    used = {f"{name}." for path in PACKAGE.rglob("*.py") for name in imported(path)}
+    assert not [n for n in used for old in MOVED if n.startswith(f"transformer.{old}.")]
+    code = "import transformer.data; transformer.runs.Run, transformer.data.text.read_lines"
+    subprocess.run([sys.executable, "-c", code], cwd=ROOT, check=True)

@@ -3,10 +3,10 @@ import numpy as np
 import optax
 import pytest
 
-from transformer import optimizer
 from transformer.config import OptimizerConfig, TrainConfig
 from transformer.layers.embeddings import Projection
 from transformer.losses import cross_entropy
+from transformer.training import optimizer
 
 
 @pytest.mark.parametrize("smoothing", [0.0, 0.1])

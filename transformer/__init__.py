@@ -3,7 +3,10 @@
 >>> transformer.load("runs/m30k").translate(["a dog runs ."])
 """
 
+import importlib
 from typing import TYPE_CHECKING, Any
+
+from transformer import _moved
 
 if TYPE_CHECKING:
     from transformer.errors import InputError
@@ -16,7 +19,6 @@ __all__ = ["InputError", "Translator", "load"]
 def __getattr__(name: str) -> Any:
     # On use, so that `--help`, or importing one small module, does not wait for all the rest.
     if name in __all__:
-        from transformer import inference
-
-        return getattr(inference, name)
-    raise AttributeError(f"module 'transformer' has no attribute {name!r}")
+        home = "errors" if name == "InputError" else "inference"
+        return getattr(importlib.import_module(f"transformer.{home}"), name)
+    return _moved.attributes(__name__)(name)

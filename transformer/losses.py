@@ -5,9 +5,9 @@ import functools
 import jax
 import jax.numpy as jnp
 
-from transformer import devices
 from transformer.layers.embeddings import Projection
 from transformer.layers.linear import transposed
+from transformer.runtime import devices
 
 # Tokens whose logits are held at once: on a CPU few enough to stay in its cache.
 _CPU_CHUNK, _ACCELERATOR_CHUNK = 256, 4096

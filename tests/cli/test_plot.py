@@ -7,9 +7,9 @@ import pytest
 from tests.helpers import TINY, random_params
 from transformer import Translator
 from transformer.config import Config
-from transformer.introspection import attention_maps, beam_trace, spell
+from transformer.inference.introspection import attention_maps, beam_trace, spell
 from transformer.plots import saving
-from transformer.runs import Trained
+from transformer.storage.runs import Trained
 
 DOG = "The dog sees a cat."
 

@@ -10,10 +10,10 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import transformer
 from tests.helpers import TINY_FLAGS, contents, own_files, read_rows, write_lines
-from transformer import devices
 from transformer.data import sources
 from transformer.data.survey import survey
-from transformer.runs import Run
+from transformer.runtime import devices
+from transformer.storage.runs import Run
 from transformer.training import loop, validation
 
 

@@ -7,7 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from transformer.data import multi30k, packing
+from transformer.data import packing
+from transformer.data.corpora import multi30k
 from transformer.data.examples import Examples, tokenize
 from transformer.data.packing import Batches, Cursor, pack
 from transformer.data.parallel import Parallel

@@ -5,7 +5,7 @@ import pytest
 
 from tests.helpers import write_lines
 from transformer import InputError
-from transformer.data import multi30k, synthetic
+from transformer.data.corpora import multi30k, synthetic
 
 
 def test_the_synthetic_splits_are_disjoint_and_always_the_same(corpus):

@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 
 from tests.helpers import write_lines
-from transformer import InputError, files
+from transformer import InputError
 from transformer.config import DataConfig
 from transformer.data import examples, sources
 from transformer.data.survey import match_of_lengths, survey
+from transformer.runtime import files
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ import pytest
 
 from transformer import InputError
 from transformer.config import DataConfig
-from transformer.data.tables import Table
+from transformer.data.reading.tables import Table
 
 PAIRS = [
     ('"Stop," he said to the dog.', '"Halt", sagte er zum Hund.'),

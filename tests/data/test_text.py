@@ -7,7 +7,7 @@ import unicodedata
 import pytest
 
 from transformer import InputError
-from transformer.data import text
+from transformer.data.reading import text
 
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])

@@ -4,7 +4,8 @@ import jax
 import numpy as np
 import pytest
 
-from transformer.layers import basic, fused, linear, ragged
+from transformer.kernels import fused, ragged
+from transformer.layers import basic, linear
 from transformer.layers.attention import dot_product_attention
 
 

@@ -5,7 +5,7 @@ import sacrebleu
 from hypothesis import given
 from hypothesis import strategies as st
 
-from transformer.data import text
+from transformer.data.reading import text
 from transformer.metrics import bleu
 
 SENTENCE = st.lists(st.sampled_from("abc"), max_size=9)

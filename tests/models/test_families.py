@@ -8,12 +8,13 @@ import numpy as np
 import pytest
 
 from tests.helpers import END, START, TINY, random_params
-from transformer import models, scoring
+from transformer import models
 from transformer.config import DecodeConfig
 from transformer.data.rows import lay_out, teacher_forcing
-from transformer.generation import generate
+from transformer.inference import scoring
+from transformer.inference.generation import generate
+from transformer.inference.pool import Request
 from transformer.interface import Prompt
-from transformer.pool import Request
 
 SMALL = TINY.replace(vocab_size=4, encoder_layers=1)
 FAMILIES = {

@@ -5,7 +5,8 @@ import pytest
 
 from tests import reference
 from tests.helpers import START, TINY, random_params
-from transformer import models, presets
+from transformer import models
+from transformer.config import presets
 from transformer.data.rows import teacher_forcing
 
 PAIRS = [([3, 4, 5, 1], [6, 7, 1]), ([8, 1], [9, 10, 2, 3, 1])]

@@ -15,10 +15,10 @@ import torch
 import transformer
 from tests.pretrained.compare import logit_error
 from tests.pretrained.peer import SOURCES, TARGETS, Peer
-from transformer.data import text
-from transformer.loading import open_model
+from transformer.data.reading import text
+from transformer.inference.loading import open_model
 from transformer.pretrained.exporting import export
-from transformer.runs import Run
+from transformer.storage.runs import Run
 
 MODELS = (
     "google-t5/t5-small",

@@ -9,7 +9,7 @@ import tokenizers
 import torch
 import transformers
 
-from transformer.data import synthetic
+from transformer.data.corpora import synthetic
 
 torch.set_num_threads(1)
 transformers.logging.set_verbosity_error()

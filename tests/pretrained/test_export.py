@@ -5,13 +5,12 @@ import transformer
 from tests.helpers import TINY, random_params, write_lines
 from tests.pretrained.compare import assert_same_search, logit_error
 from tests.pretrained.peer import MAKERS, SOURCES, TARGETS, Peer
-from transformer import presets
-from transformer.config import Config
-from transformer.data import text
-from transformer.loading import open_model
+from transformer.config import Config, presets
+from transformer.data.reading import text
+from transformer.inference.loading import open_model
 from transformer.pretrained.architectures import BART, GPT2, T5
 from transformer.pretrained.exporting import counterpart, export
-from transformer.runs import Trained
+from transformer.storage.runs import Trained
 from transformer.tokenizer import SentencePieceTokenizer
 
 OURS = {

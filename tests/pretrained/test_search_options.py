@@ -10,8 +10,8 @@ from tests.pretrained.compare import assert_same_search
 from tests.pretrained.peer import SOURCES, Peer
 from transformer.config import DecodeConfig
 from transformer.pretrained.exporting import export
-from transformer.runs import Run
 from transformer.search import rules
+from transformer.storage.runs import Run
 
 LINES = ["dog dog dog", "The sees", "a", "cat the because", "two two cows", "Today", "red , the"]
 BEAM = ({"beam_size": 4, "n_best": 4}, {"num_beams": 4, "num_return_sequences": 4})

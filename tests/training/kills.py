@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 
 from tests.training import processes
-from transformer.runs import Run
+from transformer.storage.runs import Run
 
 # Paths, in the run or in its cache, whose appearance marks a moment.
 AT_THE_START = {

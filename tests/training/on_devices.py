@@ -9,10 +9,10 @@ import optax
 
 import transformer
 from tests.helpers import START, TINY, random_params
-from transformer import devices
 from transformer.config import Config, OptimizerConfig, TrainConfig
-from transformer.data import synthetic
+from transformer.data.corpora import synthetic
 from transformer.data.rows import teacher_forcing
+from transformer.runtime import devices
 from transformer.training.step import Schedule, initial_state, make_train_step
 
 run, accumulation = sys.argv[1], int(sys.argv[2])

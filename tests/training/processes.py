@@ -9,9 +9,10 @@ import jax
 import numpy as np
 
 from tests.helpers import ROOT, TINY_FLAGS, own_files
-from transformer import models, runs
-from transformer.data import synthetic
-from transformer.runs import Run
+from transformer import models
+from transformer.data.corpora import synthetic
+from transformer.storage import runs
+from transformer.storage.runs import Run
 from transformer.training.step import initial_state
 
 

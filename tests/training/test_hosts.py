@@ -5,7 +5,7 @@ import socket
 import pytest
 
 from tests.training import processes
-from transformer.runs import Run
+from transformer.storage.runs import Run
 
 
 def test_two_processes_train_as_two_devices_do_and_go_on_after_a_kill(tmp_path):

@@ -3,9 +3,10 @@ import numpy as np
 import pytest
 
 from tests.helpers import START, TINY, random_params
-from transformer import devices, models
+from transformer import models
 from transformer.config import Config
 from transformer.data.rows import teacher_forcing
+from transformer.runtime import devices
 from transformer.training.step import Schedule, initial_state, make_train_step
 from transformer.training.utilisation import flops_per_token
 

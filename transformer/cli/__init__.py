@@ -46,7 +46,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Runs a command, and returns its exit code."""
     with _cleaning_up_on_sigterm():
         code = _run(argv)
-    if code and (hosts := sys.modules.get("transformer.hosts")) and hosts.count() > 1:
+    if code and (hosts := sys.modules.get("transformer.runtime.hosts")) and hosts.count() > 1:
         sys.stderr.flush()
         os._exit(code)  # At a normal exit, JAX would wait minutes for the other hosts.
     return code

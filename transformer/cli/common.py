@@ -15,9 +15,9 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 
 from absl import flags
 
-from transformer import files, process
+from transformer.config.schema import BOOLEANS, Section, describe
 from transformer.errors import InputError, suggestion
-from transformer.schema import BOOLEANS, Section, describe
+from transformer.runtime import files, process
 
 if TYPE_CHECKING:
     from transformer.inference import Translator
@@ -103,8 +103,8 @@ def load_model(values: flags.FlagValues) -> "Translator":
     """The model that the flags of `define_model` name."""
     process.tune(decoding=True)
 
-    from transformer import devices
     from transformer.inference import load
+    from transformer.runtime import devices
 
     process.announce_compilation()
     devices.warn_of_unused_gpu()

@@ -13,12 +13,12 @@ from typing import TYPE_CHECKING
 from absl import flags
 from tqdm import tqdm
 
-from transformer import files
 from transformer.cli import common, inputs
 from transformer.config import DecodeConfig
-from transformer.data import text
+from transformer.data.reading import text
 from transformer.errors import InputError, printable
 from transformer.metrics import reported
+from transformer.runtime import files
 
 if TYPE_CHECKING:
     from transformer.inference import Hypothesis

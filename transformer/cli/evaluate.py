@@ -11,7 +11,7 @@ from typing import Any
 from absl import flags
 
 from transformer.cli import common, inputs
-from transformer.data import text
+from transformer.data.reading import text
 from transformer.errors import InputError
 from transformer.metrics.comparison import compare
 from transformer.metrics.reported import TOKENIZERS, warn_if_meaningless

@@ -19,7 +19,7 @@ def main(arguments: Sequence[str]) -> None:
     flags.DEFINE_string("output", None, "a new folder", values)
     common.parse(values, arguments, __doc__, required=["model", "output"])
 
-    from transformer.loading import open_model
+    from transformer.inference.loading import open_model
     from transformer.pretrained.exporting import export
 
     trained = open_model(values.model, values.weights)

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 
 from absl import flags
 
-from transformer import files
 from transformer.cli import common
 from transformer.config import DataConfig
-from transformer.data import tables, text
+from transformer.data.reading import tables, text
 from transformer.errors import InputError
+from transformer.runtime import files
 
 log = logging.getLogger(__name__)
 

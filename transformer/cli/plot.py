@@ -14,10 +14,11 @@ import numpy as np
 from absl import flags
 from matplotlib.figure import Figure
 
-from transformer import files, masks
+from transformer import masks
 from transformer.cli import common
 from transformer.errors import InputError
 from transformer.plots import graphs, grids, saving
+from transformer.runtime import files
 
 log = logging.getLogger(__name__)
 
@@ -65,7 +66,7 @@ def main(arguments: Sequence[str]) -> None:
 
 
 def _attention(values: flags.FlagValues) -> Figure:
-    from transformer.introspection import attention_maps
+    from transformer.inference.introspection import attention_maps
 
     maps = attention_maps(common.load_model(values), values.text, values.target, values.prefix)
     if not maps:
@@ -88,7 +89,7 @@ def _attention(values: flags.FlagValues) -> Figure:
 
 
 def _beam(values: flags.FlagValues) -> Figure:
-    from transformer.introspection import beam_trace
+    from transformer.inference.introspection import beam_trace
 
     options = {n: values[n].value for n in ("beam_size", "max_length") if values[n].present}
     trace = beam_trace(common.load_model(values), values.text, values.prefix, **options)
@@ -134,7 +135,7 @@ def _positions(values: flags.FlagValues) -> Figure:
 
 
 def _curves(names: Sequence[str], x: str) -> Figure:
-    from transformer.runs import METRICS, Run
+    from transformer.storage.runs import METRICS, Run
 
     runs = {name: Run(name).rows(METRICS) for name in names}
     for name, rows in runs.items():

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 
 from absl import flags
 
-from transformer import files
 from transformer.cli import common, inputs
-from transformer.data import text
 from transformer.data.parallel import Parallel
+from transformer.data.reading import text
+from transformer.runtime import files
 
 
 def main(arguments: Sequence[str]) -> None:

@@ -11,11 +11,11 @@ from typing import Any
 
 from absl import flags
 
-from transformer import presets, process
 from transformer.cli import common
-from transformer.config import TRAINING_ONLY, Config, ModelConfig
+from transformer.config import TRAINING_ONLY, Config, ModelConfig, presets
+from transformer.config.schema import describe
 from transformer.errors import InputError
-from transformer.schema import describe
+from transformer.runtime import process
 
 log = logging.getLogger(__name__)
 
@@ -53,7 +53,7 @@ def main(arguments: Sequence[str]) -> None:
     if not values.coordinator:
         process.split_cpu(config.train.cpu_devices)
 
-    from transformer import hosts
+    from transformer.runtime import hosts
     from transformer.training.loop import train
 
     if values.coordinator:

@@ -5,7 +5,7 @@ import hashlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from transformer.data import text
+from transformer.data.reading import text
 
 Pair = tuple[str, ...]  # A source and its target; for a language model, a target alone.
 

@@ -4,12 +4,12 @@ import dataclasses
 from collections.abc import Iterable
 from pathlib import Path
 
-from transformer import files
 from transformer.config import DataConfig
-from transformer.data import multi30k, synthetic, tfds
+from transformer.data.corpora import multi30k, synthetic, tfds
 from transformer.data.parallel import Files, Fingerprint, Pair, Parallel
-from transformer.data.tables import Table
+from transformer.data.reading.tables import Table
 from transformer.errors import InputError
+from transformer.runtime import files
 
 READING = ("encoding", "source_column", "target_column", "header", "delimiter", "quotes", "sheet")
 

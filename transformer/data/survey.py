@@ -9,11 +9,11 @@ from pathlib import Path
 
 import numpy as np
 
-from transformer import disk_cache, files
 from transformer.data.parallel import Fingerprint, Pair, Parallel
+from transformer.data.reading.tables import Table
 from transformer.data.sources import Splits
-from transformer.data.tables import Table
 from transformer.errors import InputError
+from transformer.runtime import disk_cache, files
 
 _BLOCK = 100  # Pairs whose lengths are compared together.
 _UNRELATED = 0.3  # Translations' lengths correlate by about 0.9, and other sentences' by 0.

@@ -9,8 +9,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from transformer import devices
 from transformer.config import ModelConfig
+from transformer.runtime import devices
 
 
 class Norm(nn.Module):

@@ -5,8 +5,8 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from transformer import devices
 from transformer.config import ModelConfig
+from transformer.runtime import devices
 
 _FEW_ROWS = 64
 

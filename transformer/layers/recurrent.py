@@ -6,9 +6,9 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from transformer import devices
 from transformer.config import ModelConfig
 from transformer.layers.attention import masked_softmax
+from transformer.runtime import devices
 
 
 class LSTMState(NamedTuple):

@@ -6,13 +6,13 @@ from typing import Any
 import flax.linen as nn
 import jax
 
-from transformer import devices
 from transformer.config import ModelConfig
 from transformer.layers.attention import KeyValues
 from transformer.layers.basic import Dropout, Norm
 from transformer.layers.blocks import Encoded, Layer
 from transformer.layers.cache import Cache
 from transformer.layers.positions import SCHEMES
+from transformer.runtime import devices
 
 
 class Stack(nn.Module):

@@ -10,12 +10,13 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from transformer import devices, masks
+from transformer import masks
 from transformer.config import ModelConfig
 from transformer.interface import Batch, Prompt, Tokens
 from transformer.layers.basic import Dropout
 from transformer.layers.embeddings import Embeddings, Projection
 from transformer.layers.recurrent import Alignment, LSTMLayer, LSTMState
+from transformer.runtime import devices
 
 States = tuple[LSTMState, ...]  # One for each decoder layer.
 

@@ -10,8 +10,8 @@ from matplotlib import font_manager, ft2font
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 
-from transformer import files
 from transformer.errors import InputError, printable
+from transformer.runtime import files
 
 log = logging.getLogger(__name__)
 

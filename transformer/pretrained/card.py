@@ -1,7 +1,7 @@
 """The README of an exported model."""
 
 from transformer import __version__, models
-from transformer.runs import Trained
+from transformer.storage.runs import Trained
 
 
 def model_card(trained: Trained) -> str:

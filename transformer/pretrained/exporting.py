@@ -4,14 +4,14 @@ import json
 from pathlib import Path
 from typing import Any
 
-from transformer import files
 from transformer.config import TRAINING_ONLY, ModelConfig
 from transformer.errors import InputError
 from transformer.pretrained import settings, weights
 from transformer.pretrained.architectures import ARCHITECTURES, Architecture
 from transformer.pretrained.card import model_card
 from transformer.pretrained.vocabulary import tokenizer_files
-from transformer.runs import Trained
+from transformer.runtime import files
+from transformer.storage.runs import Trained
 
 
 def export(trained: Trained, directory: str | Path) -> Architecture:

@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from transformer import files, tokenizer
+from transformer import tokenizer
 from transformer.config import Config, DataConfig
 from transformer.errors import InputError
 from transformer.pretrained import hub, settings, weights
 from transformer.pretrained.architectures import ARCHITECTURES
-from transformer.runs import Trained
+from transformer.runtime import files
+from transformer.storage.runs import Trained
 from transformer.tokenizer import JsonTokenizer, MarianTokenizer, SpecialTokens, Tokenizer
 
 _SINGLE, _INDEX = "model.safetensors", "model.safetensors.index.json"

@@ -2,7 +2,7 @@
 
 import json
 
-from transformer.runs import Trained
+from transformer.storage.runs import Trained
 from transformer.tokenizer import JsonTokenizer, SentencePieceTokenizer
 from transformer.tokenizer.published import SETTINGS
 from transformer.tokenizer.trained import SPACE_MARK

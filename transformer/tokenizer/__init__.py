@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from transformer import files
 from transformer.errors import InputError
+from transformer.runtime import files
 from transformer.tokenizer.base import SpecialTokens, Tokenizer
 from transformer.tokenizer.published import JsonTokenizer, MarianTokenizer
 from transformer.tokenizer.trained import SentencePieceTokenizer

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import ClassVar, Self
 
-from transformer import files
+from transformer.runtime import files
 
 
 @dataclasses.dataclass(frozen=True)

@@ -3,8 +3,8 @@
 import time
 from collections.abc import Callable
 
-from transformer import hosts
 from transformer.config import TrainConfig
+from transformer.runtime import hosts
 
 
 class Budget:

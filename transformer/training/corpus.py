@@ -6,14 +6,15 @@ from pathlib import Path
 
 import numpy as np
 
-from transformer import disk_cache, tokenizer
+from transformer import tokenizer
 from transformer.config import Config, DataConfig, TrainConfig
-from transformer.data import tables
 from transformer.data.examples import Dropped, Examples, tokenize, tokenize_once
 from transformer.data.parallel import Parallel
+from transformer.data.reading import tables
 from transformer.data.survey import Survey
 from transformer.errors import InputError
 from transformer.metrics import reported
+from transformer.runtime import disk_cache
 from transformer.tokenizer import SentencePieceTokenizer, Tokenizer
 
 log = logging.getLogger(__name__)

@@ -7,8 +7,9 @@ from collections.abc import Callable, Mapping
 
 from tqdm import tqdm
 
-from transformer import hosts, runs
-from transformer.runs import Run
+from transformer.runtime import hosts
+from transformer.storage import runs
+from transformer.storage.runs import Run
 from transformer.training.events import Events
 
 log = logging.getLogger(__name__)

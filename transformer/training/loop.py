@@ -9,13 +9,14 @@ from typing import Any
 
 import jax
 
-from transformer import devices, hosts, models, optimizer
+from transformer import models
 from transformer.config import Config
 from transformer.data.packing import Batches, Cursor, prefetched
 from transformer.errors import InputError
 from transformer.interface import Tree
-from transformer.runs import METRICS, SAMPLES, Run
-from transformer.training import preparation, signals, utilisation
+from transformer.runtime import devices, hosts
+from transformer.storage.runs import METRICS, SAMPLES, Run
+from transformer.training import optimizer, preparation, signals, utilisation
 from transformer.training.budget import Budget
 from transformer.training.journal import Journal
 from transformer.training.step import (

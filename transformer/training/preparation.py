@@ -3,17 +3,19 @@
 import dataclasses
 import itertools
 
-from transformer import devices, doubts, files, models
+from transformer import models
 from transformer.config import SPEED_ONLY, TRAINING_ONLY, Config, ModelConfig
 from transformer.data import sources
 from transformer.data.examples import Examples
 from transformer.data.parallel import Fingerprint, Parallel
 from transformer.data.survey import Survey, survey
 from transformer.errors import InputError
+from transformer.inference import doubts
+from transformer.inference.loading import open_model
 from transformer.interface import Tree
 from transformer.layers import attention
-from transformer.loading import open_model
-from transformer.runs import Run
+from transformer.runtime import devices, files
+from transformer.storage.runs import Run
 from transformer.tokenizer import Tokenizer
 from transformer.training import corpus
 

@@ -7,10 +7,12 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from transformer import devices, losses, models, optimizer
+from transformer import losses, models
 from transformer.config import Config
 from transformer.interface import Batch, Tree
 from transformer.layers.basic import scaled_dropout
+from transformer.runtime import devices
+from transformer.training import optimizer
 
 
 class TrainState(NamedTuple):

@@ -10,8 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from flax.traverse_util import flatten_dict
 
-from transformer import devices, models
+from transformer import models
 from transformer.config import ModelConfig
+from transformer.runtime import devices
 
 # Dense bfloat16 TFLOP/s of one JAX device, from the makers' data sheets. The first match counts.
 _PEAKS = {

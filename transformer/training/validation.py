@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from transformer import devices, hosts, losses, models
+from transformer import losses, models
 from transformer.data.packing import Batches
 from transformer.inference import Translator
 from transformer.interface import Batch, Tree
 from transformer.metrics import reported
-from transformer.runs import Trained
+from transformer.runtime import devices, hosts
+from transformer.storage.runs import Trained
 from transformer.training import corpus
 from transformer.training.preparation import Prepared
 

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from transformer import files, hosts
 from transformer.errors import InputError
 from transformer.interface import Tree
+from transformer.runtime import files, hosts
 
 log = logging.getLogger(__name__)
 

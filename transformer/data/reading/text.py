@@ -17,8 +17,8 @@ import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from transformer import files
 from transformer.errors import InputError
+from transformer.runtime import files
 
 log = logging.getLogger(__name__)
 

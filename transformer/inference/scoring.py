@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 
 import jax
 
-from transformer import devices, losses, models
+from transformer import losses, models
 from transformer.config import ModelConfig
 from transformer.data.buckets import buckets
 from transformer.data.rows import lay_out
 from transformer.interface import Batch, Tree
+from transformer.runtime import devices
 
 
 class Pair(NamedTuple):

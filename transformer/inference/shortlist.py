@@ -12,11 +12,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from transformer import devices, models
+from transformer import models
 from transformer.config import ModelConfig
 from transformer.errors import InputError
 from transformer.interface import AnyArray, Prompt, Tree
 from transformer.layers.embeddings import Projection
+from transformer.runtime import devices
 from transformer.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)

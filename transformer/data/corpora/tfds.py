@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from transformer import disk_cache, files
 from transformer.config import DataConfig
-from transformer.data import columns
+from transformer.data.reading import columns
 from transformer.errors import InputError
+from transformer.runtime import disk_cache, files
 
 log = logging.getLogger(__name__)
 

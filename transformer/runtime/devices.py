@@ -12,8 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
 
-from transformer import process
 from transformer.interface import Tree
+from transformer.runtime import process
 
 log = logging.getLogger(__name__)
 

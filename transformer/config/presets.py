@@ -4,12 +4,12 @@ import runpy
 import traceback
 from pathlib import Path
 
-from transformer import files
 from transformer.config import Config
 from transformer.errors import InputError, suggestion
+from transformer.runtime import files
 
 # `configs/` lies beside the package in a checkout, and inside it once installed.
-_PACKAGE = Path(__file__).parent
+_PACKAGE = Path(__file__).parents[1]
 DIRECTORY = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
 
 

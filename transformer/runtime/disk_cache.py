@@ -10,8 +10,8 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from transformer import files
 from transformer.errors import InputError
+from transformer.runtime import files
 
 _MANIFEST = "manifest.json"
 _CACHE_VERSION = 2  # Raise it when the same key would give other content.

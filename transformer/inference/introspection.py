@@ -6,11 +6,11 @@ import jax
 import numpy as np
 from flax.traverse_util import flatten_dict
 
-from transformer import generation, models
+from transformer import models
 from transformer.data.rows import lay_out
-from transformer.inference import Translator
+from transformer.inference import Translator, generation
+from transformer.inference.pool import task_for
 from transformer.interface import Batch, Tree
-from transformer.pool import task_for
 from transformer.search import loop
 from transformer.search.beam import BeamSearch
 from transformer.tokenizer import Tokenizer

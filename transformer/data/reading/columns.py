@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from transformer.config import DataConfig
-from transformer.data import text
-from transformer.data.headings import ROLES, heading, normal, words
+from transformer.data.reading import text
+from transformer.data.reading.headings import ROLES, heading, normal, words
 from transformer.errors import InputError
 
 log = logging.getLogger(__name__)

@@ -9,10 +9,10 @@ import statistics
 from collections.abc import Iterator, Sequence
 
 from transformer.config import DataConfig
-from transformer.data import delimited, formats, text
-from transformer.data.columns import as_line, choose, pick
-from transformer.data.delimited import Record
-from transformer.data.headings import heading, normal
+from transformer.data.reading import delimited, formats, text
+from transformer.data.reading.columns import as_line, choose, pick
+from transformer.data.reading.delimited import Record
+from transformer.data.reading.headings import heading, normal
 from transformer.errors import InputError
 
 log = logging.getLogger(__name__)

@@ -18,7 +18,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from transformer import disk_cache
+from transformer.runtime import disk_cache
 
 log = logging.getLogger(__name__)
 

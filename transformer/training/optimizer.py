@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from transformer import devices
 from transformer.config import OptimizerConfig, TrainConfig
 from transformer.interface import Tree
+from transformer.runtime import devices
 
 
 def learning_rate(config: OptimizerConfig, step: int, progress: float) -> float:

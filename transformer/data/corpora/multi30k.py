@@ -9,9 +9,9 @@ import logging
 import urllib.request
 from pathlib import Path
 
-from transformer import disk_cache, files
 from transformer.data.parallel import Corpus, Parallel
 from transformer.errors import InputError
+from transformer.runtime import disk_cache, files
 
 log = logging.getLogger(__name__)
 

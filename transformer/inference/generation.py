@@ -9,16 +9,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from transformer import devices, models, process
+from transformer import models
 from transformer.config import DecodeConfig, ModelConfig
 from transformer.data.buckets import fitting_rows, power_of_two
+from transformer.inference.pool import Pool, Request, Shape, task_for
+from transformer.inference.shortlist import Shortlist, Shortlisted
 from transformer.interface import Stepper, Tree
-from transformer.pool import Pool, Request, Shape, task_for
+from transformer.runtime import devices, process
 from transformer.search import loop
 from transformer.search.beam import BeamSearch
 from transformer.search.exhaustive import Best, ExhaustiveSearch
 from transformer.search.greedy import GreedySearch, Sampling
-from transformer.shortlist import Shortlist, Shortlisted
 
 _SHORT = 128  # Lines of up to so many tokens share a pool. Longer ones go with their like.
 _ROOM = 64  # The least room for a source, and for an output,

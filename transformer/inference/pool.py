@@ -11,10 +11,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from transformer import devices
 from transformer.data.buckets import padded_length
 from transformer.data.rows import lay_out
 from transformer.interface import Prompt, Stepper, Tree
+from transformer.runtime import devices
 from transformer.search import loop
 
 _INTAKES = 8  # New lines are read in groups of this fraction of the rows.

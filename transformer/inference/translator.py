@@ -5,23 +5,21 @@ import dataclasses
 import logging
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
-from transformer import devices, doubts, files, generation, scoring, shortlist
 from transformer.config import DecodeConfig
-from transformer.data import sentences, splitting, text
+from transformer.data import sentences
+from transformer.data.reading import text
 from transformer.errors import InputError
-from transformer.loading import open_model
-from transformer.pool import Request
-from transformer.runs import Trained, Weights
-from transformer.shortlist import Shortlist
+from transformer.inference import doubts, generation, scoring, shortlist
+from transformer.inference.loading import open_model
+from transformer.inference.pool import Request
+from transformer.inference.requests import Fate, Requester
+from transformer.inference.shortlist import Shortlist
+from transformer.runtime import devices, files
+from transformer.storage.runs import Trained, Weights
 
 log = logging.getLogger(__name__)
-
-# Without `max_length`, a language model continues a prompt by at most this many tokens.
-_CONTINUATION = 64
-
-Fate = Literal["cut", "split"] | None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -81,8 +79,8 @@ class Translator:
             **options: Fields of `DecodeConfig`, in place of the model's own settings.
         """
         config, lines = self.decode_config(**options), _checked(lines)
-        prefix = self.config.data.source_prefix if prefix is None else prefix
-        _checked([prefix, target_prefix], "A prefix")
+        requester = self._requester(config, prefix)
+        _checked([requester.prefix, target_prefix], "A prefix")
         if config.sentences and not self.config.model.has_encoder:
             raise InputError(
                 "sentences is for translators; a language model continues whole lines."
@@ -90,7 +88,7 @@ class Translator:
         requests: list[Request] = []
         fates: dict[int, Fate] = {}
         for number, line in enumerate(lines, first_line):
-            parts, fates[number] = self._requests(line, config, prefix, target_prefix, number)
+            parts, fates[number] = requester.requests(line, target_prefix, number)
             requests += parts
         on_progress(len(lines) - len(requests))
         end, listed = self.tokenizer.special.end, self._shortlist(config)
@@ -105,7 +103,7 @@ class Translator:
             parts_of[request.line].append(hypotheses)
         blank = Hypothesis("", 0.0, [], False, True if config.search == "exhaustive" else None)
         unknown = {
-            n: self._unknown(prefix + line, target_prefix) if line else None
+            n: self._unknown(requester.prefix + line, target_prefix) if line else None
             for n, line in enumerate(lines, first_line)
         }
         results = [
@@ -143,7 +141,7 @@ class Translator:
             ids = self.tokenizer.sentence(
                 target.strip() if model.has_encoder else target, target=True
             )
-            pair = scoring.Pair(*self._inputs(prefix, source, ""), ids)
+            pair = scoring.Pair(*self._requester(None, prefix).inputs(source), ids)
             length = max(len(pair.source or ()), len(pair.prompt) + len(ids) - 1)
             if length > model.max_length:
                 raise InputError(
@@ -195,63 +193,10 @@ class Translator:
             self._shortlists = {key: Shortlist.of(model, self.params, counts)}
         return self._shortlists[key]
 
-    def _inputs(
-        self, prefix: str | None, line: str, target_prefix: str
-    ) -> tuple[list[int] | None, list[int]]:
-        """What the encoder reads, and what the decoder has read before its first prediction."""
+    def _requester(self, config: DecodeConfig | None, prefix: str | None) -> Requester:
         prefix = self.config.data.source_prefix if prefix is None else prefix
-        tokenizer, start = self.tokenizer, [self.tokenizer.special.start]
-        if not self.config.model.has_encoder:
-            ids = tokenizer.encode(prefix + line + target_prefix, target=True)
-            return None, ids if ids and tokenizer.special.bare_prompts else start + ids
-        if target_prefix.strip():
-            start += tokenizer.opening + tokenizer.encode(target_prefix.strip(), target=True)
-        return tokenizer.sentence(prefix + line.strip()), start
-
-    def _requests(
-        self, line: str, config: DecodeConfig, prefix: str, target_prefix: str, number: int
-    ) -> tuple[list[Request], Fate]:
-        """One for each part in which a line is read."""
-        if not line:
-            return [], None
-        parts: list[str] = []
-        fate: Fate = None
-        for part in sentences.split(line, config.source_language) if config.sentences else [line]:
-            pieces, own_fate = self._fit(part, prefix, config, number)
-            parts, fate = parts + pieces, own_fate or fate
-        return [
-            self.request(part, config, prefix, "" if i else target_prefix, number)
-            for i, part in enumerate(parts)
-        ], fate
-
-    def _fit(
-        self, line: str, prefix: str, config: DecodeConfig, number: int
-    ) -> tuple[list[str], Fate]:
-        """The parts in which a line is read. One that is too long is reported."""
-
-        def length(part: str) -> int:
-            source, prompt = self._inputs(prefix, part, "")
-            return len(source or prompt)
-
-        longest = self.config.model.max_length
-        if (tokens := length(line)) <= longest:
-            return [line], None
-        cause = f"Line {number} has {tokens} tokens, and the model takes {longest}"
-        level = logging.DEBUG if self._quiet else logging.WARNING
-        if length("") >= longest:
-            raise InputError(f"The prefix has {length('')} tokens, and the model takes {longest}.")
-        if config.long_lines == "fail":
-            raise InputError(f"{cause}. long_lines=cut or split would read it.")
-        if config.long_lines == "cut":
-            log.log(level, "%s: it is cut (see --long_lines).", cause)
-            return [line], "cut"
-        if not self.config.model.has_encoder:
-            raise InputError(f"{cause}. A prompt cannot be split; long_lines=cut reads its end.")
-        parts = [
-            part for part in splitting.split(line, lambda p: length(p) <= longest) if part.strip()
-        ]
-        log.log(level, "%s: it is split into %d parts.", cause, len(parts))
-        return parts, "split"
+        config = config or self.config.decode
+        return Requester(self.config.model, self.tokenizer, config, prefix, self._quiet)
 
     def request(
         self,
@@ -265,19 +210,7 @@ class Translator:
 
         Of a source that is too long it keeps the start, and of a language model's prompt the end.
         """
-        config, longest = config or self.config.decode, self.config.model.max_length
-        source, prompt = self._inputs(prefix, line, target_prefix)
-        if source is None:
-            limit = _CONTINUATION
-            if len(prompt) > longest:
-                prompt = prompt[-max(longest - (config.max_length or limit) + 1, longest // 2) :]
-        else:
-            source = source[:-1][: longest - 1] + source[-1:]
-            limit = int(config.length_ratio * len(source)) + config.length_margin
-        if len(prompt) > longest:
-            raise InputError(f"target_prefix has {len(prompt)} tokens; the model takes {longest}.")
-        limit = config.max_length or max(limit, config.min_length + 1)
-        return Request(source, prompt, min(limit, longest - len(prompt) + 1), number)
+        return self._requester(config, prefix).request(line, target_prefix, number)
 
     def _hypothesis(
         self,

@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from transformer.data.text import MAX_LINE_BYTES
+from transformer.data.reading.text import MAX_LINE_BYTES
 from transformer.errors import InputError
 
 log = logging.getLogger(__name__)

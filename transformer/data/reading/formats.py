@@ -8,12 +8,12 @@ from collections.abc import Iterator
 from typing import Any
 from xml.etree import ElementTree
 
-from transformer import files
 from transformer.config import DataConfig
-from transformer.data import text
-from transformer.data.columns import as_text, leaves
-from transformer.data.delimited import Record
+from transformer.data.reading import text
+from transformer.data.reading.columns import as_text, leaves
+from transformer.data.reading.delimited import Record
 from transformer.errors import InputError
+from transformer.runtime import files
 
 MAX_JSON_BYTES = 1 << 28  # One JSON array is held in memory. JSON Lines have no such limit.
 _XML_LANG = "{http://www.w3.org/XML/1998/namespace}lang"

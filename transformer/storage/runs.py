@@ -12,11 +12,12 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
-from transformer import files, models, tokenizer
-from transformer.checkpoints import Checkpoints
+from transformer import models, tokenizer
 from transformer.config import TRAINING_ONLY, Config, DataConfig, ModelConfig
 from transformer.errors import InputError
 from transformer.interface import Tree
+from transformer.runtime import files
+from transformer.storage.checkpoints import Checkpoints
 from transformer.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)
@@ -256,7 +257,7 @@ def _json_line(row: Mapping[str, Any]) -> str:
 
 def _commit() -> str | None:
     """The commit of this package, if it runs from a checkout."""
-    root = Path(__file__).parents[1]
+    root = Path(__file__).parents[2]
     if not (root / ".git").exists():
         return None
     try:

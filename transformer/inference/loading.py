@@ -3,10 +3,10 @@
 import typing
 from pathlib import Path
 
-from transformer import files
 from transformer.errors import InputError
 from transformer.pretrained import importing
-from transformer.runs import Run, Trained, Weights
+from transformer.runtime import files
+from transformer.storage.runs import Run, Trained, Weights
 
 
 def open_model(model: str | Path, weights: Weights = "best") -> Trained:

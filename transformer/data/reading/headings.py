@@ -4,7 +4,7 @@ import functools
 import re
 from typing import NamedTuple
 
-from transformer.data import text
+from transformer.data.reading import text
 
 ROLES = {
     "source": {"source", "src", "input", "original", "원문"},

@@ -1,0 +1,150 @@
+"""The options that describe a model."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, fields
+from typing import Literal
+
+from transformer.config.schema import Section, option
+from transformer.errors import InputError
+
+# Far above any published model, so that a slip of the finger is refused before it is built.
+_WIDEST, _DEEPEST, _LONGEST, MOST_PIECES = 2**15, 1000, 2**17, 2**21
+# The fields of ModelConfig that trade speed, memory and rounding, and nothing else.
+SPEED_ONLY = ("dtype", "fused_attention", "rematerialize")
+# The fields of ModelConfig that may change without changing what its weights mean.
+TRAINING_ONLY = ("dropout", "attention_dropout", "activation_dropout", "token_dropout", *SPEED_ONLY)
+_LSTM_ONLY = ("bidirectional", "reverse_source", "lstm_attention")
+_ANY_FAMILY = (
+    *("family", "vocab_size", "width", "encoder_layers", "decoder_layers", "max_length"),
+    *("share_embeddings", "tie_embeddings", "scale_embeddings", "output_bias"),
+    *("dropout", "token_dropout", "dtype"),
+)
+# Any preset sets these. A family with no use for them lets them be, so that it is one change away.
+_SET_BY_PRESETS = ("heads", "feed_forward_width", "encoder_layers", "norm_position")
+
+
+@dataclass(frozen=True)
+class ModelConfig(Section):
+    """The architecture. The defaults are the base model of Vaswani et al. (2017)."""
+
+    path = "model."
+
+    family: Literal["encoder_decoder", "decoder_only", "lstm"] = option(
+        "encoder_decoder", "a Transformer that translates, a language model, or an LSTM translator"
+    )
+    vocab_size: int = option(
+        0, "rows of the embeddings; 0: as the tokenizer has", at_least=0, at_most=MOST_PIECES
+    )
+    width: int = option(512, "size of the residual stream (d_model)", at_least=2, at_most=_WIDEST)
+    heads: int = option(8, "attention heads", at_least=1, at_most=1024)
+    head_width: int | None = option(
+        None, "size of a head (d_k); none: width / heads", at_least=1, at_most=_WIDEST
+    )
+    feed_forward_width: int = option(
+        2048, "inner size of a feed-forward block", at_least=1, at_most=8 * _WIDEST
+    )
+    encoder_layers: int = option(6, "encoder depth", at_least=1, at_most=_DEEPEST)
+    decoder_layers: int = option(6, "decoder depth", at_least=1, at_most=_DEEPEST)
+    max_length: int = option(
+        1024, "most tokens the encoder or the decoder takes", at_least=2, at_most=_LONGEST
+    )
+
+    norm_position: Literal["post", "pre"] = option(
+        "post", "normalise after each residual sum, or before each block and at the end"
+    )
+    norm: Literal["layer", "rms"] = option("layer", "kind of normalisation")
+    norm_epsilon: float = option(1e-5, "added to the variance", above=0)
+    embedding_norm: bool = option(False, "normalise the embeddings, as BART does")
+    activation: Literal["relu", "gelu", "gelu_tanh", "silu"] = option(
+        "relu", "feed-forward non-linearity"
+    )
+    gated: bool = option(False, "multiply the activation by a second projection")
+    bias: bool = option(True, "biases in attention and feed-forward projections")
+    scale_attention: bool = option(True, "divide attention scores by sqrt(d_k)")
+    attention: str = option("dot_product", "a name in layers.attention.VARIANTS")
+
+    positions: Literal["sinusoidal", "learned", "rotary", "t5", "disentangled", "none"] = option(
+        "sinusoidal", "how the model learns of word order"
+    )
+    relative_buckets: int = option(
+        32, "distance buckets of t5 positions", at_least=4, at_most=_LONGEST
+    )
+    relative_max_distance: int = option(
+        128,
+        "t5 and disentangled positions tell no greater distances apart",
+        at_least=2,
+        at_most=_LONGEST,
+    )
+
+    bidirectional: bool = option(False, "LSTM: half of the encoder reads right to left")
+    reverse_source: bool = option(False, "LSTM: the encoder reads right to left")
+    lstm_attention: Literal["none", "dot", "general", "concat"] = option(
+        "general", "LSTM: how the decoder scores the encoder's states"
+    )
+
+    share_embeddings: bool = option(True, "one embedding table for source and target")
+    tie_embeddings: bool = option(True, "the target table is also the output projection")
+    scale_embeddings: bool = option(True, "multiply embeddings by sqrt(width)")
+    scale_output: bool = option(False, "divide the decoder's output by sqrt(width), as T5 does")
+    output_bias: bool = option(False, "add a bias to the logits")
+
+    dropout: float = option(0.1, "on embeddings and each block's output", at_least=0, below=1)
+    attention_dropout: float = option(0.0, "on attention weights", at_least=0, below=1)
+    activation_dropout: float = option(0.0, "inside feed-forward blocks", at_least=0, below=1)
+    token_dropout: float = option(0.0, "on whole embeddings of tokens", at_least=0, below=1)
+    dtype: Literal["auto", "float32", "bfloat16"] = option(
+        "auto", "compute type; auto: bfloat16 on accelerators. Weights stay float32"
+    )
+
+    fused_attention: bool = option(True, "use cuDNN's attention where the GPU and the model allow")
+    rematerialize: bool = option(False, "save memory: compute each layer again for its gradient")
+
+    @property
+    def depth(self) -> int:
+        """The size of one head's queries, keys and values."""
+        return self.head_width or self.width // self.heads
+
+    @property
+    def has_encoder(self) -> bool:
+        return self.family != "decoder_only"
+
+    def unused_fields(self) -> list[str]:
+        """The fields that mean nothing to this family."""
+        if self.family == "lstm":
+            return [name for name in self.kinds() if name not in _ANY_FAMILY + _LSTM_ONLY]
+        return [*_LSTM_ONLY, *(() if self.has_encoder else ("encoder_layers", "share_embeddings"))]
+
+    def refuse_unused(self, names: Iterable[str]) -> None:
+        for name in names:
+            if name in self.unused_fields():
+                raise InputError(f"model.{name} does not apply to model.family={self.family}.")
+
+    def check(self) -> None:
+        changed = (f.name for f in fields(self) if getattr(self, f.name) != f.default)
+        self.refuse_unused(name for name in changed if name not in _SET_BY_PRESETS)
+        if self.family == "lstm":
+            self._check_lstm()
+        else:
+            self._check_transformer()
+
+    def _check_lstm(self) -> None:
+        if self.bidirectional and self.reverse_source:
+            raise InputError(
+                "model.reverse_source needs model.bidirectional=false: "
+                "a bidirectional encoder reads both ways already."
+            )
+        if self.bidirectional and self.width % 2:
+            raise InputError(f"model.bidirectional needs an even model.width, not {self.width}.")
+
+    def _check_transformer(self) -> None:
+        if self.head_width is None and self.width % self.heads:
+            raise InputError(
+                f"model.heads ({self.heads}) must divide model.width ({self.width}), "
+                "unless model.head_width is set."
+            )
+        if self.positions == "rotary" and self.depth % 2:
+            raise InputError(f"Rotary positions need an even model.head_width, not {self.depth}.")
+        if self.positions == "t5" and self.relative_max_distance <= self.relative_buckets // 2:
+            raise InputError(
+                "model.relative_max_distance must be more than half of model.relative_buckets."
+            )

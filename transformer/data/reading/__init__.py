@@ -1,0 +1,1 @@
+"""From users' files to lines and pairs: text, and tables of any format."""

@@ -1,0 +1,93 @@
+"""From a line of text to the requests of a search: its tokens, its parts and its length limit."""
+
+import dataclasses
+import logging
+from typing import Literal
+
+from transformer.config import DecodeConfig, ModelConfig
+from transformer.data import sentences, splitting
+from transformer.errors import InputError
+from transformer.inference.pool import Request
+from transformer.tokenizer import Tokenizer
+
+log = logging.getLogger(__name__)
+
+# Without `max_length`, a language model continues a prompt by at most this many tokens.
+_CONTINUATION = 64
+
+Fate = Literal["cut", "split"] | None
+
+
+@dataclasses.dataclass(frozen=True)
+class Requester:
+    model: ModelConfig
+    tokenizer: Tokenizer
+    config: DecodeConfig
+    prefix: str  # It is put before each line.
+    quiet: bool = False  # A long line gets no warning.
+
+    def inputs(self, line: str, target_prefix: str = "") -> tuple[list[int] | None, list[int]]:
+        """What the encoder reads, and what the decoder has read before its first prediction."""
+        tokenizer, start = self.tokenizer, [self.tokenizer.special.start]
+        if not self.model.has_encoder:
+            ids = tokenizer.encode(self.prefix + line + target_prefix, target=True)
+            return None, ids if ids and tokenizer.special.bare_prompts else start + ids
+        if target_prefix.strip():
+            start += tokenizer.opening + tokenizer.encode(target_prefix.strip(), target=True)
+        return tokenizer.sentence(self.prefix + line.strip()), start
+
+    def request(self, line: str, target_prefix: str, number: int) -> Request:
+        """Of a source that is too long it keeps the start, and of a prompt the end."""
+        config, longest = self.config, self.model.max_length
+        source, prompt = self.inputs(line, target_prefix)
+        if source is None:
+            limit = _CONTINUATION
+            if len(prompt) > longest:
+                prompt = prompt[-max(longest - (config.max_length or limit) + 1, longest // 2) :]
+        else:
+            source = source[:-1][: longest - 1] + source[-1:]
+            limit = int(config.length_ratio * len(source)) + config.length_margin
+        if len(prompt) > longest:
+            raise InputError(f"target_prefix has {len(prompt)} tokens; the model takes {longest}.")
+        limit = config.max_length or max(limit, config.min_length + 1)
+        return Request(source, prompt, min(limit, longest - len(prompt) + 1), number)
+
+    def requests(self, line: str, target_prefix: str, number: int) -> tuple[list[Request], Fate]:
+        """One for each part in which a line is read, and what was done if it was too long."""
+        if not line:
+            return [], None
+        config = self.config
+        parts: list[str] = []
+        fate: Fate = None
+        for part in sentences.split(line, config.source_language) if config.sentences else [line]:
+            pieces, own_fate = self._fit(part, number)
+            parts, fate = parts + pieces, own_fate or fate
+        prefixes = [target_prefix] + [""] * len(parts)
+        return [self.request(*pair, number) for pair in zip(parts, prefixes, strict=False)], fate
+
+    def _fit(self, line: str, number: int) -> tuple[list[str], Fate]:
+        """The parts in which a line is read. One that is too long is reported."""
+
+        def length(part: str) -> int:
+            source, prompt = self.inputs(part)
+            return len(source or prompt)
+
+        longest = self.model.max_length
+        if (tokens := length(line)) <= longest:
+            return [line], None
+        cause = f"Line {number} has {tokens} tokens, and the model takes {longest}"
+        level = logging.DEBUG if self.quiet else logging.WARNING
+        if length("") >= longest:
+            raise InputError(f"The prefix has {length('')} tokens, and the model takes {longest}.")
+        if self.config.long_lines == "fail":
+            raise InputError(f"{cause}. long_lines=cut or split would read it.")
+        if self.config.long_lines == "cut":
+            log.log(level, "%s: it is cut (see --long_lines).", cause)
+            return [line], "cut"
+        if not self.model.has_encoder:
+            raise InputError(f"{cause}. A prompt cannot be split; long_lines=cut reads its end.")
+        parts = [
+            part for part in splitting.split(line, lambda p: length(p) <= longest) if part.strip()
+        ]
+        log.log(level, "%s: it is split into %d parts.", cause, len(parts))
+        return parts, "split"

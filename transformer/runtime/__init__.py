@@ -1,0 +1,1 @@
+"""The machine and the process: devices, hosts, files and the disk cache."""
