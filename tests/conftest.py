@@ -27,10 +27,8 @@ settings.load_profile("seeded")
 
 def pytest_collection_modifyitems(items):
     """The slow files first, so that the workers finish together."""
-    slow = {"training": 0, "cli": 1, "models": 1, "pretrained": 1}
-    items.sort(
-        key=lambda item: slow.get(item.path.parent.name, 2 + (item.path.parent.name != "tests"))
-    )
+    slow = {"training": 0, "cli": 1, "models": 1, "pretrained": 1, "tests": 1, "release": 1}
+    items.sort(key=lambda item: slow.get(item.path.parent.name, 2))
 
 
 def pytest_unconfigure():

@@ -67,13 +67,18 @@ def own_files(directory, corpus, count=60):
     return [f"--config.data.train_source={source}", f"--config.data.train_target={target}"]
 
 
-def run_page(page, directory):
-    """Runs a page's Python blocks in order. One that begins with `# NAME.py` is saved instead."""
+def page_script(page, directory):
+    """A page's Python blocks in order. One that begins with `# NAME.py` is saved instead."""
     script = ""
     for block in re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL):
         if named := re.match(r"# (\w+\.py)\n", block):
             (directory / named[1]).write_text(block, encoding="utf-8")
         else:
             script += block
+    return script
+
+
+def run_page(page, directory):
+    script = page_script(page, directory)
     environment = os.environ | {"PYTHONPATH": str(ROOT)}
     subprocess.run([sys.executable, "-c", script], cwd=directory, env=environment, check=True)

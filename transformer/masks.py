@@ -27,3 +27,8 @@ def segment_mask(query_segments: jax.Array, key_segments: jax.Array) -> jax.Arra
 def decoder_mask(segments: jax.Array) -> jax.Array:
     """A target token sees itself and what precedes it in its sentence. [batch, length, length]."""
     return segment_mask(segments, segments) & look_ahead_mask(segments.shape[1])
+
+
+def key_positions(mask: jax.Array) -> jax.Array:
+    """Each key's position in its sentence, from a `segment_mask`. [batch, keys]."""
+    return jnp.where(mask, jnp.cumsum(mask, axis=-1) - 1, 0).max(axis=1)

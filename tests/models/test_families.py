@@ -10,11 +10,11 @@ import pytest
 from tests.helpers import END, START, TINY, random_params
 from transformer import models
 from transformer.config import DecodeConfig
-from transformer.data.rows import lay_out, teacher_forcing
+from transformer.data.rows import teacher_forcing
 from transformer.inference import scoring
 from transformer.inference.generation import generate
 from transformer.inference.pool import Request
-from transformer.interface import Prompt
+from transformer.testing import check_model
 
 SMALL = TINY.replace(vocab_size=4, encoder_layers=1)
 FAMILIES = {
@@ -58,50 +58,8 @@ def request(config, source, limit):
     return Request(None, [START, *source[:-1]], limit, 1)
 
 
-def test_steps_equal_the_full_pass(family):
-    """With prompts of different lengths, and two beams that swap places at every step."""
-    config, params, full_pass = setup(family)
-    model = models.build(config).bind({"params": params})
-    prompts, tails = [[START, 3, 2], [START]], np.array([[2, 3, 3], [3, 2, 2]])
-    source = lay_out([[s] for s in SOURCES[:2]], 7) if config.has_encoder else None
-    prompt = Prompt(source, lay_out([[p] for p in prompts], 4, pad_left=True))
-    context, state = jax.jit(lambda prompt: model.start(prompt, 2))(prompt)
-    state, step = model.grow(state, 4), jax.jit(lambda *a: model.step(*a))
-
-    expected = [
-        full_pass([[(s, [*p[1:], *tail, END])] for s, p in zip(SOURCES, prompts, strict=False)])
-        for tail in tails
-    ]
-    tokens, order = np.array([[p[-1]] * 2 for p in prompts]), [0, 1]
-    for t in range(4):
-        logits, state = step(context, state, tokens)
-        for row, beam in np.ndindex(2, 2):
-            full = expected[order[beam]][row, len(prompts[row]) - 1 + t]
-            np.testing.assert_allclose(logits[row, beam], full, atol=1e-5)
-        state, order = model.reorder(state, np.array([[1, 0]] * 2)), order[::-1]
-        tokens = np.tile(tails[order, min(t, 2)], (2, 1))
-
-
-def test_later_tokens_padding_and_neighbours_change_nothing(family):
-    _, _, logits = setup(family)
-    first, second, third = zip(SOURCES, TARGETS, strict=True)
-    alone = logits([[first], [second]])
-
-    changed = logits([[(first[0], [3, 2, 2, 2, 3, 1])], [second]])
-    np.testing.assert_array_equal(changed[0, :4], alone[0, :4])
-    assert not np.allclose(changed[0, 4], alone[0, 4])
-
-    def fill_padding(batch):
-        def fill(tokens):
-            return tokens and tokens._replace(ids=np.where(tokens.segments == 0, 3, tokens.ids))
-
-        return batch._replace(source=fill(batch.source), target=fill(batch.target))
-
-    np.testing.assert_array_equal(logits([[first], [second]], fill_padding)[0, :6], alone[0, :6])
-
-    packed = logits([[second, first], [third, first]])
-    np.testing.assert_allclose(packed[0, 5:11], alone[0, :6], atol=1e-5)
-    np.testing.assert_allclose(packed[1, 3:9], alone[0, :6], atol=1e-5)
+def test_it_has_no_leak_and_its_steps_equal_the_full_pass(family):
+    check_model(FAMILIES[family])
 
 
 def test_a_beam_that_prunes_nothing_finds_the_best_of_all_outputs(family):

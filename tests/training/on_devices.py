@@ -9,17 +9,19 @@ import optax
 
 import transformer
 from tests.helpers import START, TINY, random_params
+from tests.training import muon
 from transformer.config import Config, OptimizerConfig, TrainConfig
 from transformer.data.corpora import synthetic
 from transformer.data.rows import teacher_forcing
 from transformer.runtime import devices
 from transformer.training.step import Schedule, initial_state, make_train_step
 
+muon.assert_ours_is_optaxs(muon.on_all_devices)
 run, accumulation = sys.argv[1], int(sys.argv[2])
 # Adam's usual epsilon would blow up the rounding noise of gradients that are really zero.
 config = Config(
     model=TINY.replace(dropout=0.0, encoder_layers=1, decoder_layers=1),
-    optimizer=OptimizerConfig(epsilon=1e-3, clip_norm=None),
+    optimizer=OptimizerConfig(name="muon", epsilon=1e-3, clip_norm=None),
     train=TrainConfig(accumulation=accumulation),
 )
 rng = np.random.default_rng(0)
@@ -43,7 +45,7 @@ result = {
     "donated": donated.is_deleted(),
     "metrics": flat(metrics),
     "update": flat(jax.tree.map(np.subtract, state.params, start)),
-    "gradient": flat(optax.tree.get(state.optimizer, "mu")),
+    "gradient": flat([mu for _, mu in optax.tree.get_all_with_path(state.optimizer, "mu")]),
     "text": [translator.translate(lines[:count], batch_size=2) for count in (0, 1, 3, 4, 5, 11)],
 }
 print(json.dumps(result))

@@ -24,7 +24,7 @@ def _corpus(scratch):
 def command(scratch, workdir, *flags):
     corpus = _corpus(scratch)
     start = [sys.executable, ROOT / "train.py", "--config=text", "--workdir", scratch / workdir]
-    return [*start, *corpus, *TINY_FLAGS, "--config.optimizer.name=adam", *flags]
+    return [*start, *corpus, *TINY_FLAGS, "--config.optimizer.name=muon", *flags]
 
 
 def start(arguments, **options):

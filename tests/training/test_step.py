@@ -3,7 +3,8 @@ import numpy as np
 import pytest
 
 from tests.helpers import START, TINY, random_params
-from transformer import models
+from tests.training import muon
+from transformer import kernels, models
 from transformer.config import Config
 from transformer.data.rows import teacher_forcing
 from transformer.runtime import devices
@@ -79,3 +80,9 @@ def test_an_unused_gpu_is_named_with_its_extra(tmp_path, monkeypatch, caplog):
     (tmp_path / "nvidia0").touch()
     devices.warn_of_unused_gpu()
     assert '".[cuda]"' in caplog.text
+
+
+@pytest.mark.parametrize("on", [True, False])
+def test_muon_is_that_of_optax_also_outside_pmap(on):
+    with kernels.switch(on):
+        muon.assert_ours_is_optaxs(jax.jit)

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 
 from absl import flags
 
+from transformer.config import seams, user_code
 from transformer.config.schema import BOOLEANS, Section, describe
 from transformer.errors import InputError, suggestion
 from transformer.runtime import files, process
@@ -51,6 +52,8 @@ def parse(
             warn_of_repeat(f"--{name}", values[name].value)
     if stray and not positional:
         raise InputError(f"Unexpected argument {stray[0]!r}; see --help.")
+    for name in values["import"].value or () if "import" in values else ():
+        user_code.import_named(name)
     for name in required:
         if not values[name].value:
             raise InputError(f"--{name} is required: {values[name].help}.")
@@ -93,6 +96,12 @@ def define_model(values: flags.FlagValues) -> None:
     )
     which = "a run's best on validation, or its latest checkpoint's"
     flags.DEFINE_enum("weights", "best", ["best", "average", "last"], which, values)
+    define_import(values)
+
+
+def define_import(values: flags.FlagValues) -> None:
+    purpose = "a Python file or module of yours that adds extensions; repeat the flag for more"
+    flags.DEFINE_multi_string("import", None, purpose, values)
 
 
 def define_encoding(values: flags.FlagValues) -> None:
@@ -103,12 +112,20 @@ def load_model(values: flags.FlagValues) -> "Translator":
     """The model that the flags of `define_model` name."""
     process.tune(decoding=True)
 
+    from transformer import testing
     from transformer.inference import load
     from transformer.runtime import devices
+    from transformer.storage.runs import Run
 
     process.announce_compilation()
     devices.warn_of_unused_gpu()
-    return load(values.model, weights=values.weights, encoding=getattr(values, "encoding", None))
+    model = load(values.model, weights=values.weights, encoding=getattr(values, "encoding", None))
+    if seams.extensions(model.config.model) and "extensions" not in Run(values.model).description():
+        try:  # The run is from before training checked its extensions.
+            testing.check_model(model.config.model, quick=True)
+        except AssertionError as error:
+            log.warning("%s", error)
+    return model
 
 
 def help_entry(name: str, description: str) -> str:

@@ -22,7 +22,7 @@ from transformer.runtime import files
 
 log = logging.getLogger(__name__)
 
-_MODEL = ("model", "weights")
+_MODEL = ("model", "weights", "import")
 _SENTENCE = (*_MODEL, "text", "prefix")
 _FLAGS = {
     "attention": (*_SENTENCE, "target", "kind", "layer", "head"),

@@ -12,7 +12,7 @@ from typing import Any
 from absl import flags
 
 from transformer.cli import common
-from transformer.config import TRAINING_ONLY, Config, ModelConfig, presets
+from transformer.config import TRAINING_ONLY, Config, ModelConfig, presets, seams
 from transformer.config.schema import describe
 from transformer.errors import InputError
 from transformer.runtime import process
@@ -20,6 +20,7 @@ from transformer.runtime import process
 log = logging.getLogger(__name__)
 
 _OVERRIDE = "--config."
+_OF_OUR_OPTIMIZERS = {"optimizer.beta1", "optimizer.beta2", "optimizer.epsilon"}
 
 
 def main(arguments: Sequence[str]) -> None:
@@ -31,23 +32,28 @@ def main(arguments: Sequence[str]) -> None:
     flags.DEFINE_string("coordinator", None, where, values)
     flags.DEFINE_integer("num_processes", None, "with --coordinator", 1, flag_values=values)
     flags.DEFINE_integer("process_id", None, "with --coordinator; from 0", 0, flag_values=values)
+    common.define_import(values)
     overrides, rest = _split_overrides(arguments)
     common.parse(values, rest, __doc__, ["config", "workdir"], lambda: _fields_help(values, rest))
 
     if overrides.keys() & {"train.steps", "train.minutes"}:  # Replaces the config's own budget.
         overrides = {"train.steps": None, "train.minutes": None} | overrides
+    preset = presets.load_config(values.config)  # First, since it may add a family.
     # With another family, what the config said of its own no longer counts.
     other = ModelConfig(family=overrides["model.family"]) if "model.family" in overrides else None
     resets = (
         {f"model.{name}": getattr(other, name) for name in other.unused_fields()} if other else {}
     )
-    config = presets.load_config(values.config).replace(resets | overrides)
+    config = preset.replace(resets | overrides)
     fields = [name.removeprefix("model.") for name in overrides if name.startswith("model.")]
     config.model.refuse_unused(fields)
     inherited = [f"model.{field}" for field in fields if field not in TRAINING_ONLY]
     inherited += overrides.keys() & {"data.vocab_size", "data.subwords"}
     for name in inherited if config.train.init_from else []:
         log.warning("%s is ignored: train.init_from sets the architecture and tokenizer.", name)
+    if config.optimizer.name not in ("adam", "muon"):
+        for name in sorted(overrides.keys() & _OF_OUR_OPTIMIZERS):
+            log.warning("%s is for adam and muon. Give others their options as NAME(b1=0.9).", name)
 
     process.tune()
     if not values.coordinator:
@@ -64,6 +70,9 @@ def main(arguments: Sequence[str]) -> None:
         logging.getLogger("transformer").setLevel(logging.WARNING)
     run = train(config, values.workdir)
     decode, (source, reference) = ["--model", run.directory], run.test_files(config.data)
+    if seams.extensions(config.model) or seams.extensions(config.decode):
+        own_config = [values.config] * (values.config not in presets.names())
+        decode += [f"--import={name}" for name in values["import"].value or own_config]
     own_files = config.data.train_target or config.data.train_table
     if source.exists() and not own_files:
         decode += ["--input", source, "--reference", reference]

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, fields
-from typing import Literal
+from typing import Any, Literal
 
+from transformer.config import seams
 from transformer.config.schema import Section, option
 from transformer.errors import InputError
 
@@ -13,6 +14,8 @@ _WIDEST, _DEEPEST, _LONGEST, MOST_PIECES = 2**15, 1000, 2**17, 2**21
 SPEED_ONLY = ("dtype", "fused_attention", "rematerialize")
 # The fields of ModelConfig that may change without changing what its weights mean.
 TRAINING_ONLY = ("dropout", "attention_dropout", "activation_dropout", "token_dropout", *SPEED_ONLY)
+_OUR_FAMILIES = ("encoder_decoder", "decoder_only", "lstm")
+_ENCODER_ONLY = ("encoder_layers", "share_embeddings", "encoder_attention", "cross_attention")
 _LSTM_ONLY = ("bidirectional", "reverse_source", "lstm_attention")
 _ANY_FAMILY = (
     *("family", "vocab_size", "width", "encoder_layers", "decoder_layers", "max_length"),
@@ -29,7 +32,7 @@ class ModelConfig(Section):
 
     path = "model."
 
-    family: Literal["encoder_decoder", "decoder_only", "lstm"] = option(
+    family: Literal["encoder_decoder", "decoder_only", "lstm"] | str = option(
         "encoder_decoder", "a Transformer that translates, a language model, or an LSTM translator"
     )
     vocab_size: int = option(
@@ -61,10 +64,12 @@ class ModelConfig(Section):
     gated: bool = option(False, "multiply the activation by a second projection")
     bias: bool = option(True, "biases in attention and feed-forward projections")
     scale_attention: bool = option(True, "divide attention scores by sqrt(d_k)")
-    attention: str = option("dot_product", "a name in layers.attention.VARIANTS")
+    attention: str = option(
+        "dot_product", "the attention variant, for all three kinds of attention"
+    )
 
-    positions: Literal["sinusoidal", "learned", "rotary", "t5", "disentangled", "none"] = option(
-        "sinusoidal", "how the model learns of word order"
+    positions: Literal["sinusoidal", "learned", "rotary", "t5", "disentangled", "none"] | str = (
+        option("sinusoidal", "how the model learns of word order")
     )
     relative_buckets: int = option(
         32, "distance buckets of t5 positions", at_least=4, at_most=_LONGEST
@@ -99,6 +104,10 @@ class ModelConfig(Section):
     fused_attention: bool = option(True, "use cuDNN's attention where the GPU and the model allow")
     rematerialize: bool = option(False, "save memory: compute each layer again for its gradient")
 
+    encoder_attention: str | None = option(None, "another variant for the encoder's self-attention")
+    decoder_attention: str | None = option(None, "another variant for the decoder's self-attention")
+    cross_attention: str | None = option(None, "another variant for attention to the encoder")
+
     @property
     def depth(self) -> int:
         """The size of one head's queries, keys and values."""
@@ -106,13 +115,24 @@ class ModelConfig(Section):
 
     @property
     def has_encoder(self) -> bool:
-        return self.family != "decoder_only"
+        if self.family in _OUR_FAMILIES:
+            return self.family != "decoder_only"
+        return bool(getattr(seams.entry("model.family", self.family), "has_encoder", True))
+
+    @property
+    def compute_dtype(self) -> Any:
+        """The type that `dtype` means on this machine."""
+        from transformer.runtime import devices
+
+        return devices.compute_dtype(self.dtype)
 
     def unused_fields(self) -> list[str]:
         """The fields that mean nothing to this family."""
+        if self.family not in _OUR_FAMILIES:
+            return []
         if self.family == "lstm":
             return [name for name in self.kinds() if name not in _ANY_FAMILY + _LSTM_ONLY]
-        return [*_LSTM_ONLY, *(() if self.has_encoder else ("encoder_layers", "share_embeddings"))]
+        return [*_LSTM_ONLY, *(() if self.has_encoder else _ENCODER_ONLY)]
 
     def refuse_unused(self, names: Iterable[str]) -> None:
         for name in names:

@@ -1,10 +1,8 @@
 """Finds a config by a preset's name or a file's path."""
 
-import runpy
-import traceback
 from pathlib import Path
 
-from transformer.config import Config
+from transformer.config import Config, user_code
 from transformer.errors import InputError, suggestion
 from transformer.runtime import files
 
@@ -26,14 +24,9 @@ def load_config(name_or_path: str | Path) -> Config:
             f"The config {name} is neither a file nor a preset ({', '.join(names())})."
             + suggestion(path.stem, names())
         )
-    try:
-        get_config = runpy.run_path(str(path)).get("get_config")
+    with user_code.blaming(path):
+        get_config = user_code.run_file(path, name not in names()).get("get_config")
         config = get_config() if get_config else None
-    except Exception as error:  # The user's own code may raise anything.
-        frames = traceback.extract_tb(error.__traceback__)
-        lines = [f", line {frame.lineno}" for frame in frames if frame.filename == str(path)]
-        cause = error if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
-        raise InputError(f"{path}{''.join(lines[-1:])}: {cause}") from error
     if not isinstance(config, Config):
         raise InputError(f"{path} must define get_config(), returning a transformer.config.Config.")
     return config

@@ -11,6 +11,7 @@ import typing
 from collections.abc import Mapping
 from typing import Any, ClassVar, Literal, Self, TypeVar
 
+from transformer.config import seams
 from transformer.errors import InputError, suggestion
 
 T = TypeVar("T")
@@ -44,8 +45,9 @@ class Section:
             value = tuple(value) if isinstance(value, list) else value  # JSON has no tuples.
             value = os.fspath(value) if isinstance(value, os.PathLike) else value
             object.__setattr__(self, field.name, value)
-            if not _is_a(value, kind):
-                raise InputError(f"{name} must be {describe(kind)}, not {value!r}.")
+            if not (_is_a(value, kind) or _names_an_extension(name, value)):
+                more = f" Is it your own? {seams.how_to_add(name)}" if name in seams.SEAMS else ""
+                raise InputError(f"{name} must be {describe(kind)}, not {value!r}.{more}")
             for word, bound in field.metadata.get("bounds", {}).items():
                 if value is not None and not _BOUNDS[word](value, bound):
                     raise InputError(
@@ -126,12 +128,21 @@ def _kinds(section: Any) -> dict[str, Any]:
     hints = typing.get_type_hints(section)
     kinds = {}
     for field in dataclasses.fields(section):
-        kind = kinds[field.name] = hints[field.name]
+        kind = hints[field.name]
+        if _is_optional(kind) and typing.get_args(kind)[1] is str:  # Our names, or an extension's.
+            kind = typing.get_args(kind)[0]
+        kinds[field.name] = kind
         if dataclasses.is_dataclass(kind):
             kinds |= {
                 f"{field.name}.{name}": inner for name, inner in _kinds(hints[field.name]).items()
             }
     return kinds
+
+
+def _names_an_extension(name: str, value: Any) -> bool:
+    if name not in seams.SEAMS or not isinstance(value, str):
+        return False
+    return isinstance(value, seams.Stored) or seams.is_known(name, value)
 
 
 def _is_optional(kind: Any) -> bool:

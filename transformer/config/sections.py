@@ -9,6 +9,7 @@ from transformer.errors import InputError
 
 MAX_SEED = 2**31 - 1
 MAX_OUTPUT_TOKENS = 2**16
+_WITHOUT_BEAMS = ("greedy", "sample", "exhaustive")
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,7 @@ class OptimizerConfig(Section):
 
     path = "optimizer."
 
-    name: Literal["adam", "muon"] = option(
+    name: Literal["adam", "muon"] | str = option(
         "adam", "muon orthogonalises the updates of the blocks' matrices, with Adam for the rest"
     )
     learning_rate: float = option(7e-4, "the peak rate, at the end of the warm-up", above=0)
@@ -130,6 +131,7 @@ class TrainConfig(Section):
     validation_pairs: int | None = option(
         None, "validate on at most so many pairs, evenly spread; by default on all", at_least=1
     )
+    loss: Literal["cross_entropy"] | str = option("cross_entropy", "the loss that is minimised")
 
     def check(self) -> None:
         if self.steps is None and self.minutes is None:
@@ -146,7 +148,7 @@ class DecodeConfig(Section):
 
     path = "decode."
 
-    search: Literal["beam", "greedy", "sample", "exhaustive"] = option("beam", "the search")
+    search: Literal["beam", "greedy", "sample", "exhaustive"] | str = option("beam", "the search")
     beam_size: int = option(4, "hypotheses kept at each step", at_least=1, at_most=1024)
     n_best: int = option(1, "hypotheses, or samples, given for each line", at_least=1, at_most=1024)
     max_length: int | None = option(
@@ -206,19 +208,22 @@ class DecodeConfig(Section):
     source_language: str | None = option(
         None, "a code such as de, whose abbreviations guide the split into sentences"
     )
+    rule: str | None = option(None, "a rule of your own that changes each next token's scores")
 
     def check(self) -> None:
-        if self.search == "beam" and self.n_best > self.beam_size:
+        if self.search not in _WITHOUT_BEAMS and self.n_best > self.beam_size:
             raise InputError(f"n_best ({self.n_best}) cannot exceed beam_size ({self.beam_size}).")
         if self.search in ("greedy", "exhaustive") and self.n_best > 1:
             raise InputError(
                 f"n_best needs a beam_size, or sampling: {self.search} search finds one output."
             )
+        if self.search == "exhaustive" and self.rule:
+            raise InputError("Exhaustive search takes no rule, since a rule may raise a score.")
 
     @property
     def hypotheses(self) -> int:
         """How many grow side by side for each line."""
-        return self.beam_size if self.search == "beam" else self.n_best
+        return self.n_best if self.search in _WITHOUT_BEAMS else self.beam_size
 
     def check_tokens(self, vocab_size: int) -> None:
         for name in ("forced_first_token", "forced_last_token", "banned_tokens"):

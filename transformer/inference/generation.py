@@ -3,23 +3,21 @@
 import functools
 import itertools
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from transformer import models
-from transformer.config import DecodeConfig, ModelConfig
+from transformer import kernels, models
+from transformer.config import DecodeConfig, ModelConfig, seams, user_code
 from transformer.data.buckets import fitting_rows, power_of_two
 from transformer.inference.pool import Pool, Request, Shape, task_for
 from transformer.inference.shortlist import Shortlist, Shortlisted
 from transformer.interface import Stepper, Tree
 from transformer.runtime import devices, process
-from transformer.search import loop
-from transformer.search.beam import BeamSearch
+from transformer.search import loop, strategies
 from transformer.search.exhaustive import Best, ExhaustiveSearch
-from transformer.search.greedy import GreedySearch, Sampling
 
 _SHORT = 128  # Lines of up to so many tokens share a pool. Longer ones go with their like.
 _ROOM = 64  # The least room for a source, and for an output,
@@ -61,20 +59,27 @@ def generate(
         return _exhaustively(model, weights, config, config_seen, end_token, requests, on_done)
     # A top_p of 1 stays a constant, which saves sorting the vocabulary.
     stand_ins = {k: v for k, v in _ARGUMENTS.items() if k != "top_p" or config.top_p < 1}
+    if "decode.search" in seams.extensions(config):  # It may branch on any of them.
+        stand_ins = {}
     options = {name: type(value)(getattr(config, name)) for name, value in stand_ins.items()}
     weights = _Weights(params, shortlist, devices.replicate(options))
-    pool, abandoned = _pool(model, config_seen.replace(stand_ins), end_token), threading.Event()
+    pool = _pool(model, config_seen.replace(stand_ins), end_token, user_code.version(model, config))
+    abandoned, use_kernels = threading.Event(), kernels.enabled()
     outputs: list[list[Output]] = [[] for _ in requests]
 
     most = config.batch_size or devices.decoding_rows(model.width * config.hypotheses)
 
     def work(indices: list[int], shape: Shape) -> None:
-        for done in pool.search(weights, {i: requests[i] for i in indices}, shape):
-            if abandoned.is_set():
-                return
-            for index, hypotheses in done:
-                outputs[index] = outputs_of(hypotheses)[: config.n_best]
-            on_done(len(done))
+        with kernels.switch(use_kernels):  # A new thread does not inherit it.
+            for done in pool.search(weights, {i: requests[i] for i in indices}, shape):
+                if abandoned.is_set():
+                    return
+                for index, hypotheses in done:
+                    found = outputs_of(hypotheses)
+                    if config.search != "sample":
+                        found.sort(key=lambda output: -output.score)
+                    outputs[index] = found[: config.n_best]
+                on_done(len(done))
 
     workers = ThreadPoolExecutor(devices.concurrent_batches())
     try:
@@ -125,16 +130,11 @@ def _bind(model: ModelConfig, weights: _Weights) -> Stepper:
 
 
 @functools.lru_cache(maxsize=16)
-def _pool(model: ModelConfig, config: DecodeConfig, end_token: int) -> Pool:
+def _pool(model: ModelConfig, config: DecodeConfig, end_token: int, version: Hashable) -> Pool:
+    """With the `version` of any extensions in the key, a redefined one is compiled anew."""
+
     def strategy(weights: _Weights) -> loop.Strategy:
-        kind = (
-            Sampling
-            if config.search == "sample"
-            else GreedySearch
-            if config.hypotheses == 1
-            else BeamSearch
-        )
-        return kind(config.traced(weights.options), end_token)
+        return strategies.build(config.traced(weights.options), end_token)
 
     return Pool(functools.partial(_bind, model), strategy)
 
@@ -149,7 +149,8 @@ def _exhaustively(
     on_done: Callable[[int], object],
 ) -> list[list[Output]]:
     beam = config.replace(search="beam", beam_size=max(config.beam_size, 2))
-    search, outputs = _exhaustive_search(model, config_seen, end_token), []
+    search = _exhaustive_search(model, config_seen, end_token, user_code.version(model))
+    outputs = []
     starts = generate(model, weights[0], beam, end_token, requests, shortlist=weights[1])
     for request, found in zip(requests, starts, strict=True):
         tokens, score, _ = found[0] if found else Output([], -np.inf)
@@ -161,6 +162,6 @@ def _exhaustively(
 
 @functools.lru_cache(maxsize=4)
 def _exhaustive_search(
-    model: ModelConfig, config: DecodeConfig, end_token: int
+    model: ModelConfig, config: DecodeConfig, end_token: int, version: Hashable
 ) -> ExhaustiveSearch:
     return ExhaustiveSearch(functools.partial(_bind, model), config, end_token)

@@ -14,6 +14,7 @@ import numpy as np
 from transformer.data.buckets import padded_length
 from transformer.data.rows import lay_out
 from transformer.interface import Prompt, Stepper, Tree
+from transformer.kernels import attention
 from transformer.runtime import devices
 from transformer.search import loop
 
@@ -104,7 +105,8 @@ class Pool:
             return jax.tree.map(set_rows, searches, new, with_room(params, new, steps))
 
         def run(params: Tree, task: loop.Task, context: Tree, *rest: Any) -> loop.Decoding:
-            return loop.run(bind(params), strategy_for(params), task, context, *rest)
+            with attention.preferring("ragged"):
+                return loop.run(bind(params), strategy_for(params), task, context, *rest)
 
         self._empty = devices.parallel(empty, split=(False, True, False), static=(2,))
         self._begin = devices.parallel(begin_like, split=(False, True, True))

@@ -1,13 +1,13 @@
 """The log-probability that a model gives to each token of a given target, on all devices."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 import jax
 
 from transformer import losses, models
-from transformer.config import ModelConfig
+from transformer.config import ModelConfig, user_code
 from transformer.data.buckets import buckets
 from transformer.data.rows import lay_out
 from transformer.interface import Batch, Tree
@@ -29,6 +29,7 @@ def log_probs(
         [len(side) for side in (pair.source, text[1:]) if side is not None]
         for pair, text in zip(pairs, texts, strict=True)
     ]
+    score = _compiled(model, user_code.version(model))
     results: list[list[float]] = [[] for _ in pairs]
     for indices, rows, shape in buckets(lengths, batch_size, devices.count()):
         padding: list[list[list[int]]] = [[]] * (rows - len(indices))
@@ -38,14 +39,14 @@ def log_probs(
             lay_out([[texts[i][:-1]] for i in indices] + padding, shape[-1]),
             lay_out([[texts[i][1:]] for i in indices] + padding, shape[-1]).ids,
         )
-        scores = devices.unshard(_compiled(model)(params, devices.shard(batch)))
+        scores = devices.unshard(score(params, devices.shard(batch)))
         for row, i in zip(scores, indices, strict=False):
             results[i] = row[len(pairs[i].prompt) - 1 : len(texts[i]) - 1].tolist()
     return results
 
 
 @functools.lru_cache(maxsize=4)
-def _compiled(model: ModelConfig) -> Any:
+def _compiled(model: ModelConfig, version: Hashable) -> Any:
     def score(params: Tree, batch: Batch) -> jax.Array:
         features, projection = models.build(model).bind({"params": params}).features(batch)
         # A row at a time, because the logits of a whole batch can take gigabytes.

@@ -33,8 +33,10 @@ class Shortlist(NamedTuple):
     @classmethod
     def of(cls, model: ModelConfig, params: Tree, counts: np.ndarray) -> "Shortlist":
         """For a text with these `counts` of tokens, [vocab]."""
-        whole = models.build(model).bind({"params": params}).embeddings.projection()
-        whole = jax.tree.map(np.asarray, whole)
+        bound = models.build(model).bind({"params": params})
+        if not (hasattr(bound, "step_features") and hasattr(bound, "embeddings")):
+            raise InputError("A shortlist needs a family with step_features and embeddings.")
+        whole = jax.tree.map(np.asarray, bound.embeddings.projection())
         listed = np.flatnonzero(widened(counts, whole.table))
         log.info("The shortlist has %d of %d tokens.", len(listed), model.vocab_size)
         places = np.full(model.vocab_size, len(listed), np.int32)

@@ -3,11 +3,12 @@
 import collections
 import dataclasses
 import logging
+import typing
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from transformer.config import DecodeConfig
+from transformer.config import DecodeConfig, seams
 from transformer.data import sentences
 from transformer.data.reading import text
 from transformer.errors import InputError
@@ -20,6 +21,8 @@ from transformer.runtime import devices, files
 from transformer.storage.runs import Trained, Weights
 
 log = logging.getLogger(__name__)
+
+_OUR_SEARCHES = typing.get_args(DecodeConfig.kinds()["search"])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -164,11 +167,15 @@ class Translator:
         sampling.
         """
         sampling = sorted(options.keys() & {"temperature", "top_k", "top_p"})
-        if "beam_size" in options or sampling:
-            options.setdefault("search", "beam" if "beam_size" in options else "sample")
-        if sampling and options["search"] != "sample":
-            raise InputError(f"{sampling[0]} is for sampling, not for {options['search']} search.")
-        config = self.config.decode.replace(options)
+        search = options.get("search", self.config.decode.search)
+        if search in _OUR_SEARCHES:  # What the options mean to another is its own affair.
+            if "beam_size" in options or sampling:
+                options.setdefault("search", "beam" if "beam_size" in options else "sample")
+            if sampling and options["search"] != "sample":
+                raise InputError(
+                    f"{sampling[0]} is for sampling, not for {options['search']} search."
+                )
+        config = seams.resolved(self.config.decode.replace(options))
         config.check_tokens(self.config.model.vocab_size)
         return config
 

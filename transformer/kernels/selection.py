@@ -1,8 +1,24 @@
 """The k best of many scores, quickly."""
 
+from collections.abc import Callable
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jax import lax
+
+
+def best_continuations(
+    plain: object, scores: jax.Array, logits: jax.Array, rules: Any, count: int
+) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """It normalises the few tokens that are chosen and not all, which saves two passes."""
+    if not rules.only_ban:
+        return top_sums(scores, rules(jax.nn.log_softmax(logits)), count)
+    return top_sums(scores - jax.nn.logsumexp(logits, axis=-1), rules(logits), count)
+
+
+def fast_top_k(plain: Callable[..., Any], x: jax.Array, k: int) -> tuple[jax.Array, jax.Array]:
+    return top_k(x, k)
 
 
 def top_sums(offsets: jax.Array, x: jax.Array, k: int) -> tuple[jax.Array, jax.Array, jax.Array]:

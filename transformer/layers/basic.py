@@ -7,54 +7,47 @@ from typing import Any
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from transformer.config import ModelConfig
-from transformer.runtime import devices
+from transformer.kernels import elementwise, twin
 
 
 class Norm(nn.Module):
-    """Layer norm: (x - mean) / sqrt(variance + epsilon) * scale + bias, over the last axis.
-
-    RMS norm has neither mean nor bias. The statistics are always float32.
-    """
+    """Layer norm or RMS norm over the last axis, always computed in float32."""
 
     config: ModelConfig
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
-        if self.is_initializing():
-            self.param("scale", nn.initializers.ones, x.shape[-1:])
-            if self.config.norm == "layer":
-                self.param("bias", nn.initializers.zeros, x.shape[-1:])
-        scale: jax.Array = self.get_variable("params", "scale")
-        bias: jax.Array | None = self.get_variable("params", "bias")
-        x = _normalize(x, scale, bias, self.config.norm_epsilon)
-        return x.astype(devices.compute_dtype(self.config.dtype))
+        config, x = self.config, x.astype(jnp.float32)
+        scale = self.param("scale", nn.initializers.ones, x.shape[-1:])
+        if config.norm == "rms":
+            return rms_norm(x, scale, config.norm_epsilon).astype(config.compute_dtype)
+        bias = self.param("bias", nn.initializers.zeros, x.shape[-1:])
+        return layer_norm(x, scale, bias, config.norm_epsilon).astype(config.compute_dtype)
 
 
-@jax.jit  # So that it is traced once for each shape, and not for each layer.
-def _normalize(x: jax.Array, scale: jax.Array, bias: jax.Array | None, epsilon: float) -> jax.Array:
-    x = x.astype(jnp.float32)
-    if bias is not None:
-        x = x - x.mean(-1, keepdims=True)
-    x = x * jax.lax.rsqrt(jnp.mean(x * x, -1, keepdims=True) + epsilon) * scale
-    return x if bias is None else x + bias
+@jax.jit
+def rms_norm(x: jax.Array, scale: jax.Array, epsilon: float) -> jax.Array:
+    """x / sqrt(mean(x^2) + epsilon) * scale (Zhang and Sennrich, 2019)."""
+    return x * jax.lax.rsqrt(jnp.mean(x * x, -1, keepdims=True) + epsilon) * scale
+
+
+@jax.jit
+def layer_norm(x: jax.Array, scale: jax.Array, bias: jax.Array, epsilon: float) -> jax.Array:
+    """(x - mean) / sqrt(variance + epsilon) * scale + bias (Ba et al., 2016)."""
+    return rms_norm(x - x.mean(-1, keepdims=True), scale, epsilon) + bias
+
+
+@twin(elementwise.random_bits)
+def _random_bits(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+    return jax.random.bits(key, shape, jnp.uint32)
 
 
 def dropout(x: jax.Array, rate: float | jax.Array, key: jax.Array) -> jax.Array:
-    """Zeroes a share `rate` of the elements, and keeps the expectation.
-
-    The noise is a keyed hash of each element's index. It fuses into the neighbouring arithmetic,
-    where on a CPU `jax.random` would take thirty times as long.
-    """
-    words = jax.random.key_data(key)
-    noise = jnp.arange(x.size, dtype=jnp.uint32).reshape(x.shape) + words[0]
-    noise = noise * np.uint32(0x9E3779B1)
-    noise = (noise ^ (noise >> 16) ^ words[1]) * np.uint32(0x85EBCA6B)
-    noise = (noise ^ (noise >> 13)) * np.uint32(0xC2B2AE35)
-    gain = jnp.asarray(1 / (1 - rate), x.dtype)
-    return jnp.where(noise >= jnp.uint32(rate * 2.0**32), x * gain, 0)
+    """Zeroes a share `rate` of the elements, and keeps the expectation."""
+    kept = _random_bits(key, x.shape) >= jnp.uint32(rate * 2.0**32)
+    return jnp.where(kept, x * jnp.asarray(1 / (1 - rate), x.dtype), 0)
 
 
 class Dropout(nn.Module):

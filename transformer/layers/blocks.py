@@ -68,10 +68,10 @@ class Layer(nn.Module):
     config: ModelConfig
 
     def setup(self) -> None:
-        attention = variant(self.config.attention)
-        self.self_attention = attention(self.config)
+        self.self_attention = variant(self.config.attention)(self.config)
         self.self_residual = Residual(self.config)
-        self.cross_attention = attention(self.config)
+        cross_attention = variant(self.config.cross_attention or self.config.attention)
+        self.cross_attention = cross_attention(self.config)
         self.cross_residual = Residual(self.config)
         self.feed_forward = FeedForward(self.config)
         self.feed_forward_residual = Residual(self.config)
@@ -84,10 +84,12 @@ class Layer(nn.Module):
         encoded: Encoded | None = None,
         past: KeyValues | None = None,
         slots: jax.Array | None = None,  # [batch, queries]
+        cross_hooks: PositionHooks = NO_HOOKS,
     ) -> tuple[jax.Array, KeyValues]:
         """Returns the output, and the keys and values that self-attention looked at.
 
-        Those are x's own; when decoding, the `past` ones with x's written to `slots`.
+        In a full pass those are the keys and values of x. In decoding they are the `past` ones,
+        with those of x written to `slots`.
         """
         h, decoding = self.self_residual.enter(x), past is not None
         memory = self.self_attention.project(h, hooks)
@@ -97,7 +99,8 @@ class Layer(nn.Module):
 
         if encoded is not None:
             h = self.cross_residual.enter(x)
-            x = self.cross_residual.leave(x, self.cross_attention(h, *encoded, decoding=decoding))
+            attended = self.cross_attention(h, encoded.memory, encoded.mask, cross_hooks, decoding)
+            x = self.cross_residual.leave(x, attended)
 
         h = self.feed_forward_residual.enter(x)
         return self.feed_forward_residual.leave(x, self.feed_forward(h)), memory

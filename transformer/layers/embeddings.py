@@ -20,8 +20,7 @@ class Projection(NamedTuple):
 
     def logits(self, features: jax.Array) -> jax.Array:
         """[..., width] -> float32 [..., vocab]."""
-        rows, table = features.reshape(-1, features.shape[-1]), self.table.astype(features.dtype)
-        logits = product(rows, table, jnp.dtype("float32")).reshape(*features.shape[:-1], -1)
+        logits = product(features, self.table.astype(features.dtype), jnp.dtype("float32"))
         return logits if self.bias is None else logits + self.bias
 
 

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from transformer.config import ModelConfig
+from transformer.kernels import elementwise, twin
 from transformer.layers.attention import NO_HOOKS, MultiHeadAttention, PositionHooks, split_heads
 
 
@@ -25,18 +26,17 @@ def sinusoids(length: int, width: int) -> np.ndarray:
     return np.where(index % 2 == 0, np.sin(angles), np.cos(angles)).astype(np.float32)
 
 
+@twin(elementwise.rotate)
 def rotate(x: jax.Array, waves: jax.Array) -> jax.Array:
     """Turns each pair of features (2i, 2i + 1) of x by an angle (Su et al., 2021).
 
     `waves` holds its sine and cosine, as `sinusoids` does. The product of a query and a key that
     are turned so depends on their positions' difference alone.
     """
-    sin, cos = (waves[..., first::2].repeat(2, axis=-1) for first in (0, 1))
-    swapped = x.reshape(*x.shape[:-1], x.shape[-1] // 2, 2)[..., ::-1].reshape(x.shape)
-    signs = np.resize(np.array([-1, 1], np.float32), x.shape[-1])
-    # The barrier keeps a CPU from spreading the waves out again for every head.
-    cos, signed_sin = jax.lax.optimization_barrier((cos, sin * signs))
-    return (x * cos + swapped * signed_sin).astype(x.dtype)
+    sin, cos = waves[..., 0::2], waves[..., 1::2]
+    a, b = x[..., 0::2], x[..., 1::2]
+    turned = jnp.stack([a * cos - b * sin, b * cos + a * sin], axis=-1)
+    return turned.reshape(*turned.shape[:-2], x.shape[-1]).astype(x.dtype)
 
 
 def relative_buckets(
@@ -62,10 +62,10 @@ def relative_buckets(
 
 
 class Positions(nn.Module):
-    """No positions at all, and the hooks that a scheme overrides. A stack has one."""
+    """Tells the model nothing of word order. A scheme overrides either method, or both."""
 
     config: ModelConfig
-    causal: bool
+    causal: bool  # True in the decoder. The encoder has an instance of its own.
 
     def embed(self, x: jax.Array, positions: jax.Array) -> jax.Array:
         """Marks embeddings [batch, length, width] with their positions [batch, length]."""
@@ -145,6 +145,7 @@ class DisentangledPositions(Positions):
         return PositionHooks(queries=lambda queries: queries * third, bias=bias)
 
 
+# What `model.positions` may name. docs/extending.md adds one from outside the package.
 SCHEMES: dict[str, type[Positions]] = {
     "none": Positions,
     "sinusoidal": SinusoidalPositions,

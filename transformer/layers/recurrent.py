@@ -8,7 +8,6 @@ import jax.numpy as jnp
 
 from transformer.config import ModelConfig
 from transformer.layers.attention import masked_softmax
-from transformer.runtime import devices
 
 
 class LSTMState(NamedTuple):
@@ -28,7 +27,7 @@ class LSTMLayer(nn.Module):
         def forget_slowly(key: jax.Array, shape: tuple[int, ...], dtype: jnp.dtype) -> jax.Array:
             return jnp.zeros(shape, dtype).at[self.size : 2 * self.size].set(1)
 
-        dtype = devices.compute_dtype(self.config.dtype)
+        dtype = self.config.compute_dtype
         self.input = nn.Dense(4 * self.size, dtype=dtype, bias_init=forget_slowly)
         self.kernel = self.param(
             "kernel", nn.initializers.lecun_normal(), (self.size, 4 * self.size)

@@ -6,13 +6,12 @@ from typing import Any
 import flax.linen as nn
 import jax
 
-from transformer.config import ModelConfig
-from transformer.layers.attention import KeyValues
+from transformer import masks
+from transformer.config import ModelConfig, seams
+from transformer.layers.attention import KeyValues, PositionHooks, TokenPositions
 from transformer.layers.basic import Dropout, Norm
 from transformer.layers.blocks import Encoded, Layer
 from transformer.layers.cache import Cache
-from transformer.layers.positions import SCHEMES
-from transformer.runtime import devices
 
 
 class Stack(nn.Module):
@@ -21,10 +20,15 @@ class Stack(nn.Module):
     causal: bool
 
     def setup(self) -> None:
-        self.positions = SCHEMES[self.config.positions](self.config, self.causal)
+        config = self.config
+        self.positions = seams.find("model.positions", config.positions)(config, self.causal)
         self.embedding_norm = Norm(self.config)
         self.dropout = Dropout(self.config.dropout)
-        self.layers = [Layer(self.config) for _ in range(self.size)]
+        if own := config.decoder_attention if self.causal else config.encoder_attention:
+            cross = config.cross_attention or config.attention
+            others = {"cross_attention": cross} if config.has_encoder else {}
+            config = config.replace(others, attention=own)
+        self.layers = [Layer(config) for _ in range(self.size)]
         self.final_norm = Norm(self.config)
 
     def __call__(
@@ -36,18 +40,21 @@ class Stack(nn.Module):
         cache: Cache | None = None,  # With a slot claimed for each query.
     ) -> tuple[jax.Array, tuple[KeyValues, ...]]:
         """Returns the output, in the shape of x, and each layer's keys and values."""
-        x = self.positions.embed(x, positions).astype(devices.compute_dtype(self.config.dtype))
+        x = self.positions.embed(x, positions).astype(self.config.compute_dtype)
         if self.config.embedding_norm:
             x = self.embedding_norm(x)
         x = self.dropout(x)
 
-        hooks = self.positions.hooks(positions, cache.positions if cache else positions)
+        own = TokenPositions(positions, cache.positions if cache else positions)
+        hooks = self.positions.hooks(*own)._replace(positions=own)
+        cross = TokenPositions(positions, masks.key_positions(encoded[0].mask)) if encoded else None
+        cross_hooks = PositionHooks(positions=cross)
         slots = cache.newest if cache else None
         memories = []
         for i, layer in enumerate(self.layers):
             past, source = cache.layers[i] if cache else None, encoded[i] if encoded else None
             apply = _rematerialized if self.config.rematerialize and not cache else Layer.__call__
-            x, memory = apply(layer, x, mask, hooks, source, past, slots)
+            x, memory = apply(layer, x, mask, hooks, source, past, slots, cross_hooks)
             memories.append(memory)
 
         if self.config.norm_position == "pre":

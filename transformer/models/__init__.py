@@ -5,15 +5,17 @@ import math
 import jax
 import numpy as np
 
-from transformer.config import ModelConfig
+from transformer.config import ModelConfig, seams
 from transformer.interface import Batch, Tokens, Tree
 from transformer.models.decoder_only import DecoderOnly
 from transformer.models.encoder_decoder import EncoderDecoder
 from transformer.models.lstm import LSTM
+from transformer.models.protocol import Family
 
 Model = DecoderOnly | EncoderDecoder | LSTM
 
-FAMILIES: dict[str, type[Model]] = {
+# What `model.family` may name. docs/extending.md adds one from outside the package.
+FAMILIES: dict[str, type[Family]] = {
     "encoder_decoder": EncoderDecoder,
     "decoder_only": DecoderOnly,
     "lstm": LSTM,
@@ -21,7 +23,7 @@ FAMILIES: dict[str, type[Model]] = {
 
 
 def build(config: ModelConfig) -> Model:
-    return FAMILIES[config.family](config)
+    return seams.find("model.family", config.family)(config)
 
 
 def initial_params(config: ModelConfig, seed: int) -> Tree:
@@ -30,7 +32,9 @@ def initial_params(config: ModelConfig, seed: int) -> Tree:
     tokens = Tokens(ones, ones, ones)
     # The default generator takes many seconds to compile for this many arrays.
     key = jax.random.key(seed, impl="unsafe_rbg")
-    return jax.jit(build(config).init)(key, Batch(tokens, tokens, ones))["params"]
+    return jax.jit(build(config).init)(
+        key, Batch(tokens if config.has_encoder else None, tokens, ones)
+    )["params"]
 
 
 def param_shapes(config: ModelConfig) -> Tree:

@@ -4,7 +4,7 @@ The decoder starts from the encoder's final states. Attention looks from its top
 encoder's, and its result is not fed back, so teacher forcing runs one layer at a time.
 """
 
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -16,7 +16,6 @@ from transformer.interface import Batch, Prompt, Tokens
 from transformer.layers.basic import Dropout
 from transformer.layers.embeddings import Embeddings, Projection
 from transformer.layers.recurrent import Alignment, LSTMLayer, LSTMState
-from transformer.runtime import devices
 
 States = tuple[LSTMState, ...]  # One for each decoder layer.
 
@@ -29,6 +28,7 @@ class Context(NamedTuple):
 
 class LSTM(nn.Module):
     config: ModelConfig
+    has_encoder: ClassVar[bool] = True
 
     def setup(self) -> None:
         config = self.config
@@ -38,7 +38,7 @@ class LSTM(nn.Module):
         self.backward_encoder = [LSTMLayer(config, size) for _ in range(config.encoder_layers)]
         self.decoder = [LSTMLayer(config, config.width) for _ in range(config.decoder_layers)]
         self.cross_attention = Alignment(config)
-        self.combine = nn.Dense(config.width, dtype=devices.compute_dtype(config.dtype))
+        self.combine = nn.Dense(config.width, dtype=config.compute_dtype)
         self.dropout = Dropout(config.dropout)
 
     def __call__(self, batch: Batch) -> jax.Array:

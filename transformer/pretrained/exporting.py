@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from transformer.config import TRAINING_ONLY, ModelConfig
+from transformer.config import TRAINING_ONLY, ModelConfig, seams
 from transformer.errors import InputError
 from transformer.pretrained import settings, weights
 from transformer.pretrained.architectures import ARCHITECTURES, Architecture
@@ -46,6 +46,8 @@ def export(trained: Trained, directory: str | Path) -> Architecture:
 
 def counterpart(config: ModelConfig) -> Architecture:
     """The architecture that can say `config`: written in its terms, it reads back the same."""
+    for field in seams.extensions(config):
+        raise InputError(f"transformers has no counterpart of this model: {field} is an extension.")
     if config.family == "lstm":
         raise InputError("transformers has no counterpart of this model: model.family is lstm.")
     obstacles = {name: _obstacles(one, config) for name, one in ARCHITECTURES.items()}

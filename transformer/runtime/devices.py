@@ -109,8 +109,11 @@ def total(tree: Tree) -> Tree:
 
 
 def share_out(function: Callable[[jax.Array], jax.Array], items: jax.Array) -> jax.Array:
-    """Inside `parallel`: `function(items)`, of which each device computes some rows."""
-    size = jax.lax.axis_size(_AXIS)
+    """`function(items)`. Inside `parallel`, each device computes some of its rows."""
+    try:
+        size = jax.lax.axis_size(_AXIS)
+    except NameError:  # JAX's word for an axis that nothing maps over.
+        return function(items)
     padded = jnp.pad(items, [(0, -len(items) % size)] + [(0, 0)] * (items.ndim - 1))
     own = padded.reshape(size, -1, *items.shape[1:])[index()]
     return jax.lax.all_gather(function(own), _AXIS, tiled=True)[: len(items)]

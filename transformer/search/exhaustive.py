@@ -121,5 +121,5 @@ class ExhaustiveSearch:
         logits, state = model.step(context, model.reorder(state, parents[None]), tokens[None])
         live = Hypotheses(sequences[None], jnp.zeros((1, _WIDTH)))
         progress = Progress(length[None], live, live, jnp.zeros(1, bool))
-        scores, log_total = rules.log_probs(logits, task, progress, self._config, self._end)
-        return scores[0] - log_total[0, :, None], state
+        ruled = rules.Rules(task, progress, self._config, self._end)
+        return ruled(jax.nn.log_softmax(logits))[0], state

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from transformer.errors import InputError
@@ -47,8 +48,8 @@ class Checkpoints:
         """All hosts call it together. Older checkpoints go only once this one is whole."""
         import orbax.checkpoint as ocp
 
-        trees, path = jax.device_get(dict(trees)), self.directory / str(step)
-        items = {name: ocp.args.StandardSave(tree) for name, tree in trees.items()}
+        trees, path = jax.device_get(_without_keys(dict(trees))), self.directory / str(step)
+        items = {name: ocp.args.StandardSave(tree) for name, tree in _filled(trees)}
         checksums = {name: _checksum(tree) for name, tree in trees.items()}
         signed = {**notes, "checksums": checksums | {"notes": _notes_checksum(notes)}}
         try:
@@ -93,13 +94,17 @@ class Checkpoints:
         def on_host(shape: jax.ShapeDtypeStruct) -> np.ndarray:
             return np.broadcast_to(np.zeros((), shape.dtype), shape.shape)
 
-        items = {n: ocp.args.StandardRestore(jax.tree.map(on_host, t)) for n, t in shapes.items()}
+        wanted, shapes = dict(shapes), _without_keys(dict(shapes))
+        items = {n: ocp.args.StandardRestore(jax.tree.map(on_host, t)) for n, t in _filled(shapes)}
         path = self.directory / str(step)
         try:
             with ocp.Checkpointer(ocp.CompositeCheckpointHandler()) as reader:
                 arguments = ocp.args.Composite(notes=ocp.args.JsonRestore(), **items)
                 restored = reader.restore(path.resolve(), args=arguments)
-            trees, notes = {name: restored[name] for name in shapes}, dict(restored["notes"])
+            trees, notes = (
+                {**shapes, **{name: restored[name] for name in items}},
+                dict(restored["notes"]),
+            )
             expected = notes.pop("checksums")
         except MemoryError:
             raise
@@ -111,11 +116,36 @@ class Checkpoints:
         found = {name: _checksum(tree) for name, tree in trees.items()}
         if not (found | {"notes": _notes_checksum(notes)}).items() <= expected.items():
             raise InputError(f"The checkpoint {path} is damaged: a checksum is wrong.")
-        return Restored(step, trees, notes)
+        return Restored(step, jax.tree.map(_as_wanted, trees, wanted), notes)
 
     def _remove_unfinished(self) -> None:
         for path in (*self.unfinished(), *self.directory.glob(f"*{files.PARTIAL}")):
             shutil.rmtree(path, ignore_errors=True)
+
+
+def _is_key(leaf: Any) -> bool:
+    return hasattr(leaf, "dtype") and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+
+
+def _without_keys(tree: Tree) -> Tree:
+    """An optimiser that adds noise keeps a random key, which is stored as its integers."""
+
+    def integers(key: Any) -> Any:
+        is_shape = isinstance(key, jax.ShapeDtypeStruct)
+        return jax.eval_shape(jax.random.key_data, key) if is_shape else jax.random.key_data(key)
+
+    return jax.tree.map(lambda leaf: integers(leaf) if _is_key(leaf) else leaf, tree)
+
+
+def _as_wanted(leaf: Any, shape: Any) -> Any:
+    if not _is_key(shape):
+        return leaf
+    return jax.random.wrap_key_data(leaf, impl=jax.random.key_impl(jnp.zeros((), shape.dtype)))
+
+
+def _filled(trees: Mapping[str, Tree]) -> list[tuple[str, Tree]]:
+    """Orbax refuses a tree without arrays, such as the state of plain gradient descent."""
+    return [(name, tree) for name, tree in trees.items() if jax.tree.leaves(tree)]
 
 
 def _checksum(tree: Tree) -> int:

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from transformer import models, tokenizer
-from transformer.config import TRAINING_ONLY, Config, DataConfig, ModelConfig
+from transformer.config import TRAINING_ONLY, Config, DataConfig, ModelConfig, seams
 from transformer.errors import InputError
 from transformer.interface import Tree
 from transformer.runtime import files
@@ -24,6 +24,12 @@ log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 METRICS, SAMPLES = "metrics.jsonl", "samples.jsonl"
+
+_LATER_FIELDS = (
+    "encoder_attention",
+    "decoder_attention",
+    "cross_attention",
+)  # Early runs lack them.
 
 Weights = Literal["best", "average", "last"]
 
@@ -74,6 +80,8 @@ class Run:
             isinstance(description.get("tokenizer"), str)
             and isinstance(corpus, dict)
             and {"training", "validation"} <= corpus.keys()
+            and isinstance(extensions := description.get("extensions", {}), dict)
+            and all(isinstance(value, dict) for value in extensions.values())
             and isinstance(text, dict)
             and all(isinstance(value, int | float) for value in text.values())
         ):
@@ -84,7 +92,7 @@ class Run:
         return description
 
     def config(self) -> Config:
-        self.description()
+        extensions = self.description().get("extensions", {})
         path = self.directory / "config.json"
         sections = files.read_json(path)
         for name in vars(Config()):
@@ -92,12 +100,11 @@ class Run:
                 raise InputError(f"{path} is damaged: it lacks the section {name!r}.")
         # A default in the place of a lost value could give the weights another meaning.
         for name in ModelConfig.kinds():
-            if name not in (*sections["model"], *TRAINING_ONLY):
+            if name not in (*sections["model"], *TRAINING_ONLY, *_LATER_FIELDS):
                 raise InputError(f"{path} is damaged: it lacks model.{name}.")
         try:
-            config = Config().replace(
-                {f"{s}.{name}": v for s, values in sections.items() for name, v in values.items()}
-            )
+            values = {f"{s}.{name}": v for s, own in sections.items() for name, v in own.items()}
+            config = Config().replace(seams.stored(values, extensions, Config.kinds()))
         except (InputError, AttributeError) as error:
             raise InputError(f"{path}: {error}") from None
         if not config.model.vocab_size:
@@ -124,6 +131,7 @@ class Run:
             self.description()
             raise InputError(f"{self.directory} has no checkpoint yet.")
         config, vocabulary = self.config(), self.tokenizer().as_trained()
+        seams.extensions(config.model)  # Names any that must be imported first.
         params = self._params(weights, models.param_shapes(config.model))
         return Trained(config, vocabulary, params, self.description()["training_text"])
 
@@ -187,6 +195,7 @@ class Run:
         corpus_hashes: Mapping[str, str],
         vocabulary: Tokenizer,
         training_text: Mapping[str, float] | None = None,
+        extensions: Mapping[str, Mapping[str, str]] | None = None,
     ) -> None:
         libraries = ("jax", "flax", "optax", "orbax-checkpoint", "sentencepiece", "sacrebleu")
         description = {
@@ -196,6 +205,7 @@ class Run:
             "corpus": dict(corpus_hashes),
             "tokenizer": vocabulary.fingerprint,
             "training_text": dict(training_text or {}),
+            "extensions": dict(extensions or {}),
         }
         files.write_json(self.directory / "run.json", description)
         self.checkpoints.directory.mkdir(exist_ok=True)

@@ -102,8 +102,8 @@ class _Trainer:
 
     def _loop(self, batches: Batches) -> None:
         config, notes, budget = self.config, self.notes, self.budget
-        train_step, validator = make_train_step(config), Validator(self.prepared)
-        pending: list[StepMetrics] = []  # Still on the devices: reading them would mean waiting.
+        train_step, validator = make_train_step(config, with_extras=True), Validator(self.prepared)
+        pending: list[Tree] = []  # Metrics that are still on the devices, so that we need not wait.
         unlogged = 0.0  # Seconds that they are known to have taken.
         budget.reserve = notes.validation_seconds
         # Fine-tuning begins with the figures to beat.
@@ -119,9 +119,9 @@ class _Trainer:
             step, progress = notes.step + 1, budget.spent(notes.step)
             rate = optimizer.learning_rate(config.optimizer, step, progress)
             schedule = Schedule(step, rate, optimizer.gold_share(config.train, progress))
-            self.state, metrics = train_step(self.state, batch, schedule)
+            self.state, metrics, extras = train_step(self.state, batch, schedule)
             notes.step, notes.cursor = step, cursor
-            pending.append(metrics)
+            pending.append((metrics, extras))
             self._profile(taken)
 
             # Steps 1, 2, 4, ... are logged too, to show a pace early.
@@ -172,9 +172,10 @@ class _Trainer:
             if taken == _PROFILE_AFTER:
                 self.profiler.enter_context(jax.profiler.trace(self.run.directory / "tensorboard"))
 
-    def _log(self, pending: list[StepMetrics], schedule: Schedule, seconds: float) -> None:
+    def _log(self, pending: list[Tree], schedule: Schedule, seconds: float) -> None:
         """Writes a row for the steps since the last one, which took `seconds`."""
-        step, metrics = self.notes.step, jax.device_get(pending)
+        step, pending = self.notes.step, jax.device_get(pending)
+        metrics, extras = [one for one, _ in pending], [own for one, own in pending if one.applied]
         self._check_finite(metrics)
         if not (applied := [one for one in metrics if one.applied]):
             return
@@ -187,6 +188,7 @@ class _Trainer:
             "gradient_norm": float(applied[-1].gradient_norm),
             "seconds": round(self.budget.seconds(), 2),
         }
+        row |= {name: sum(float(own[name]) for own in extras) / tokens for name in extras[0]}
         if self.peak_flops:
             row["flop_utilisation"] = self.flops * tokens / seconds / self.peak_flops
         if self.config.train.teacher_forcing < 1:

@@ -1,14 +1,16 @@
 """The update rule and the schedules of the learning rate and of teacher forcing."""
 
+import inspect
 import math
+from collections.abc import Callable
 
 import jax
-import jax.numpy as jnp
 import optax
 
-from transformer.config import OptimizerConfig, TrainConfig
+from transformer.config import OptimizerConfig, TrainConfig, seams
+from transformer.errors import InputError
 from transformer.interface import Tree
-from transformer.runtime import devices
+from transformer.kernels import twin, update
 
 
 def learning_rate(config: OptimizerConfig, step: int, progress: float) -> float:
@@ -35,26 +37,39 @@ def gold_share(config: TrainConfig, progress: float) -> float:
     return 1 - (1 - config.teacher_forcing) * fallen[config.teacher_forcing_schedule]
 
 
-def build(config: OptimizerConfig) -> optax.GradientTransformation:
-    """Gradients to a direction; the step subtracts it, times the learning rate."""
-    direction = optax.scale_by_adam(config.beta1, config.beta2, config.epsilon)
-    if config.name == "muon":
-        direction = optax.partition({"matrix": _muon(config), "rest": direction}, _muon_labels)
+def update_rule(config: OptimizerConfig, rate: float | jax.Array) -> optax.GradientTransformation:
+    """Clipping, the optimiser and weight decay. As in optax, its updates are added to the weights.
+
+    It is built anew for each update's `rate`, and its state does not depend on that.
+    """
+    make = seams.find("optimizer.name", config.name)
+    takes = inspect.signature(make).parameters
+    if next(iter(takes), None) != "learning_rate":
+        raise InputError(
+            f"optimizer.name is {config.name!r}, whose first parameter must be learning_rate, as "
+            "that of optax.adam is."
+        )
     return optax.chain(
         optax.clip_by_global_norm(config.clip_norm) if config.clip_norm else optax.identity(),
-        direction,
+        make(rate, **({"config": config} if "config" in takes else {})),
         optax.add_decayed_weights(
-            config.weight_decay, mask=lambda params: jax.tree.map(lambda p: p.ndim > 1, params)
+            -rate * config.weight_decay if config.weight_decay else 0.0,
+            mask=lambda params: jax.tree.map(lambda p: p.ndim > 1, params),
         ),
     )
 
 
-def orthogonalize(x: jax.Array) -> jax.Array:
-    """Brings the singular values of matrices [count, rows, columns] from below 1 to about 1.
+def build(config: OptimizerConfig) -> optax.GradientTransformation:
+    """The direction of `update_rule`, which is to be subtracted, times the learning rate."""
+    return update_rule(config, -1.0)
 
-    Five Newton-Schulz steps, with the coefficients of Jordan et al. (2024).
+
+def orthogonalize(x: jax.Array) -> jax.Array:
+    """Brings the singular values of matrices [..., rows, columns] from below 1 to about 1.
+
+    These are five Newton-Schulz steps, with the coefficients of Jordan et al. (2024).
     """
-    if x.shape[1] > x.shape[2]:
+    if x.shape[-2] > x.shape[-1]:
         return orthogonalize(x.mT).mT
     for _ in range(5):
         gram = x @ x.mT
@@ -62,31 +77,53 @@ def orthogonalize(x: jax.Array) -> jax.Array:
     return x
 
 
-def _muon(config: OptimizerConfig) -> optax.GradientTransformation:
-    """Runs inside `devices.parallel`. Matrices of one shape are stacked, and shared out."""
+def _adam(learning_rate: float, config: OptimizerConfig) -> optax.GradientTransformation:
+    return _descend(optax.scale_by_adam(config.beta1, config.beta2, config.epsilon), learning_rate)
 
-    def orthogonal_updates(momenta: Tree, _: object) -> Tree:
-        matrices, structure = jax.tree.flatten(momenta)
-        for shape in sorted({matrix.shape for matrix in matrices}):
-            chosen = [i for i, matrix in enumerate(matrices) if matrix.shape == shape]
-            stack = devices.share_out(orthogonalize, jnp.stack([matrices[i] for i in chosen]))
-            # An orthogonal matrix has an RMS of max(shape)^-0.5. Brought to Adam's usual 0.2,
-            # both rules can share a learning rate (Liu et al., 2025).
-            for i, update in zip(chosen, stack * 0.2 * math.sqrt(max(shape)), strict=True):
-                matrices[i] = update
-        return jax.tree.unflatten(structure, matrices)
 
-    def as_matrices(updates: Tree) -> Tree:
-        return jax.tree.map(lambda _: optax.contrib.MuonDimensionNumbers(), updates)
+def _muon(learning_rate: float, config: OptimizerConfig) -> optax.GradientTransformation:
+    """Muon for the matrices of the blocks, and Adam for the other weights."""
 
-    # With no steps of its own, optax gives Nesterov momenta of norm 1.
+    def labels(params: Tree) -> Tree:
+        def label(path: Tree, weight: jax.Array) -> str:
+            return "matrix" if path[-1].key in ("weight", "kernel") and weight.ndim > 1 else "rest"
+
+        return jax.tree.map_with_path(label, params)
+
+    def as_matrices(updates: Tree) -> Tree:  # A convolution's leading axes count as its rows.
+        axes = optax.contrib.MuonDimensionNumbers
+        return jax.tree.map(lambda x: axes(tuple(range(x.ndim - 1)), x.ndim - 1), updates)
+
+    def orthogonal(momentum: jax.Array) -> jax.Array:
+        matrix = orthogonalize(momentum.reshape(-1, momentum.shape[-1]))
+        # An orthogonal matrix has an RMS of max(shape)^-0.5. Brought to Adam's usual 0.2, both
+        # rules can share a learning rate (Liu et al., 2025).
+        return (matrix * 0.2 * math.sqrt(max(matrix.shape))).reshape(momentum.shape)
+
+    # With no Newton-Schulz steps of its own, optax gives Nesterov momenta of norm 1.
     momentum = optax.contrib.scale_by_muon(
         ns_steps=0, beta=config.beta1, weight_dimension_numbers=as_matrices
     )
-    return optax.chain(momentum, optax.stateless(orthogonal_updates))
+    muon = optax.chain(momentum, optax.stateless(lambda m, _: _for_each_matrix(orthogonal, m)))
+    adam = optax.scale_by_adam(config.beta1, config.beta2, config.epsilon)
+    return _descend(optax.partition({"matrix": muon, "rest": adam}, labels), learning_rate)
 
 
-def _muon_labels(params: Tree) -> Tree:
-    return jax.tree.map_with_path(
-        lambda path, _: "matrix" if path[-1].key in ("weight", "kernel") else "rest", params
-    )
+@twin(update.for_each_matrix)
+def _for_each_matrix(function: Callable[[jax.Array], jax.Array], tree: Tree) -> Tree:
+    return jax.tree.map(function, tree)
+
+
+def _descend(direction: optax.GradientTransformation, rate: float) -> optax.GradientTransformation:
+    """Steps against `direction`. `optax.chain` would add to the state that checkpoints hold."""
+
+    def descend(gradients: Tree, state: Tree, params: Tree = None) -> tuple[Tree, Tree]:
+        updates, state = direction.update(gradients, state, params)
+        return optax.tree.scale(-rate, updates), state
+
+    return optax.GradientTransformation(direction.init, descend)
+
+
+# What `optimizer.name` may name: a function from a learning rate to an optax transformation, such
+# as `optax.lion`. If it has a parameter `config`, it is also given the OptimizerConfig.
+OPTIMIZERS: dict[str, Callable[..., optax.GradientTransformation]] = {"adam": _adam, "muon": _muon}

@@ -2,9 +2,10 @@
 
 import dataclasses
 import itertools
+import logging
 
-from transformer import models
-from transformer.config import SPEED_ONLY, TRAINING_ONLY, Config, ModelConfig
+from transformer import models, testing
+from transformer.config import SPEED_ONLY, TRAINING_ONLY, Config, ModelConfig, seams
 from transformer.data import sources
 from transformer.data.examples import Examples
 from transformer.data.parallel import Fingerprint, Parallel
@@ -13,11 +14,12 @@ from transformer.errors import InputError
 from transformer.inference import doubts
 from transformer.inference.loading import open_model
 from transformer.interface import Tree
-from transformer.layers import attention
 from transformer.runtime import devices, files
 from transformer.storage.runs import Run
 from transformer.tokenizer import Tokenizer
-from transformer.training import corpus
+from transformer.training import corpus, optimizer
+
+log = logging.getLogger(__name__)
 
 # What may differ when a run is resumed. The corpus is compared by its text, not by its files.
 _MAY_CHANGE = (
@@ -43,7 +45,9 @@ class Prepared:
 
 def prepare(config: Config, run: Run) -> Prepared:
     """Reads and tokenises the corpus, and checks that `run` is free or is this same run."""
-    attention.variant(config.model.attention)
+    if run.has_begun():
+        seams.extensions(run.config().replace(decode=config.decode))  # Names any that it lacks.
+    config = seams.resolved(config)
     start, tokenizer = None, None
     if config.train.init_from and not run.checkpoints.steps():
         start = open_model(config.train.init_from)
@@ -61,6 +65,7 @@ def prepare(config: Config, run: Run) -> Prepared:
     tokenizer = tokenizer or corpus.learn_tokenizer(text, config.data)
     config = _with_vocabulary(config, tokenizer)
     _check_fits(config.model)
+    _check_extensions(config, run)
     train, valid = corpus.examples(text, tokenizer, config)
     return Prepared(config, tokenizer, text, train, valid, start.params if start else None)
 
@@ -70,7 +75,9 @@ def record(prepared: Prepared, run: Run) -> None:
     if not run.has_begun():
         sample = list(itertools.islice(filter(all, prepared.text.training_pairs()), 10_000))
         profile = doubts.profile([pair[0] for pair in sample])
-        run.create(_hashes(prepared.text), prepared.tokenizer, profile)
+        run.create(
+            _hashes(prepared.text), prepared.tokenizer, profile, seams.origins(prepared.config)
+        )
         if test := prepared.text.splits.test:
             names = run.test_files(prepared.config.data)
             for path, lines in zip(names, Parallel.of(test.pairs).sides, strict=True):
@@ -142,12 +149,30 @@ def _check_fits(model: ModelConfig) -> None:
         )
 
 
+def _check_extensions(config: Config, run: Run) -> None:
+    """Tries out what the user has added, so that a fault does not first show in the results."""
+    if config.train.teacher_forcing < 1 and not hasattr(models.build(config.model), "own_inputs"):
+        raise InputError("train.teacher_forcing below 1 needs a family with own_inputs.")
+    optimizer.update_rule(config.optimizer, config.optimizer.learning_rate)
+    if not (used := seams.extensions(config.model)):
+        return
+    names = " and ".join(f"{field}={config.values()[field]}" for field in used)
+    log.info("Checking the model with %s.", names)
+    try:
+        testing.check_model(config.model, quick=True)
+    except AssertionError as error:
+        if not run.has_begun() or "extensions" in run.description():
+            raise InputError(f"{names}: {error}") from None
+        log.warning("%s: %s", names, error)  # A run from before this check must still resume.
+
+
 def _hashes(text: Survey) -> dict[str, str]:
     return {"training": text.fingerprint, "validation": str(Fingerprint(text.valid))}
 
 
 def _check_same_config(config: Config, run: Run) -> None:
-    there, here = run.config().values(), config.values()
+    stored = run.config().replace(decode=config.decode)
+    there, here = seams.resolved(stored).values(), seams.resolved(config).values()
     differences = [
         f"{name} is {there[name]!r} there and {value!r} here"
         for name, value in here.items()

@@ -7,12 +7,18 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from transformer import losses, models
-from transformer.config import Config
+from transformer import models
+from transformer.config import Config, seams
+from transformer.errors import InputError
 from transformer.interface import Batch, Tree
+from transformer.kernels import attention, twin
+from transformer.kernels import update as update_kernels
 from transformer.layers.basic import scaled_dropout
 from transformer.runtime import devices
 from transformer.training import optimizer
+
+_LOGGED = ("step", "loss", "tokens_per_second", "learning_rate", "gradient_norm", "seconds")
+_LOGGED_AT_TIMES = ("valid", "flop_utilisation", "gold_share")
 
 
 class TrainState(NamedTuple):
@@ -37,84 +43,109 @@ class StepMetrics(NamedTuple):
 
 
 def initial_state(config: Config, params: Tree) -> TrainState:
+    rule = optimizer.update_rule(config.optimizer, config.optimizer.learning_rate)
+
     # Compiled, so that each field gets buffers of its own, which donation needs.
     def create(params: Tree) -> TrainState:
         average = jax.tree.map(jnp.copy, params)
-        return TrainState(params, average, optimizer.build(config.optimizer).init(params))
+        return TrainState(params, average, rule.init(params))
 
     return jax.jit(create)(params)
 
 
 def make_train_step(
-    config: Config,
-) -> Callable[[TrainState, Batch, Schedule], tuple[TrainState, StepMetrics]]:
+    config: Config, *, with_extras: bool = False
+) -> Callable[[TrainState, Batch, Schedule], tuple]:
     """Returns `train_step(state, batch, schedule)`, which consumes its `state`.
+
+    That gives the new state and the StepMetrics. With `with_extras`, it also gives the loss's own
+    metrics by name, each summed over the tokens.
 
     Losses and gradients are summed over slices and devices, and only then divided by the number
     of tokens, so the update does not depend on how the batch was split.
     """
-    model, rule, train = models.build(config.model), optimizer.build(config.optimizer), config.train
+    model, train = models.build(config.model), config.train
+    loss_of = seams.find("train.loss", train.loss)
 
     def with_own_inputs(params: Tree, batch: Batch, key: jax.Array, gold_share: float) -> Batch:
         gold = jax.random.bernoulli(jax.random.fold_in(key, 1), gold_share, batch.labels.shape)
         ids = model.bind({"params": params}).own_inputs(batch, gold)
         return batch._replace(target=batch.target._replace(ids=ids))
 
-    def summed_loss(params: Tree, batch: Batch, key: jax.Array) -> jax.Array:
-        features, projection = model.bind({"params": params}, rngs={"dropout": key}).features(batch)
-        counted = batch.target.segments > 0
-        return losses.cross_entropy(
-            features, projection, batch.labels, counted, train.label_smoothing
-        )
+    def summed_loss(params: Tree, batch: Batch, key: jax.Array) -> tuple[jax.Array, Tree]:
+        with attention.preferring("fused" if config.model.fused_attention else None):
+            result = loss_of(model.bind({"params": params}, rngs={"dropout": key}), batch, config)
+        return _summed(result, batch.target.segments > 0)
 
-    def accumulate(
-        params: Tree, slices: Batch, key: jax.Array, gold_share: float
-    ) -> tuple[jax.Array, Tree]:
-        def add_slice(_: int, carry: Tree) -> Tree:
-            total, queue = carry
-            batch, key = jax.tree.map(lambda x: x[0], queue)
+    def accumulate(params: Tree, slices: Batch, key: jax.Array, gold_share: float) -> Tree:
+        def add_slice(total: Tree, one: tuple[Batch, jax.Array]) -> tuple[Tree, Tree]:
+            batch, key = one
             if train.teacher_forcing < 1:
                 batch = with_own_inputs(params, batch, key, gold_share)
-            new = jax.value_and_grad(summed_loss)(params, batch, key)
-            # The queue moves, since a moving index would keep a CPU's masks from using vectors.
-            queue = jax.tree.map(lambda x: jnp.concatenate([x[1:], x[:1]]), queue)
-            return jax.tree.map(jnp.add, total, new), queue
+            figures, gradients = jax.value_and_grad(summed_loss, has_aux=True)(params, batch, key)
+            return jax.tree.map(jnp.add, total, gradients), figures
 
-        zeros = (jnp.zeros(()), jax.tree.map(jnp.zeros_like, params))
-        queue = (slices, jax.random.split(key, train.accumulation))
-        return jax.lax.fori_loop(0, train.accumulation, add_slice, (zeros, queue))[0]
+        zeros, keys = optax.tree.zeros_like(params), jax.random.split(key, train.accumulation)
+        gradients, figures = _scan_slices(add_slice, zeros, (slices, keys))
+        return jax.tree.map(jnp.sum, figures), gradients
 
     def update(
         state: TrainState, slices: Batch, schedule: Schedule, seed: int
-    ) -> tuple[TrainState, StepMetrics]:
+    ) -> tuple[TrainState, StepMetrics, Tree]:
         step, learning_rate, gold_share = schedule
         key = jax.random.key(seed, impl="unsafe_rbg")
         key = jax.random.fold_in(jax.random.fold_in(key, step), devices.index())
         # In the first passes over a corpus there is no overfitting for dropout to prevent.
         warmup = train.dropout_warmup_steps
         with scaled_dropout(jnp.minimum(step / warmup, 1.0) if warmup else 1.0):
-            loss, gradients = devices.total(accumulate(state.params, slices, key, gold_share))
+            sums = accumulate(state.params, slices, key, gold_share)
+        (loss, extras), gradients = devices.total(sums)
         tokens = devices.total(jnp.sum(slices.target.segments > 0))
         gradients = jax.tree.map(lambda g: g / tokens, gradients)
 
-        direction, rule_state = rule.update(gradients, state.optimizer, state.params)
-        params = jax.tree.map(lambda p, d: p - learning_rate * d, state.params, direction)
+        rule = optimizer.update_rule(config.optimizer, learning_rate)
+        updates, rule_state = rule.update(
+            gradients, state.optimizer, state.params, value=loss / tokens
+        )
+        params = optax.apply_updates(state.params, updates)
         # The average spans a tenth of the run at most, so that it forgets the random start.
         decay = jnp.minimum(train.average_decay, step / (step + 9))
         average = optax.incremental_update(params, state.average, 1 - decay)
         norm = optax.tree.norm(gradients)
         finite = jnp.isfinite(loss + norm + optax.tree.norm(params))
         state = optax.tree.where(finite, TrainState(params, average, rule_state), state)
-        return state, StepMetrics(loss, tokens, norm, finite)
+        return state, StepMetrics(loss, tokens, norm, finite), extras
 
     compiled = devices.parallel(
         update, split=(False, True, False, False), together=True, donate=(0,)
     )
 
-    def train_step(
-        state: TrainState, batch: Batch, schedule: Schedule
-    ) -> tuple[TrainState, StepMetrics]:
+    def train_step(state: TrainState, batch: Batch, schedule: Schedule) -> tuple:
         # The seed is an argument, so that runs of other seeds share the compiled program.
-        return compiled(state, devices.shard(batch, train.accumulation), schedule, train.seed)
+        results = compiled(state, devices.shard(batch, train.accumulation), schedule, train.seed)
+        return results if with_extras else results[:2]
 
     return train_step
+
+
+@twin(update_kernels.scan_slices)
+def _scan_slices(function: Callable[[Tree, Tree], Tree], total: Tree, slices: Tree) -> Tree:
+    return jax.lax.scan(function, total, slices)
+
+
+def _summed(result: Tree, counted: jax.Array) -> tuple[jax.Array, dict[str, jax.Array]]:
+    """What a loss returned, summed over the tokens that are not padding."""
+    is_pair = isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)
+    if not is_pair or any(jnp.shape(x) not in ((), counted.shape) for x in jax.tree.leaves(result)):
+        raise InputError(
+            "train.loss must return the loss and a dictionary of further metrics, each with a "
+            "value for every token, [batch, length]."
+        )
+    for name in result[1]:
+        if name in _LOGGED or name.startswith(_LOGGED_AT_TIMES):
+            raise InputError(f"train.loss names a metric {name!r}, which the log has already.")
+
+    def total(x: jax.Array) -> jax.Array:
+        return jnp.sum(jnp.where(counted, x, 0) if jnp.ndim(x) else x, dtype=jnp.float32)
+
+    return jax.tree.map(total, result)

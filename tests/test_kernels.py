@@ -1,0 +1,185 @@
+"""Each fast path gives the values and the gradients of its plain twin."""
+
+import ast
+import os
+import subprocess
+import sys
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from tests.helpers import END, ROOT, START, TINY, random_params
+from transformer import kernels, losses
+from transformer.config import Config, DecodeConfig
+from transformer.data.rows import teacher_forcing
+from transformer.inference.pool import Request, task_for
+from transformer.kernels import attention, fused
+from transformer.layers import basic, linear, positions
+from transformer.layers.attention import dot_product_attention
+from transformer.layers.embeddings import Projection
+from transformer.runtime import devices
+from transformer.search import beam, loop, ranking, rules
+from transformer.training.step import Schedule, initial_state, make_train_step
+
+
+def normal(*shape):
+    return np.random.default_rng(shape).normal(size=shape).astype(np.float32)
+
+
+def assert_twins(function, *inputs, tolerance=1e-5):
+    """In values, in gradients and in forward-mode derivatives, from two different programs."""
+
+    @jax.jit
+    def everything(*inputs):
+        output, pull_back = jax.vjp(function, *inputs)
+        forward = jax.jvp(function, inputs, jax.tree.map(jnp.cos, inputs))[1]
+        return output, forward, pull_back(jax.tree.map(lambda y: normal(*y.shape), output))
+
+    results, programs = [], set()
+    for on in (True, False):
+        with kernels.switch(on):
+            results.append(jax.tree.leaves(everything(*inputs)))
+            programs.add(everything.lower(*inputs).as_text())
+    assert len(programs) == 2 or not devices.on_cpu()
+    for fast, plain in zip(*results, strict=True):
+        np.testing.assert_allclose(fast, plain, atol=tolerance, rtol=1e-5, equal_nan=False)
+
+
+@pytest.mark.parametrize(("rows", "outputs"), [(1, 4), (5, 8), (70, 4), (70, 8)])
+def test_the_product(rows, outputs):
+    x, w = normal(1, rows, 6), normal(outputs, 6)
+    np.testing.assert_allclose(linear.product(x, w), x @ w.T, atol=1e-5)
+    assert_twins(linear.product, x, w)
+
+
+def test_the_rotation():
+    assert_twins(positions.rotate, normal(2, 3, 5, 8), positions.sinusoids(5, 8))
+
+
+@pytest.mark.parametrize("smoothing", [0.0, 0.1])
+def test_the_loss_also_by_the_weights_of_its_tokens(smoothing):
+    labels = np.random.default_rng(0).integers(13, size=(7, 79))
+
+    def loss(x, projection, weights):
+        return losses.cross_entropy(x, projection, labels, weights, smoothing) / 50
+
+    inputs = (normal(7, 79, 8), Projection(normal(13, 8), normal(13)), normal(7, 79).clip(0))
+    assert_twins(loss, *inputs, tolerance=1e-4)
+    assert (jax.grad(loss, 2)(*inputs) > 0).all()
+
+
+@pytest.mark.parametrize(("seen_by", "bias_rows"), [(1, 13), (2, 1)])
+def test_attention_that_skips_padded_keys(seen_by, bias_rows):
+    lengths = np.array([0, 1, 32, 33, 48, 49, 64, 65, 96, 97, 128, 129, 140])
+    last = np.arange(140) - lengths[:, None, None] + 1
+    mask = (last == 0) | (last < 0) & (normal(13, seen_by, 140) > 0)
+
+    def attend(queries, memory, bias):
+        with attention.preferring("ragged"):
+            return dot_product_attention(queries, *memory, mask, bias=bias)
+
+    assert_twins(
+        attend, normal(13, 2, 2, 4), normal(2, 13, 2, 140, 4), normal(bias_rows, 2, 1, 140)
+    )
+
+
+@pytest.mark.parametrize("scale", [True, False])
+def test_fused_attention(scale, monkeypatch):
+    """With cuDNN where there is one; elsewhere XLA stands in for it behind the same call."""
+    q, (k, v), mask = normal(2, 2, 5, 8) / 2, normal(2, 2, 2, 7, 8), normal(2, 5, 7) > 0
+    mask[0, 1] = False
+    has_cudnn, calls, real = fused.serves(q.astype("bfloat16"), k), [], fused.attention
+    kernel, dtype, tolerance = ("cudnn", "bfloat16", 0.1) if has_cudnn else ("xla", "float32", 1e-5)
+    monkeypatch.setattr(fused, "serves", lambda *_: True)
+    monkeypatch.setattr(fused, "attention", lambda *x: calls.append(x) or real(*x, kernel))
+
+    def outcome(on, **options):
+        def both(*arrays):
+            output, pull_back = jax.vjp(
+                lambda *x: dot_product_attention(*x, mask, scale=scale, **options)[0],
+                *(x.astype(dtype) for x in arrays),
+            )
+            return output, *pull_back(normal(*q.shape).astype(dtype))
+
+        with kernels.switch(on), attention.preferring("fused"):
+            return [np.asarray(x, np.float32) for x in jax.jit(both)(q, k, v)]
+
+    for fast, plain in zip(outcome(True), outcome(False), strict=True):
+        np.testing.assert_allclose(fast, plain, atol=tolerance, equal_nan=False)
+    outcome(True, drop=lambda weights: weights / 2)  # It cannot drop weights that it never holds.
+    assert len(calls) == 1
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"banned_tokens": (2, 3), "min_length": 3}, {"renormalize": True}]
+)
+def test_the_choice_of_continuations(options):
+    task, logits = task_for([Request(None, [START], 5, 1)] * 2), jnp.array(normal(2, 3, 3001))
+    progress = loop.empty_progress(task, jnp.zeros(3))
+    ruled = rules.Rules(task, progress, DecodeConfig(**options), END)
+
+    def choices(on):
+        with kernels.switch(on):
+            return *beam.best_continuations(normal(2, 3), logits, ruled, 6), *ranking.top_k(
+                logits, 4
+            )
+
+    for fast, plain in zip(choices(True), choices(False), strict=True):
+        np.testing.assert_allclose(fast, plain, atol=1e-5)
+
+
+@pytest.mark.parametrize("on", [True, False])
+def test_dropout_has_its_rate_and_no_pattern(on):
+    keys, ones = jax.random.split(jax.random.key(0)), np.ones((512, 512), np.float32)
+    with kernels.switch(on):
+        first, second = (np.asarray(basic.dropout(ones, 0.3, key)) for key in keys)
+    assert set(np.unique(first)) == {0, np.float32(1 / 0.7)}
+    assert first.mean() == pytest.approx(1, abs=0.005)
+    shifts = [np.roll(first, n, axis) for n in (1, 2, 3, 128) for axis in (0, 1)]
+    for other in (second, *shifts):
+        assert abs(np.corrcoef(first.ravel(), other.ravel())[0, 1]) < 0.01
+    for axis in (0, 1):  # As much spread among rows and columns as chance gives.
+        assert (first == 0).mean(axis).std() == pytest.approx((0.21 / 512) ** 0.5, rel=0.15)
+
+
+def test_a_whole_update_is_the_same_without_them():
+    model = TINY.replace(encoder_layers=1, decoder_layers=1, dropout=0.0, positions="rotary")
+    changes = {"optimizer.name": "muon", "optimizer.epsilon": 1e-3, "train.accumulation": 2}
+    config = Config(model=model).replace(changes)
+    batch = teacher_forcing([[([2, 3, 4, 1], [5, 6, 1])], [([7, 1], [8, 1])]], (4, 3), START)
+
+    def update(on):
+        with kernels.switch(on):
+            state = devices.replicate(initial_state(config, random_params(model)))
+            state, metrics = make_train_step(config)(state, batch, Schedule(1, 0.1))
+            return jax.tree.leaves((state.params, metrics))
+
+    for fast, plain in zip(update(True), update(False), strict=True):
+        np.testing.assert_allclose(fast, plain, atol=1e-4)
+
+
+def test_the_switch_reaches_the_threads_that_decode(translator, monkeypatch):
+    lines = ["The dog sleeps.", "Today two old cats see a book."]
+    expected, traced = translator.translate(lines), []
+    with kernels.switch(False):
+        monkeypatch.setattr(jax.lax, "optimization_barrier", None)
+        monkeypatch.setattr(jax.lax, "top_k", lambda *x, f=jax.lax.top_k: traced.append(x) or f(*x))
+        assert translator.translate(lines) == expected and traced
+
+
+def test_the_environment_sets_the_switch():
+    code = "from transformer import kernels; assert not kernels.enabled()"
+    environment = os.environ | {"TRANSFORMER_KERNELS": "off"}
+    subprocess.run([sys.executable, "-c", code], cwd=ROOT, env=environment, check=True)
+
+
+def test_the_formulas_hold_no_fast_path():
+    tricks = {"on_cpu", "devices", "default_backend", "optimization_barrier"}
+    package = ROOT / "transformer"
+    formulas = [path for f in ("layers", "models", "search") for path in (package / f).glob("*.py")]
+    for path in (package / "losses.py", *formulas):
+        nodes = ast.walk(ast.parse(path.read_text(encoding="utf-8")))
+        used = {getattr(node, "attr", None) or getattr(node, "id", None) for node in nodes}
+        assert not used & (tricks | {"custom_vjp", "custom_jvp", "get_variable"}), path

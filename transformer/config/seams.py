@@ -1,0 +1,198 @@
+"""The config fields that name a piece of code, which a user's own module may add to a table.
+
+A value is a name, perhaps with options: `window` or `window(size=4)`. The options are further
+parameters of the class or function that the table has under that name. A value is only ever parsed
+and looked up, so opening a run executes nothing. docs/extending.md has an example of each seam.
+"""
+
+import ast
+import contextlib
+import functools
+import inspect
+import pkgutil
+import typing
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from transformer.errors import InputError, suggestion
+
+
+class Seam(NamedTuple):
+    table: str  # It is imported on use, so that a config needs neither JAX nor Flax.
+    given: int  # How many leading arguments we pass. The other parameters are options.
+
+
+_ATTENTION = Seam("transformer.layers.attention.VARIANTS", 1)
+SEAMS = {
+    "model.family": Seam("transformer.models.FAMILIES", 1),
+    "model.positions": Seam("transformer.layers.positions.SCHEMES", 2),
+    "model.attention": _ATTENTION,
+    "model.encoder_attention": _ATTENTION,
+    "model.decoder_attention": _ATTENTION,
+    "model.cross_attention": _ATTENTION,
+    "train.loss": Seam("transformer.losses.LOSSES", 3),
+    "optimizer.name": Seam("transformer.training.optimizer.OPTIMIZERS", 1),
+    "decode.search": Seam("transformer.search.strategies.SEARCHES", 2),
+    "decode.rule": Seam("transformer.search.rules.RULES", 3),
+}
+
+
+class Stored(str):
+    """An extension's name as a run has it. It must be known only once it is needed."""
+
+    origin: str | None = None  # The module that defined it when the run was trained.
+
+
+def name_of(value: str) -> str:
+    return value.partition("(")[0].strip()
+
+
+def is_known(field: str, value: str) -> bool:
+    return not {value, name_of(value)}.isdisjoint(_table(field))
+
+
+def how_to_add(field: str, origin: str | None = None) -> str:
+    return (
+        f"First import the module that adds it to {SEAMS[field].table}: give the command "
+        f"--import {origin or 'FILE.py'}, or in Python import it yourself."
+    )
+
+
+def entry(field: str, value: str) -> Any:
+    """What the field's table has under the name in `value`."""
+    table, origin = _table(field), getattr(value, "origin", None)
+    found = table.get(value, table.get(name_of(value)))
+    if origin and (found is None or _is_ours(found)):
+        raise InputError(
+            f"This run needs an extension: its {field} is {value!r}, from {origin}. "
+            + how_to_add(field, origin)
+        )
+    if found is None:
+        hint = suggestion(name_of(value), table)
+        raise InputError(
+            f"{field} is {value!r}, but the known names are: {', '.join(table) or 'none'}.{hint} "
+            + how_to_add(field)
+        )
+    if not callable(found):
+        raise InputError(f"{SEAMS[field].table}[{name_of(value)!r}] must be a class or a function.")
+    return found
+
+
+def find(field: str, value: str) -> Callable[..., Any]:
+    """The entry that `value` names, with its options bound."""
+    found, options = entry(field, value), _options(field, value)
+    return functools.partial(found, **options) if options else found
+
+
+def extensions(section: Any) -> dict[str, Any]:
+    """The entries that a config, or one of its sections, takes from outside the package."""
+    found = {field: entry(field, value) for field, value in _values(section).items()}
+    return {field: thing for field, thing in found.items() if not _is_ours(thing)}
+
+
+def resolved(config: Any) -> Any:
+    """`config` with every option spelled out, so that no later default changes a run's meaning."""
+    changes = {}
+    for field, value in _values(config).items():
+        options = ", ".join(f"{k}={v!r}" for k, v in _options(field, value).items())
+        changes[field.removeprefix(config.path)] = (
+            f"{name_of(value)}({options})" if options else str(value)
+        )
+    return config.replace(changes)
+
+
+def origins(config: Any) -> dict[str, dict[str, str]]:
+    """What a run remembers of its extensions, to say later what must be imported."""
+    values = _values(config)
+    return {
+        field: {"name": name_of(values[field]), "origin": _origin(thing)}
+        for field, thing in extensions(config).items()
+    }
+
+
+def stored(
+    values: Mapping[str, Any], origins: Mapping[str, Any], kinds: Mapping[str, Any]
+) -> dict[str, Any]:
+    """A run's config values, in which each name of an extension is `Stored`."""
+    result = dict(values)
+    for field in SEAMS:
+        if isinstance(value := values.get(field), str):
+            known = origins.get(field, {})
+            origin = known.get("origin") if known.get("name") == name_of(value) else None
+            is_closed = typing.get_origin(kinds[field]) is typing.Literal
+            if origin or (is_closed and value not in typing.get_args(kinds[field])):
+                result[field] = Stored(value)
+                result[field].origin = origin
+    return result
+
+
+def _table(field: str) -> Mapping[str, Any]:
+    return pkgutil.resolve_name(":".join(SEAMS[field].table.rsplit(".", 1)))
+
+
+def _values(section: Any) -> dict[str, str]:
+    values = {section.path + name: value for name, value in section.values().items()}
+    return {field: values[field] for field in SEAMS if values.get(field) is not None}
+
+
+def _is_ours(thing: Any) -> bool:
+    return str(getattr(thing, "__module__", "")).startswith("transformer.")
+
+
+def _origin(thing: Any) -> str:
+    """A module's name, or a file's. One that only lists a library's function is not known."""
+    module = str(getattr(thing, "__module__", ""))
+    is_telling = module.partition(".")[0] not in ("__main__", "functools", "optax", "")
+    return module.strip("<>") if is_telling else "YOUR_FILE.py"
+
+
+def _options(field: str, value: str) -> dict[str, Any]:
+    """Those that `value` gives, and the defaults of the others wherever text can spell them."""
+    found = entry(field, value)
+    if _is_ours(found) and value in _table(field):
+        return {}
+    given = {} if value in _table(field) else _parsed(field, value)
+    parameters = list(inspect.signature(found).parameters.values())[SEAMS[field].given :]
+    defaults = {
+        one.name: one.default
+        for one in parameters
+        if one.kind not in (one.VAR_POSITIONAL, one.VAR_KEYWORD)
+        and one.name not in ("config", "parent", "name")  # The last two are Flax's.
+    }
+    problem = f"{field} is {value!r}, but"
+    if _is_ours(found) and not defaults:
+        raise InputError(f"{problem} {name_of(value)} takes no options.")
+    for name in given.keys() - defaults.keys():
+        if not any(one.kind is one.VAR_KEYWORD for one in parameters):
+            raise InputError(f"{problem} its options are: {', '.join(defaults) or 'none'}.")
+        defaults[name] = None
+    for name, default in defaults.items():
+        if name not in given and default is inspect.Parameter.empty:
+            raise InputError(f"{problem} it needs an option: {name_of(value)}({name}=...).")
+        if given.get(name) is not None and not _is_like(given[name], default):
+            raise InputError(f"{problem} {name} must be of the kind of its default, {default!r}.")
+    return {name: default for name, default in defaults.items() if _is_literal(default)} | given
+
+
+def _parsed(field: str, value: str) -> dict[str, Any]:
+    with contextlib.suppress(SyntaxError, ValueError, TypeError, RecursionError):
+        call = ast.parse("f(" + value.partition("(")[2], mode="eval").body
+        if isinstance(call, ast.Call) and not call.args and all(k.arg for k in call.keywords):
+            return {str(one.arg): ast.literal_eval(one.value) for one in call.keywords}
+    raise InputError(
+        f"{field} is {value!r}, but options are named Python values, as in "
+        f"{name_of(value)}(size=4, kind='wide', gated=True)."
+    )
+
+
+def _is_like(value: object, default: object) -> bool:
+    if isinstance(default, bool | str):
+        return type(value) is type(default)
+    return type(value) in (int, float) if isinstance(default, int | float) else True
+
+
+def _is_literal(value: object) -> bool:
+    try:
+        return bool(ast.literal_eval(repr(value)) == value)
+    except (SyntaxError, ValueError):
+        return False

@@ -1,0 +1,101 @@
+"""Label-smoothed cross-entropy that never holds all the logits.
+
+The gradient by the logits is p - q, the model's distribution minus the smoothed label. So each
+chunk of tokens gives its share of the gradients at once, and its logits are dropped.
+"""
+
+import functools
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+
+from transformer.interface import Tree
+from transformer.kernels.products import transposed
+from transformer.runtime import devices
+
+# Tokens whose logits are held at once. On a CPU they are few enough to stay in its cache.
+_CPU_CHUNK, _ACCELERATOR_CHUNK = 256, 4096
+
+
+def cross_entropy(
+    plain: Callable[..., jax.Array],
+    features: jax.Array,
+    projection: Tree,
+    labels: jax.Array,
+    counted: jax.Array,
+    smoothing: float,
+) -> jax.Array:
+    if isinstance(smoothing, jax.Array):  # It may be differentiated by.
+        return plain(features, projection, labels, counted, smoothing)
+    weights = jnp.broadcast_to(counted, labels.shape).astype(jnp.float32)
+    return _loss(features, projection, labels, weights, smoothing)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(4,))
+def _loss(
+    features: jax.Array, projection: Tree, labels: jax.Array, weights: jax.Array, smoothing: float
+) -> jax.Array:
+    return _loss_and_gradients(features, projection, labels, weights, smoothing)[0]
+
+
+@_loss.defjvp
+def _derivative(smoothing: float, point: tuple, change: tuple) -> tuple[jax.Array, jax.Array]:
+    (features, projection, labels, weights), (d_features, d_projection, _, d_weights) = (
+        point,
+        change,
+    )
+    loss, gradients = _loss_and_gradients(features, projection, labels, weights, smoothing)
+    terms = jax.tree.map(
+        lambda gradient, d: jnp.sum(gradient * d, dtype=jnp.float32),
+        gradients,
+        (d_features, d_projection, d_weights),
+    )
+    return loss, sum(jax.tree.leaves(terms), jnp.zeros(()))
+
+
+def _loss_and_gradients(
+    features: jax.Array,
+    projection: Tree,
+    labels: jax.Array,
+    weights: jax.Array,
+    smoothing: float,
+) -> tuple[jax.Array, Tree]:
+    vocab, width = projection.table.shape
+    most = _CPU_CHUNK if devices.on_cpu() else _ACCELERATOR_CHUNK
+    chunks = -(-labels.size // most)
+
+    def chunked(x: jax.Array) -> jax.Array:
+        x = jnp.pad(x, [(0, -len(x) % chunks)] + [(0, 0)] * (x.ndim - 1))
+        return x.reshape(chunks, -1, *x.shape[1:])
+
+    table = projection.table.astype(features.dtype)
+    mean = jax.tree.map(lambda x: x.mean(0, keepdims=True), projection)  # Gives the mean logit.
+
+    def add_chunk(total: Tree, chunk: tuple[jax.Array, ...]) -> tuple[Tree, Tree]:
+        x, label, weight = chunk
+        logits = projection.logits(x)
+        top = logits.max(-1, keepdims=True)
+        unnormalised = jnp.exp(logits - top)
+        if devices.on_cpu():  # It stores them faster than it computes them twice.
+            unnormalised = jax.lax.optimization_barrier(unnormalised)
+        z = unnormalised.sum(-1, keepdims=True)
+        chosen = jnp.take_along_axis(logits, label[:, None], axis=-1)[:, 0]
+        mean_logit = mean.logits(x)[:, 0]
+        loss = (top + jnp.log(z))[:, 0] - (1 - smoothing) * chosen - smoothing * mean_logit
+
+        q = (1 - smoothing) * jax.nn.one_hot(label, vocab) + smoothing / vocab
+        d_logits = ((unnormalised * (1 / z) - q) * weight[:, None]).astype(x.dtype)
+        d_table = jnp.dot(transposed(x), d_logits, preferred_element_type=jnp.float32)
+        d_bias = None if total.bias is None else total.bias + d_logits.sum(0, jnp.float32)
+        total = total._replace(table=total.table + d_table, bias=d_bias)
+        return total, (loss @ weight, d_logits @ table, loss)
+
+    rows = (features.reshape(-1, width), labels.ravel(), weights.ravel())
+    zeros = jax.tree.map(lambda x: jnp.zeros_like(x.T), projection)
+    total, by_chunk = jax.lax.scan(add_chunk, zeros, tuple(map(chunked, rows)))
+    losses, d_features, by_token = by_chunk
+    d_projection = jax.tree.map(jnp.transpose, total)
+    d_features = d_features.reshape(-1, width)[: labels.size].reshape(features.shape)
+    d_weights = by_token.ravel()[: labels.size].reshape(labels.shape)
+    return losses.sum(), (d_features, d_projection, d_weights)

@@ -1,0 +1,57 @@
+"""The product x W^T and its gradients, arranged so that each takes XLA's fast path on a CPU."""
+
+import functools
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from transformer.runtime import devices
+
+_FEW_ROWS = 64
+
+
+def transposed(x: jax.Array) -> jax.Array:
+    """x^T as a factor of a product.
+
+    On a CPU it is laid out anew. Folded into the product, it would select a kernel half as fast.
+    """
+    return lax.optimization_barrier(x.T) if devices.on_cpu() else x.T
+
+
+def product(
+    plain: Callable[..., jax.Array], x: jax.Array, w: jax.Array, dtype: jnp.dtype | None = None
+) -> jax.Array:
+    if not devices.on_cpu():
+        return plain(x, w, dtype)
+    return _product(x.reshape(-1, x.shape[-1]), w, dtype).reshape(*x.shape[:-1], len(w))
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(2,))
+def _product(x: jax.Array, w: jax.Array, dtype: jnp.dtype | None) -> jax.Array:
+    # A CPU copies the right factor into blocks first. For few rows that takes longer than the
+    # arithmetic, so then W goes on the left.
+    if 1 < len(x) <= _FEW_ROWS:
+        return lax.optimization_barrier(jnp.dot(w, transposed(x), preferred_element_type=dtype)).T
+    return jnp.dot(x, w.T, preferred_element_type=dtype)
+
+
+@_product.defjvp
+def _derivative(dtype: jnp.dtype | None, point: tuple, change: tuple) -> tuple:
+    """dx W^T + x dW^T, written so that JAX's transposition of it is a fast gradient.
+
+    The gradient by W is dy^T x, for which one factor must be transposed. That should be the
+    narrower one, and x in a tie, because queries, keys and values share it. The inner barriers keep
+    whatever made a factor from being computed again inside its transposition.
+    """
+    (x, w), (dx, dw), barrier = point, change, lax.optimization_barrier
+
+    def dot(a: jax.Array, b: jax.Array, axis: int) -> jax.Array:
+        return jnp.tensordot(a, b, (axis, axis), preferred_element_type=dtype)
+
+    if w.shape[0] < w.shape[1]:
+        by_w = barrier(barrier(dot(dw, x, 1)).T)
+    else:
+        by_w = dot(transposed(barrier(x)), barrier(dw.T), 0)
+    return _product(x, w, dtype), dot(dx, w, 1) + by_w

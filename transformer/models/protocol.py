@@ -1,0 +1,28 @@
+"""What training and decoding ask of a model family."""
+
+from typing import ClassVar, Protocol
+
+import jax
+
+from transformer.interface import Batch, Stepper
+from transformer.layers.embeddings import Projection
+
+
+class Family(Stepper, Protocol):
+    """A Flax module that is made from a `ModelConfig`, with these methods and those of `Stepper`.
+
+    A row may hold several sentences, which must not affect each other. Two features ask for more:
+    `train.teacher_forcing` calls `own_inputs`, and `--shortlist` uses `step_features` and
+    `embeddings`. `CachedDecoder` has all that a Transformer decoder needs.
+    """
+
+    has_encoder: ClassVar[bool]  # False for a language model, whose batches have no source.
+
+    def __call__(self, batch: Batch) -> jax.Array:
+        """Teacher-forced logits, [batch, length, vocab]."""
+
+    def features(self, batch: Batch) -> tuple[jax.Array, Projection]:
+        """The last layer's output [batch, length, width], and what turns it into those logits."""
+
+
+MEMBERS = [name for protocol in (Family, Stepper) for name in vars(protocol) if name[0] != "_"]

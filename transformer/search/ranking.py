@@ -1,0 +1,12 @@
+"""The best few of many scores."""
+
+import jax
+
+from transformer.kernels import selection, twin
+
+
+@twin(selection.fast_top_k)
+def top_k(x: jax.Array, k: int) -> tuple[jax.Array, jax.Array]:
+    """The k largest values of the last axis, best first, and their indices."""
+    values, indices = jax.lax.top_k(x, min(k, x.shape[-1]))
+    return values, indices
