@@ -52,6 +52,7 @@ def test_the_product(rows, outputs):
     x, w = normal(1, rows, 6), normal(outputs, 6)
     np.testing.assert_allclose(linear.product(x, w), x @ w.T, atol=1e-5)
     assert_twins(linear.product, x, w)
+    assert_twins(linear.affine, x, w, normal(outputs))
 
 
 def test_the_rotation():

@@ -10,7 +10,7 @@ from transformer.training import optimizer
 
 
 @pytest.mark.parametrize("smoothing", [0.0, 0.1])
-def test_the_chunked_loss_and_its_gradients_are_the_formulas(smoothing):
+def test_the_chunked_loss_and_its_gradients_are_those_of_optax(smoothing):
     rng = np.random.default_rng(0)
     features, table, bias = (rng.normal(size=s).astype("f4") for s in [(7, 79, 8), (13, 8), 13])
     labels, counted = rng.integers(13, size=(7, 79)), rng.random((7, 79)) < 0.8
@@ -19,8 +19,8 @@ def test_the_chunked_loss_and_its_gradients_are_the_formulas(smoothing):
         return cross_entropy(x, projection, labels, counted, smoothing) / 50
 
     def plain(x, projection):
-        log_p = jax.nn.log_softmax(x @ projection.table.T + projection.bias)
-        losses = -((1 - smoothing) * np.eye(13)[labels] * log_p + smoothing / 13 * log_p).sum(-1)
+        wanted = optax.smooth_labels(jax.nn.one_hot(labels, 13), smoothing)
+        losses = optax.softmax_cross_entropy(x @ projection.table.T + projection.bias, wanted)
         return (losses * counted).sum() / 50
 
     results = [

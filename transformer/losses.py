@@ -4,7 +4,6 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
-import optax
 
 from transformer.config import Config
 from transformer.interface import Batch, Tree
@@ -24,8 +23,9 @@ def smoothed_cross_entropy(logits: jax.Array, labels: jax.Array, smoothing: floa
 
     Here p = softmax(logits), and q = (1 - smoothing) onehot(label) + smoothing / vocab.
     """
-    wanted = optax.smooth_labels(jax.nn.one_hot(labels, logits.shape[-1]), smoothing)
-    return optax.softmax_cross_entropy(logits, wanted)
+    vocab = logits.shape[-1]
+    q = (1 - smoothing) * jax.nn.one_hot(labels, vocab) + smoothing / vocab
+    return -jnp.sum(q * jax.nn.log_softmax(logits), axis=-1)
 
 
 @twin(chunked.cross_entropy)

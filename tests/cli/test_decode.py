@@ -237,3 +237,11 @@ def test_sigterm_leaves_no_unfinished_output(trained_run, tmp_path):
         process.terminate()
         assert process.wait(100) == -signal.SIGTERM
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    "rows", [["text", DOG, '""', DOG], ["n,text", f"1,{DOG}", ",", f"3,{DOG}"]]
+)
+def test_a_blank_row_of_a_table_gets_a_blank_line(decode, tmp_path, rows):
+    table = write_lines(tmp_path / "table.csv", rows)
+    assert decode([], "--input", table, "--source_column=text")[1] == f"{HUND}\n\n{HUND}\n"

@@ -89,3 +89,21 @@ def test_a_script_without_spaces_names_its_tokenizer(cli, tmp_path, line, tokeni
     assert f"Give --bleu_tokenize {tokenizer}." in cli(*command)[2]
     _, out, err = cli(*command, f"--bleu_tokenize={tokenizer}", "--format=json")
     assert json.loads(out)[0]["bleu"] > 80 and not err
+
+
+def test_a_table_of_results_is_never_scored_against_itself(cli, texts, tmp_path):
+    lines, paths = texts
+
+    def scores(*arguments):
+        return [row["bleu"] for row in json.loads(cli("evaluate", "--format=json", *arguments)[1])]
+
+    def table(name):
+        rows = zip(lines["poor"], lines["reference"], lines["good"], strict=True)
+        records = (dict(zip(("source", "reference", name), row, strict=True)) for row in rows)
+        return write_lines(tmp_path / "results.jsonl", map(json.dumps, records))
+
+    expected = scores("--reference", paths["reference"], paths["good"])
+    assert scores("--reference", table("prediction"), table("prediction")) == expected
+    assert "--system_column" in cli("evaluate", "--reference", table("mine"), table("mine"))[2]
+    mixed = ["--system_column=mine", table("mine"), paths["good"]]
+    assert scores("--reference", paths["reference"], *mixed) == expected * 2

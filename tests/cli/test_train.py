@@ -255,7 +255,7 @@ def test_a_model_that_cannot_fit_is_refused_before_it_is_built(train, monkeypatc
 def test_help_shows_the_presets_own_values(capfd, cli):
     with pytest.raises(SystemExit):
         cli("train", "--config", "text", "--help")
-    assert "text: 256)" in " ".join(capfd.readouterr().out.split())
+    assert "config text has 256)" in " ".join(capfd.readouterr().out.split())
 
 
 def test_a_signal_ends_a_validation_which_is_then_done_on_resuming(train, tmp_path, monkeypatch):
@@ -298,3 +298,19 @@ def test_the_report_says_what_is_lost_and_obeys_no_escape_code(train, tmp_path, 
     assert code == 0 and "\x1b" not in err and "\\x1b[2J" in err
     assert "% of the training pairs are dropped" in err and "BLEU covers them too" in err
     assert "would mean nothing. Validation uses zh" in err
+
+
+def test_later_tables_are_read_in_the_direction_of_training(cli, tmp_path, corpus):
+    pairs = list(corpus.train)[:30]
+    train = write_lines(tmp_path / "train.tsv", ["hsb\tde", *map("\t".join, pairs)])
+    other = write_lines(tmp_path / "valid.tsv", ["de\thsb", *(f"{t}\t{s}" for s, t in pairs[:4])])
+    flags = [f"--config.data.train_table={train}", f"--config.data.valid_table={other}"]
+    flags += ["--config=text", "--workdir", tmp_path / "run", "--config.train.steps=1"]
+    assert cli("train", *flags, *TINY_FLAGS)[0] == 0
+    assert read_rows(tmp_path / "run" / "samples.jsonl")[0]["source"] == pairs[0][0]
+    _, _, err = cli("score", "--model", tmp_path / "run", "--source", other, "--target", other)
+    assert err.count("the source is column 2 'hsb'") == 1
+
+    for name in ("best", "checkpoints"):
+        shutil.rmtree(tmp_path / "run" / name / "1")
+    assert "lost its checkpoints" in cli("train", *flags, *TINY_FLAGS)[2]

@@ -240,3 +240,27 @@ def test_a_workbook_with_several_sheets_needs_one_named(read, tmp_path):
     with pytest.raises(InputError, match="has the sheets 'Sheet', 'Notes'. Choose one: data.sheet"):
         read("a.xlsx", None)
     assert read("a.xlsx", None, sheet="Sheet") == PAIRS
+
+
+def test_what_a_table_lacks_or_leaves_in_doubt_gets_a_warning(read, tmp_path, caplog):
+    read("a.csv", written([("source", "translation", "corrected"), *((s, t, t) for s, t in PAIRS)]))
+    assert "though column 3 'corrected' has sentences too" in caplog.text
+
+    unit = '<tu><tuv lang="sw"><seg>Habari</seg></tuv><tuv lang="{}"><seg>Hi {}</seg></tuv></tu>'
+    body = "".join(unit.format("en" if i < 300 else "en-GB", i) for i in range(302))
+    pairs = read("a.tmx", f'<tmx><header srclang="en-US"/><body>{body}</body></tmx>')
+    assert (
+        pairs[0] == ("Hi 0", "Habari") and "2 units lack a side; unit 301 has en-gb" in caplog.text
+    )
+
+    book = openpyxl.Workbook()
+    for row in [*PAIRS, ["A failed look-up is here.", "#N/A"]]:
+        book.active.append(row)
+    book.save(tmp_path / "a.xlsx")
+    assert read("a.xlsx", None)[-1][1] == "" and "such as #N/A in B5" in caplog.text
+
+
+def test_a_column_of_publishers_is_no_source(read):
+    rows = [(f"This is the sentence {i}.", "The Daily Evening News", i) for i in range(50)]
+    with pytest.raises(InputError, match="Choose by name"):
+        read("a.csv", written([("text", "source", "n"), *rows]))

@@ -94,7 +94,9 @@ def define_model(values: flags.FlagValues) -> None:
     flags.DEFINE_string(
         "model", None, "a run directory, a transformers folder or a Hub name", values
     )
-    which = "a run's best on validation, or its latest checkpoint's"
+    which = (
+        "best: a run's best weights on validation; average, last: those of its newest checkpoint"
+    )
     flags.DEFINE_enum("weights", "best", ["best", "average", "last"], which, values)
     define_import(values)
 
@@ -162,6 +164,8 @@ def output_stream(path: str | None, inputs: Sequence[str | None]) -> Iterator[Bi
         yield sys.stdout.buffer
         return
     output = files.local(path)
+    if output.suffix.lower() in (".xlsx", ".parquet", ".tmx", ".gz"):
+        log.warning("%s is written as plain lines of text, whatever its name says.", path)
     if output.is_file() and any(_is_same_file(output, one) for one in inputs):
         raise InputError(f"--output {path} is also an input; it would be overwritten.")
     with files.replacing(output) as stream:

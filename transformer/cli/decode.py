@@ -35,12 +35,9 @@ def main(arguments: Sequence[str]) -> None:
 
     total, references = None, None
     if values.reference:
-        same = values.reference == values.input
-        checked, kept = itertools.tee(inputs.lines(values, values.input, "source", same))
-        named = [
-            (values.input or "standard input", checked),
-            (values.reference, inputs.lines(values, values.reference, "target", same)),
-        ]
+        sources, targets = inputs.both(values, values.input, values.reference)
+        checked, kept = itertools.tee(sources)
+        named = [(values.input or "standard input", checked), (values.reference, targets)]
         references = [reference for _, reference in text.side_by_side(named)]
         if not references:
             raise InputError(f"{values.reference} is empty, so there is nothing to score.")

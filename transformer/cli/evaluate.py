@@ -4,6 +4,7 @@ Scores each system's output file, and tests whether it differs from the first by
 """
 
 import json
+import logging
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -16,6 +17,8 @@ from transformer.errors import InputError
 from transformer.metrics.comparison import compare
 from transformer.metrics.reported import TOKENIZERS, warn_if_meaningless
 
+log = logging.getLogger(__name__)
+
 
 def main(arguments: Sequence[str]) -> None:
     values = flags.FlagValues()
@@ -23,22 +26,25 @@ def main(arguments: Sequence[str]) -> None:
     flags.DEFINE_enum("format", "table", ["table", "json"], "default: table", values)
     flags.DEFINE_enum("bleu_tokenize", "13a", TOKENIZERS, "none for tokenised text", values)
     flags.DEFINE_bool("plain_ratio", False, "also BLEU with min(1, h / r) as its penalty", values)
-    inputs.define(values, "target")
-    flags.DEFINE_string(
-        "system_column", None, "the column with the outputs, if they are in tables", values
-    )
+    inputs.define(values, "target", "system")
     names = common.parse(values, arguments, __doc__, required=["reference"], positional=True)
     if not names:
         raise InputError("Name at least one system's output file.")
 
-    named = [(name, inputs.lines(values, name, "target")) for name in values.reference]
-    named += [(name, inputs.lines(values, name, "system")) for name in names]
+    named = [
+        (name, inputs.lines(values, name, side, among_others=len(own) > 1))
+        for side, own in (("target", values.reference), ("system", names))
+        for name in own
+    ]
     lines = list(zip(*text.side_by_side(named), strict=True))
     if not lines:
         raise InputError(f"{values.reference[0]} is empty, so there is nothing to score.")
     references, outputs = lines[: len(values.reference)], lines[len(values.reference) :]
     warn_if_meaningless(references[0], values.bleu_tokenize)
     systems = list(zip(names, outputs, strict=True))
+    for name, output in systems:
+        if output == references[0] and inputs.is_same_file(name, values.reference[0]):
+            log.warning("%s is scored against itself. For a table, give --system_column.", name)
     rows = compare(systems, references, values.bleu_tokenize, values.plain_ratio)
     report = json.dumps(rows, indent=2) if values.format == "json" else _report(rows)
     sys.stdout.buffer.write(report.encode(errors="backslashreplace") + b"\n")

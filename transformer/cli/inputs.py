@@ -1,7 +1,9 @@
 """The files that `decode`, `score` and `evaluate` read: lines of text, or a column of a table."""
 
+import contextlib
 import dataclasses
 import itertools
+import json
 import logging
 from collections.abc import Iterator
 
@@ -9,6 +11,7 @@ from absl import flags
 
 from transformer.cli import common
 from transformer.config import DataConfig
+from transformer.config.schema import option
 from transformer.data.reading import tables, text
 from transformer.errors import InputError
 from transformer.runtime import files
@@ -22,57 +25,88 @@ _TABLE_OPTIONS = ("header", "delimiter", "quotes", "sheet")
 class _Options(DataConfig):
     path = "--"  # So that messages name the flags.
 
+    system_column: str | None = option(
+        None, "the table's column with a system's outputs, by name or by number from 1"
+    )
+
 
 def define(values: flags.FlagValues, *sides: str) -> None:
+    """The flags for files of these sides: "source", "target" or "system"."""
     common.define_encoding(values)
     common.define_fields(values, _Options, [*(f"{s}_column" for s in sides), *_TABLE_OPTIONS])
 
 
-def is_table(values: flags.FlagValues, path: str | None, side: str) -> bool:
-    """A file is a table if its column is named, or if its format is one."""
-    return values[f"{side}_column"].present > 0 or tables.suffix(path) in tables.STRUCTURED
-
-
 def lines(
-    values: flags.FlagValues, path: str | None, side: str, has_both: bool = False
+    values: flags.FlagValues, path: str | None, side: str, *, among_others: bool = False
 ) -> Iterator[str]:
-    """A file's lines, or a table's column for `side`: "source", "target" or "system".
+    """A file's lines, or a table's column for `side`.
 
-    With `has_both`, the same file is also given for the other side, so it is read as a corpus is.
+    With `among_others`, the side has several files, and its column option may be meant for others.
     """
-    if not (is_table(values, path, side) or (has_both and tables.suffix(path) in ("csv", "tsv"))):
-        return _warning_of_rows(text.stream_lines(path, values.encoding), path, side)
-    if path is None or files.local(path).is_fifo():
-        raise InputError("A table is read several times, so it cannot come from a pipe.")
-    files.opened(path).close()  # A missing file is named before a model is loaded.
-    options = _Options(**common.given_fields(values, _Options))
-    if side == "system":
-        try:
-            column = values.system_column or ("text" if _is_ours(path, options) else None)
-            found = tables.Table(path, options.replace(target_column=column), ("target",))
-            return iter([line for (line,) in found])
-        except InputError as error:
-            raise InputError(str(error).replace("--target_column", "--system_column")) from None
-    sides = ("source", "target") if has_both else (side,)
-    return (row[sides.index(side)] for row in tables.Table(path, options, sides))
+    if _is_table(values, path, side, among_others):
+        return (line for (line,) in _table(values, path, (side,)))
+    found = text.stream_lines(path, values.encoding)
+    return itertools.chain(_checked(list(itertools.islice(found, 50)), path, side), found)
+
+
+def both(
+    values: flags.FlagValues, source: str | None, target: str
+) -> tuple[Iterator[str], Iterator[str]]:
+    """Sources and targets. One table that is given for both is read as a corpus is."""
+    is_table = _is_table(values, target, "target") or tables.suffix(target) in ("csv", "tsv")
+    if not (is_table and is_same_file(source, target)):
+        return lines(values, source, "source"), lines(values, target, "target")
+    first, second = itertools.tee(_table(values, target, ("source", "target")))
+    return (row[0] for row in first), (row[1] for row in second)
 
 
 def windows(values: flags.FlagValues, path: str | None, size: int) -> Iterator[list[str]]:
     """The sources, `size` at a time, or fewer when a pipe has no more for now."""
-    if is_table(values, path, "source"):
-        return text.windows(lines(values, path, "source"), size)
+    if _is_table(values, path, "source"):
+        rows = lines(values, path, "source")
+        first = list(itertools.islice(rows, 1))  # So that a fault shows before a model is loaded.
+        return text.windows(itertools.chain(first, rows), size)
     found = text.stream_windows(path, size, values.encoding)
     return (window if i else _checked(window, path, "source") for i, window in enumerate(found))
 
 
-def _is_ours(path: str, options: DataConfig) -> bool:
+def is_same_file(first: str | None, second: str) -> bool:
+    with contextlib.suppress(OSError):
+        return first is not None and files.local(first).samefile(files.local(second))
+    return False
+
+
+def _is_table(
+    values: flags.FlagValues, path: str | None, side: str, among_others: bool = False
+) -> bool:
+    if tables.suffix(path) in tables.STRUCTURED:
+        return True
+    if not values[f"{side}_column"].present:
+        return False
+    if among_others and path and files.local(path).is_file():
+        first = itertools.islice(text.stream_lines(path, values.encoding), 50)
+        return tables.looks_like_table(path, list(first))
+    return True
+
+
+def _table(values: flags.FlagValues, path: str | None, sides: tuple[str, ...]) -> tables.Table:
+    if path is None or files.local(path).is_fifo():
+        raise InputError("A table is read several times, so it cannot come from a pipe.")
+    known = {"system": "text"} if _is_our_output(path, values.encoding) else {}
+    if "model" in values and (files.local(values.model) / "run.json").is_file():
+        from transformer.storage.runs import Run
+
+        known |= Run(values.model).columns()
+    options = _Options(**common.given_fields(values, _Options))
+    return tables.Table(path, options, sides, known=known, keep_blank_rows=True)
+
+
+def _is_our_output(path: str, encoding: str | None) -> bool:
     """Whether `decode --format jsonl` wrote it."""
-    is_lines = tables.suffix(path) == "jsonl"
-    return is_lines and next(text.stream_lines(path, options.encoding), "").startswith('{"line": ')
-
-
-def _warning_of_rows(found: Iterator[str], path: str | None, side: str) -> Iterator[str]:
-    return itertools.chain(_checked(list(itertools.islice(found, 50)), path, side), found)
+    with contextlib.suppress(ValueError, AttributeError, RecursionError):
+        first = next(text.stream_lines(path, encoding), "") if ".jsonl" in path else ""
+        return {"line", "text", "cut_off"} <= json.loads(first).keys()
+    return False
 
 
 def _checked(first: list[str], path: str | None, side: str) -> list[str]:

@@ -26,9 +26,11 @@ def main(arguments: Sequence[str]) -> None:
     inputs.define(values, "source", "target")
     common.parse(values, arguments, __doc__, required=["model", "target"])
     paths = {side: values[side].value for side in ("source", "target") if values[side].value}
-    same = values.source == values.target
-    named = [(path, inputs.lines(values, path, side, same)) for side, path in paths.items()]
-    pairs = Parallel.of(text.side_by_side(named))
+    if values.source:
+        sides = list(inputs.both(values, values.source, values.target))
+    else:
+        sides = [inputs.lines(values, values.target, "target")]
+    pairs = Parallel.of(text.side_by_side(list(zip(paths.values(), sides, strict=True))))
     sources, targets = (pairs.sources or []) if values.source else None, pairs.targets
 
     with common.output_stream(values.output, list(paths.values())) as output:

@@ -104,7 +104,7 @@ def _fields_help(values: flags.FlagValues, arguments: Sequence[str]) -> str:
     with contextlib.suppress(flags.Error):
         values(["transformer", *(a for a in arguments if a not in ("-h", "--help"))], True)
     config = presets.load_config(values.config) if values.config else Config()
-    origin = values.config or "default"
+    origin = f"the config {values.config} has" if values.config else "the default is"
     text = "\nFields to set with --config.SECTION.FIELD=VALUE."
     text += "\n" if values.config else " Add --config PRESET to see that preset's values.\n"
     for section in vars(config).values():
@@ -114,6 +114,6 @@ def _fields_help(values: flags.FlagValues, arguments: Sequence[str]) -> str:
             kind += "".join(
                 f", {w.replace('_', ' ')} {n}" for w, n in field.metadata["bounds"].items()
             )
-            description = f"{field.metadata['help']} ({kind}; {origin}: {value!r})"
+            description = f"{field.metadata['help']} ({kind}; {origin} {value!r})"
             text += common.help_entry(section.path + field.name, description)
     return text

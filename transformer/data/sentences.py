@@ -19,10 +19,9 @@ def split(line: str, language: str | None = None) -> list[str]:
     import langcodes
     import sentencex
 
-    try:
-        code = langcodes.Language.get(language or "en").language or "en"
-    except ValueError:
-        raise InputError(f"source_language must be a code such as de, not {language!r}.") from None
+    if not langcodes.tag_is_valid(language or "en"):
+        raise InputError(f"source_language must be a code such as de, not {language!r}.")
+    code = langcodes.Language.get(language or "en").language or "en"
     return [part.strip() for part in sentencex.segment(code, line) if part.strip()] or [line]
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from transformer.config import DataConfig
 from transformer.data.corpora import multi30k, synthetic, tfds
 from transformer.data.parallel import Files, Fingerprint, Pair, Parallel
-from transformer.data.reading.tables import Table
+from transformer.data.reading.tables import Table, suffix
 from transformer.errors import InputError
 from transformer.runtime import files
 
@@ -30,13 +30,16 @@ class Splits:
     test: Split | None = None  # Built-in corpora have one.
 
 
-def find(config: DataConfig, *, with_sources: bool = True) -> Splits:
+def find(config: DataConfig, *, with_sources: bool = True, match_columns: bool = True) -> Splits:
     """The user's own files if there are any, else the built-in corpus.
 
-    Without sources, for a language model, only the target side is read.
+    Without sources, for a language model, only the target side is read. With `match_columns`, a
+    validation table's columns are found by the names that they have in training.
     """
     sides = ("source", "target") if with_sources else ("target",)
-    train, valid = (_own_files(split, config, sides) for split in ("train", "valid"))
+    train = _own_files("train", config, sides, {})
+    known = column_names(config, train) if config.valid_table and match_columns else {}
+    valid = _own_files("valid", config, sides, known)
     if train is not None:
         return Splits(train, valid)
     if config.corpus == "files":
@@ -66,7 +69,23 @@ def find(config: DataConfig, *, with_sources: bool = True) -> Splits:
     return Splits(found[0], valid or found[1], found[2] if with_sources else None)
 
 
-def _own_files(split: str, config: DataConfig, sides: tuple[str, ...]) -> Split | None:
+def column_names(config: DataConfig, train: Split | None = None) -> dict[str, str]:
+    """What the training sides are called: by their columns, or else by their files' suffixes."""
+    if train and isinstance(train.pairs, Table):
+        return train.pairs.column_names()
+    if config.train_target:
+        names = [suffix(path or "") for path in (config.train_source, config.train_target)]
+    elif config.train_table or config.corpus == "tfds":
+        names = [config.source_column or "", config.target_column or ""]
+    else:
+        names = ["en", "de"]
+    sides = zip(("source", "target"), names, strict=True)
+    return {side: name for side, name in sides if name[:1].isalpha() and "/" not in name}
+
+
+def _own_files(
+    split: str, config: DataConfig, sides: tuple[str, ...], known: dict[str, str]
+) -> Split | None:
     source, target, table = (
         getattr(config, f"{split}_{kind}") for kind in ("source", "target", "table")
     )
@@ -75,7 +94,7 @@ def _own_files(split: str, config: DataConfig, sides: tuple[str, ...]) -> Split 
             raise InputError(f"data.{split}_table holds both sides, so name no other {split} file.")
         if files.local(table).is_fifo():
             raise InputError(f"data.{split}_table is read several times, so it cannot be a pipe.")
-        return _on_disk(Table(table, config, sides), (table,), config, sides)
+        return _on_disk(Table(table, config, sides, known=known), (table,), config, sides, known)
     if not source and not target:
         return None
     if source and "source" not in sides:

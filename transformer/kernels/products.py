@@ -20,6 +20,13 @@ def transposed(x: jax.Array) -> jax.Array:
     return lax.optimization_barrier(x.T) if devices.on_cpu() else x.T
 
 
+def affine(
+    plain: Callable[..., jax.Array], x: jax.Array, w: jax.Array, b: jax.Array | None
+) -> jax.Array:
+    """On flat rows, so that the bias's gradient reads the very array that the products read."""
+    return plain(x.reshape(-1, x.shape[-1]), w, b).reshape(*x.shape[:-1], len(w))
+
+
 def product(
     plain: Callable[..., jax.Array], x: jax.Array, w: jax.Array, dtype: jnp.dtype | None = None
 ) -> jax.Array:

@@ -10,13 +10,20 @@ from transformer.config import ModelConfig
 from transformer.kernels import products, twin
 from transformer.kernels.products import transposed
 
-__all__ = ["Linear", "product", "transposed"]
+__all__ = ["Linear", "affine", "product", "transposed"]
 
 
 @twin(products.product)
 def product(x: jax.Array, w: jax.Array, dtype: jnp.dtype | None = None) -> jax.Array:
     """x W^T, for x [..., inputs] and W [outputs, inputs]."""
     return jnp.einsum("...i,oi->...o", x, w, preferred_element_type=dtype)
+
+
+@twin(products.affine)
+def affine(x: jax.Array, w: jax.Array, b: jax.Array | None) -> jax.Array:
+    """x W^T + b, in the type of x."""
+    y = product(x, w.astype(x.dtype))
+    return y if b is None else y + b.astype(x.dtype)
 
 
 class Linear(nn.Module):
@@ -28,12 +35,10 @@ class Linear(nn.Module):
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
         """[..., inputs] -> [..., features]."""
-        dtype = self.config.compute_dtype
-        weight = self.param("weight", _initial_weight, x.shape[-1], self.features)
-        y = product(x.astype(dtype), weight.astype(dtype))
+        weight, bias = self.param("weight", _initial_weight, x.shape[-1], self.features), None
         if self.config.bias:
-            y += self.param("bias", nn.initializers.zeros, (self.features,)).astype(dtype)
-        return y
+            bias = self.param("bias", nn.initializers.zeros, (self.features,))
+        return affine(x.astype(self.config.compute_dtype), weight, bias)
 
 
 @functools.partial(jax.jit, static_argnums=(1, 2))  # Flax traces it at every call, for its shape.

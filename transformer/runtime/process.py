@@ -28,6 +28,7 @@ _TRIM_THRESHOLD, _TOP_PAD, _MMAP_MAX, _ARENA_MAX = -1, -2, -4, -8
 
 def tune(*, decoding: bool = False) -> None:
     gc.set_threshold(100_000)  # Importing and tracing make many objects, and little garbage.
+    atexit.register(gc.freeze)  # Nor need the interpreter sift them all as it exits.
     keep_freed_memory(one_heap=decoding)
     keep_compiled_programs()
 

@@ -102,6 +102,8 @@ class Run:
         for name in ModelConfig.kinds():
             if name not in (*sections["model"], *TRAINING_ONLY, *_LATER_FIELDS):
                 raise InputError(f"{path} is damaged: it lacks model.{name}.")
+        if "source_prefix" not in sections["data"]:
+            raise InputError(f"{path} is damaged: it lacks data.source_prefix.")
         try:
             values = {f"{s}.{name}": v for s, own in sections.items() for name, v in own.items()}
             config = Config().replace(seams.stored(values, extensions, Config.kinds()))
@@ -110,6 +112,15 @@ class Run:
         if not config.model.vocab_size:
             raise InputError(f"{path} is damaged: model.vocab_size is 0.")
         return config
+
+    def columns(self) -> dict[str, str]:
+        """The names of the source and the target in training, by which a table's are found."""
+        recorded = self.description().get("columns")
+        if not isinstance(recorded, dict):
+            from transformer.data import sources
+
+            return sources.column_names(self.config().data)
+        return {side: str(name) for side, name in recorded.items()}
 
     def tokenizer(self) -> Tokenizer:
         found = tokenizer.load(self.directory / "tokenizer")
@@ -151,7 +162,9 @@ class Run:
         if self.exists():
             self.description()
             # A run may have been killed while it saved its first checkpoint.
-            if self.has_begun() and not (self.checkpoints.steps() or self.checkpoints.unfinished()):
+            rows = (row for _, row in self._lines(METRICS) if row)
+            had_one = self.has_begun() or any("valid_loss" in row and row["step"] for row in rows)
+            if had_one and not (self.checkpoints.steps() or self.checkpoints.unfinished()):
                 raise InputError(
                     f"{self.directory} has lost its checkpoints, so it cannot be resumed. To train "
                     "on from its best weights, use train.init_from and another --workdir."
@@ -194,9 +207,9 @@ class Run:
         self,
         corpus_hashes: Mapping[str, str],
         vocabulary: Tokenizer,
-        training_text: Mapping[str, float] | None = None,
-        extensions: Mapping[str, Mapping[str, str]] | None = None,
+        **facts: Mapping[str, Any],
     ) -> None:
+        """`facts` are further entries of run.json, which docs/runs.md lists."""
         libraries = ("jax", "flax", "optax", "orbax-checkpoint", "sentencepiece", "sacrebleu")
         description = {
             "format_version": FORMAT_VERSION,
@@ -204,8 +217,7 @@ class Run:
             "libraries": {name: importlib.metadata.version(name) for name in libraries},
             "corpus": dict(corpus_hashes),
             "tokenizer": vocabulary.fingerprint,
-            "training_text": dict(training_text or {}),
-            "extensions": dict(extensions or {}),
+            **facts,
         }
         files.write_json(self.directory / "run.json", description)
         self.checkpoints.directory.mkdir(exist_ok=True)

@@ -58,7 +58,9 @@ def prepare(config: Config, run: Run) -> Prepared:
             config = _fine_tuning(config, run.config())
         _check_same_config(_with_vocabulary(config, tokenizer), run)
 
-    splits = sources.find(config.data, with_sources=config.model.has_encoder)
+    # A run from before columns were matched by name keeps the validation set that it has.
+    match = not run.has_begun() or "columns" in run.description()
+    splits = sources.find(config.data, with_sources=config.model.has_encoder, match_columns=match)
     text = survey(splits, config.data.held_out)
     if run.has_begun():
         _check_same_corpus(text, run)
@@ -74,9 +76,12 @@ def record(prepared: Prepared, run: Run) -> None:
     """Writes what describes the run, and a built-in corpus's test set for the user to decode."""
     if not run.has_begun():
         sample = list(itertools.islice(filter(all, prepared.text.training_pairs()), 10_000))
-        profile = doubts.profile([pair[0] for pair in sample])
         run.create(
-            _hashes(prepared.text), prepared.tokenizer, profile, seams.origins(prepared.config)
+            _hashes(prepared.text),
+            prepared.tokenizer,
+            training_text=doubts.profile([pair[0] for pair in sample]),
+            extensions=seams.origins(prepared.config),
+            columns=sources.column_names(prepared.config.data, prepared.text.splits.train),
         )
         if test := prepared.text.splits.test:
             names = run.test_files(prepared.config.data)

@@ -47,20 +47,26 @@ def pick(
     config: DataConfig,
     sides: Sequence[str],
     tell: Callable[[int, str], None] = log.log,
+    chooser: Callable[[list[str], list[list[str]]], list[int]] | None = None,
 ) -> Iterator[list[str]]:
     """The chosen fields of numbered records, which may list them in any order."""
     records = iter(records)
     head = list(itertools.islice(records, _SAMPLE))
     names = list(dict.fromkeys(key for _, record in head for key in record))
     rows = [[as_text(record.get(key)) for key in names] for _, record in head]
-    keys = [names[i] for i in choose(name, names, rows, config, sides, tell)] if head else []
+    chooser = chooser or (lambda names, rows: choose(name, names, rows, config, sides, tell))
+    keys, lacking = [names[i] for i in chooser(names, rows)] if head else [], []
     for number, record in itertools.chain(head, records):
+        if absent := [key for key in keys if key not in record]:  # A TMX unit may lack a language.
+            lacking.append(f"{unit} {number} has {', '.join(record)} and no {absent[0]}")
         try:
             cells = [as_text(record[key]) for key in keys]
         except KeyError as missing:
             raise InputError(f"{name}, {unit} {number} has no {missing}.") from None
         text.refuse_surrogates("".join(cells), f"{name}, {unit} {number}")
         yield cells
+    if lacking:
+        tell(logging.WARNING, f"{name}: {len(lacking):,} {unit}s lack a side; {lacking[0]}.")
 
 
 def choose(
@@ -70,8 +76,12 @@ def choose(
     config: DataConfig,
     sides: Sequence[str],
     tell: Callable[[int, str], None] = log.log,
+    known: Mapping[str, str] | None = None,
 ) -> list[int]:
-    """Each side's column: the one that its option names, or the only one that can be meant."""
+    """Each side's column: the one that its option names, or the only one that can be meant.
+
+    `known` has the names that the sides had in training. They count where no option is given.
+    """
     cells = [[r[i] for r in rows if i < len(r) and r[i].strip()] for i in range(len(names))]
     labels = [f"{i} {one[:40]!r}" if one else str(i) for i, one in enumerate(names, 1)]
     listing = ", ".join(labels[:_MOST_LISTED]) + ", ..." * (len(labels) > _MOST_LISTED)
@@ -91,12 +101,24 @@ def choose(
                 )
             chosen[side] = matches[0]
 
+    for side in sides:
+        matches = _named((known or {}).get(side, ""), [normal(one) or "?" for one in names])
+        free = [i for i in matches if i not in chosen.values() and not _are_labels(cells[i])]
+        if side not in chosen and len(matches) == len(free) == 1 and _has_words(cells[free[0]]):
+            chosen[side] = free[0]
+            tell(logging.INFO, f"{name}: the {side} is column {labels[free[0]]}.")
+
     if unchosen := [side for side in sides if side not in chosen]:
         own_names = [one.rpartition(".")[2] for one in names]
         others = [i for i in range(len(names)) if i not in chosen.values()]
         if len(others) > len(unchosen):
             with_words = [i for i in others if _has_words(cells[i])]
             others = with_words if chosen else _certain(with_words, own_names, cells, sides)
+        if len(rows) == 1 and len(names) > 2 * _MOST_LISTED:
+            raise InputError(
+                f"{name} holds one record with {len(names):,} values, and not a record for each "
+                'pair. In pandas, save it with orient="records".'
+            )
         if len(others) != len(unchosen):
             raise InputError(
                 f"{name} has the columns {listing}. Choose by name or number: "
@@ -105,7 +127,11 @@ def choose(
         others.sort(key=lambda i: _is(own_names[i], "target") - _is(own_names[i], "source"))
         chosen |= dict(zip(unchosen, others, strict=True))
         for side in unchosen:
-            doubt = "" if _has_words(cells[chosen[side]]) else ", though it has few words"
+            own, doubt = cells[chosen[side]], ""
+            if not _has_words(own) or (len(own) > 2 and _are_labels(own)):
+                doubt = ", though it has few different words"
+            elif side == "target" and len(sides) > 1 and (rivals := _rivals(chosen, cells)):
+                doubt = f", though column {labels[rivals[0]]} has sentences too ({options[side]})"
             message = f"{name}: the {side} is column {labels[chosen[side]]}{doubt}."
             tell(logging.WARNING if doubt else logging.INFO, message)
     if len(set(chosen.values())) < len(sides):
@@ -132,7 +158,15 @@ def _certain(
     by_role = {found[0] for found in roles if len(found) == 1}
     if len(by_role) == len(sides) and len(languages - by_role) < 2:
         return sorted(by_role)
-    return sorted(languages) if languages == longest and len(by_role) < len(sides) else []
+    is_pair = len(sides) == 2 and languages == longest and len(by_role) < 2
+    return sorted(languages) if is_pair else []
+
+
+def _rivals(chosen: Mapping[str, int], cells: list[list[str]]) -> list[int]:
+    """The other columns that have words, and about as much text as a chosen one."""
+    sizes = [sum(map(len, own)) * _has_words(own) for own in cells]
+    least = min(sizes[i] for i in chosen.values())
+    return [i for i, size in enumerate(sizes) if 3 * size > 2 * least and i not in chosen.values()]
 
 
 def _is(name: str, side: str) -> bool:
@@ -147,8 +181,11 @@ def _has_words(cells: list[str]) -> bool:
 
 
 def _are_labels(cells: list[str]) -> bool:
-    """Whether a few short values recur, as a language or a domain does."""
-    is_short = all(len(cell) <= 24 and len(cell.split()) <= 2 for cell in cells)
+    """Whether a few short values recur, as a language, a domain or a publisher does."""
+    most_words = 2 if len(cells) < 40 else 6
+    is_short = all(
+        len(cell) <= 12 * most_words and len(cell.split()) <= most_words for cell in cells
+    )
     return is_short and len(set(cells)) <= max(1, len(cells) // 20) < len(cells)
 
 

@@ -26,6 +26,7 @@ def records(
     quotes: bool | None = None,
     option: str = "data.",
     warn: Callable[[str], None] = log.warning,
+    keep_blank: bool = False,
 ) -> Iterator[Record]:
     """Every record that is not blank.
 
@@ -34,6 +35,7 @@ def records(
         delimiter: A name in DELIMITERS, or "auto".
         quotes: Whether quotes enclose cells or are text. None tells it from the file.
         option: What messages put before an option's name.
+        keep_blank: Also gives the rows whose cells are all empty. An empty line is never a row.
     """
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_BYTES))
     head = list(itertools.islice(lines(), _SAMPLE))
@@ -49,7 +51,9 @@ def records(
     reader, number, spans = _reader(lines(), mark, quotes is not False), 1, []
     try:
         for cells in reader:
-            if any(map(str.strip, cells)) and not (declared and number == 1):
+            if (cells if keep_blank else any(map(str.strip, cells))) and not (
+                declared and number == 1
+            ):
                 yield number, cells
             spans += [f"{number} to {reader.line_num}"] * (reader.line_num > number)
             number = reader.line_num + 1
@@ -86,6 +90,8 @@ def _guess(head: list[str], name: str, option: str) -> str:
     if name.lower().removesuffix(".gz").endswith(".tsv") and any("\t" in line for line in head):
         return "\t"
     scores = {word: agreeing(mark) for word, mark in DELIMITERS.items()}
+    if not any(scores.values()) and ".csv" in name.lower():  # It has one column.
+        return ","
     best = [word for word, score in scores.items() if score == max(scores.values())]
     if len(best) > 1 and "tab" not in best:  # No sentence has a tab of its own.
         raise InputError(

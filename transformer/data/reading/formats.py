@@ -4,7 +4,7 @@ import collections
 import itertools
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 from xml.etree import ElementTree
 
@@ -46,7 +46,9 @@ def json_array(path: str, encoding: str | None) -> Numbered:
         inner = whole.values() if isinstance(whole, dict) else [whole]
         arrays = [value for value in inner if isinstance(value, list)]
         if len(arrays) != 1:
-            raise ValueError("it must hold one array, with an item for each pair")
+            raise ValueError(
+                "it must hold one array, with an item for each pair (in pandas, orient='records')"
+            )
         yield from enumerate(map(leaves, arrays[0]), 1)
     except (ValueError, RecursionError) as error:
         raise InputError(f"Cannot read {path} as JSON: {error}.") from None
@@ -81,13 +83,16 @@ def tmx(path: str) -> Numbered:
         inner = ((content(n) if n.tag not in _TMX_MARKUP else "") + (n.tail or "") for n in node)
         return (node.text or "") + "".join(inner)
 
-    source, number, parent = "", 0, None
+    source, base, number, parent = "", "", 0, None
     with text.unpacked(files.opened(path), path) as stream:
         try:
             for event, node in ElementTree.iterparse(stream, ("start", "end")):
                 node.tag = node.tag.rpartition("}")[2]
+                if node.tag == "xliff":
+                    raise InputError(f"{path} is XLIFF, which is not read. Export it as TMX.")
                 if event == "start":
                     source = node.get("srclang", "").lower() if node.tag == "header" else source
+                    base = source[:3].strip("-_")  # The en of en-US.
                     parent = node if node.tag == "body" else parent
                 elif node.tag == "tu" and parent is not None:
                     found = [
@@ -95,33 +100,42 @@ def tmx(path: str) -> Numbered:
                         for one in node.iter("tuv")
                         for segment in one.iter("seg")
                     ]
-                    found.sort(key=lambda one: not (source and one[0].startswith(source)))
+                    found.sort(key=lambda one: (one[0] != source, one[0][:3].strip("-_") != base))
                     unit: dict[str, str] = collections.defaultdict(str)  # It may lack a language.
                     for language, segment in found:
                         unit.setdefault(language, re.sub(r"\s*\n\s*", " ", segment))
                     yield (number := number + 1), unit
                     parent.clear()
+        except InputError:
+            raise
         except (ElementTree.ParseError, ValueError, LookupError, RecursionError) as error:
             raise InputError(f"Cannot read {path} as TMX: {error}.") from None
     if parent is None:
         raise InputError(f"{path} is XML, but not TMX: it has no <body> of translation units.")
 
 
-def xlsx(path: str, config: DataConfig) -> Iterator[Record]:
-    """The rows, that are not blank, of the only sheet that has any or of `config.sheet`."""
+def xlsx(path: str, config: DataConfig, warn: Callable[[str], None]) -> Iterator[Record]:
+    """The rows of the only sheet that has any, or of `config.sheet`."""
     import openpyxl
 
     def rows(sheet: Any) -> Iterator[Record]:
         sheet.reset_dimensions()  # Some programs state a wrong size.
-        for number, row in enumerate(sheet.iter_rows(values_only=True), 1):
-            cells = [openpyxl.utils.escape.unescape(as_text(value)) for value in row]
-            if any(map(str.strip, cells)):
-                yield number, cells
+        failed = []
+        for number, row in enumerate(sheet.iter_rows(), 1):
+            failed += [cell for cell in row if cell.data_type == "e"]
+            values = (None if cell.data_type == "e" else cell.value for cell in row)
+            yield number, [openpyxl.utils.escape.unescape(as_text(value)) for value in values]
+        if failed:
+            first = f"{failed[0].value} in {failed[0].coordinate}"
+            warn(f"{path}: {len(failed):,} cells hold errors, such as {first}, and count as empty.")
+
+    def is_filled(sheet: Any) -> bool:
+        return any("".join(cells).strip() for _, cells in rows(sheet))
 
     with files.opened(path) as stream:
         try:
             book = openpyxl.load_workbook(stream, read_only=True, data_only=True)
-            filled = [sheet.title for sheet in book.worksheets if any(rows(sheet))]
+            filled = [sheet.title for sheet in book.worksheets if is_filled(sheet)]
             if config.sheet not in filled if config.sheet else len(filled) > 1:
                 listing = ", ".join(map(repr, filled))
                 raise InputError(

@@ -8,7 +8,8 @@ from transformer.data.reading import text
 
 ROLES = {
     "source": {"source", "src", "input", "original", "원문"},
-    "target": {"target", "tgt", "trg", "output", "translation", "reference", "번역문"},
+    "target": {"target", "tgt", "trg", "output", "translation", "reference", "ref", "번역문"},
+    "system": {"system", "output", "hypothesis", "hyp", "prediction", "pred"},
 }
 _GENERIC = {"text", "sentence", "sent", "segment", "line", "id"}
 

@@ -6,7 +6,7 @@ import itertools
 import logging
 import re
 import statistics
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from transformer.config import DataConfig
 from transformer.data.reading import delimited, formats, text
@@ -29,11 +29,8 @@ def suffix(path: object) -> str:
 def looks_like_table(path: object, lines: Sequence[str]) -> bool:
     """Whether some lines of a file, which is being read as text, are more likely rows."""
     lines = [line for line in lines[:_SAMPLE] if line.strip()]
-    marks = "\t,;|" if suffix(path) in ("csv", "tsv") else "\t"
-    rows = (
-        re.search(rf'[{marks}]|^\s*(\{{?\s*"[^"]*"\s*:|</?(tu|tuv|seg)\b)', one) for one in lines
-    )
-    return 2 * sum(map(bool, rows)) > len(lines)
+    rows = (re.search(r'\t|^\s*(\{?\s*"[^"]*"\s*:|</?(tu|tuv|seg)\b)', line) for line in lines)
+    return suffix(path) in ("csv", "tsv") or 2 * sum(map(bool, rows)) > len(lines)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,15 +40,33 @@ class Table:
     sides: tuple[str, ...]  # "source" and "target", or one of them.
     # What reading it has logged, with the level. It is read often, but says each thing once.
     remarks: dict[str, int] = dataclasses.field(default_factory=dict, compare=False)
+    known: Mapping[str, str] = dataclasses.field(default_factory=dict)  # As `choose` takes it.
+    keep_blank_rows: bool = False  # They count where each row gets a line of output.
+    _chosen: dict[str, str] = dataclasses.field(default_factory=dict, compare=False)
 
     def __iter__(self) -> Iterator[tuple[str, ...]]:
         for cells in self._cells():
             yield tuple(map(as_line, cells))
 
+    def column_names(self) -> dict[str, str]:
+        """The name of each side's column, if it has one."""
+        next(iter(self), None)
+        return {side: name for side, name in self._chosen.items() if name}
+
     def tell(self, level: int, message: str) -> None:
         if message not in self.remarks:
             self.remarks[message] = level
             log.log(level, "%s", message)
+
+    def _warn(self, message: str) -> None:
+        self.tell(logging.WARNING, message)
+
+    def _choose(self, names: list[str], rows: list[list[str]]) -> list[int]:
+        columns = choose(self.path, names, rows, self.config, self.sides, self.tell, self.known)
+        for side, column in zip(self.sides, columns, strict=True):
+            name = names[column].rpartition(".")[2].strip()
+            self._chosen[side] = "" if name.isdecimal() else name
+        return columns
 
     def _cells(self) -> Iterator[list[str]]:
         path, config, kind = self.path, self.config, suffix(self.path)
@@ -60,11 +75,10 @@ class Table:
             kind = "json" if re.match(r'\{"|\[\s*(\{|$)', first) else kind
             kind = "tmx" if first.startswith(("<?xml", "<tmx")) else kind
         if kind == "xlsx":
-            return self._rows(formats.xlsx(path, config), is_grid=True)
+            return self._rows(formats.xlsx(path, config, self._warn), is_grid=True)
         if kind not in STRUCTURED:
-            warn = lambda message: self.tell(logging.WARNING, message)  # noqa: E731
-            options = (config.delimiter, config.quotes, config.path, warn)
-            return self._rows(delimited.records(self._lines, path, *options))
+            options = (config.delimiter, config.quotes, config.path, self._warn)
+            return self._rows(delimited.records(self._lines, path, *options, keep_blank=True))
         if kind in ("parquet", "tmx"):
             unit, found = (
                 ("unit", formats.tmx(path)) if kind == "tmx" else ("row", formats.parquet(path))
@@ -73,13 +87,27 @@ class Table:
             unit, found = "item", formats.json_array(path, config.encoding)
         else:
             unit, found = "line", formats.json_lines(path, config.encoding)
-        return pick(path, unit, found, config, self.sides, self.tell)
+        return pick(path, unit, found, config, self.sides, self.tell, self._choose)
 
     def _lines(self) -> Iterator[str]:
         return text.raw_lines(self.path, self.config.encoding)
 
-    def _rows(self, records: Iterator[Record], is_grid: bool = False) -> Iterator[list[str]]:
+    def _rows(self, found: Iterator[Record], is_grid: bool = False) -> Iterator[list[str]]:
         """The chosen cells. In a grid, such as a spreadsheet's, no cell can have slipped."""
+        blank_rows: dict[int, int] = {}  # How many precede the record with this number.
+
+        def filled_records() -> Iterator[Record]:
+            blank = 0
+            for number, cells in found:
+                if not any(map(str.strip, cells)):
+                    blank += 1
+                    continue
+                if blank and self.keep_blank_rows:
+                    blank_rows[number] = blank
+                blank = 0
+                yield number, cells
+
+        records = filled_records()
         head = list(itertools.islice(records, _SAMPLE))
         if not head:
             return
@@ -89,11 +117,12 @@ class Table:
         if is_grid:
             names = names + [""] * (max(len(cells) for _, cells in head) - len(names))
         rows = [cells for _, cells in body]
-        columns = choose(self.path, names, rows, self.config, self.sides, self.tell)
+        columns = self._choose(names, rows)
         if self.config.header is None and not header:
             self._refuse_likely_header(body, columns)
         headings = list(map(normal, header or ()))
         for number, cells in itertools.chain(body, records):
+            yield from [[""] * len(columns)] * blank_rows.pop(number, 0)
             if header and normal(cells[0]) == headings[0] and list(map(normal, cells)) == headings:
                 continue  # Of a file that was joined on.
             # Where a delimiter in a sentence was not quoted, every later cell has slipped.
@@ -125,9 +154,7 @@ class Table:
             at = next(found, full[0] if self.config.header else None)
         for number, cells in head[: full[0] if at is None else at][:_MOST_TITLE_ROWS]:
             title = " ".join(cells).strip()[:60]
-            self.tell(
-                logging.WARNING, f"{self.path}, line {number} is skipped as a title: {title!r}."
-            )
+            self._warn(f"{self.path}, line {number} is skipped as a title: {title!r}.")
         return (None, head[full[0] :]) if at is None else (head[at][1], head[at + 1 :])
 
     def _is_header(self, records: list[Record], fewest: int, is_first: bool) -> bool:

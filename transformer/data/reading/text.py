@@ -31,6 +31,7 @@ _NOT_TEXT = {
     rb"PK\x03\x04": "a zip archive or an Office file. Unpack it, or name a workbook *.xlsx",
     rb"BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf|Rar!\x1a": "a compressed archive. Unpack it",
     rb"\xd0\xcf\x11\xe0": "an older Office file. Save it as .xlsx, .csv or text",
+    rb"ARROW1|\xff\xff\xff\xff": "an Arrow file. Save it as Parquet",
     rb"PAR1\x15": "a Parquet file. Name it *.parquet, and give it as a table",
 }
 _OPTION = "the encoding option (--encoding, or in training --config.data.encoding)"
