@@ -1,10 +1,10 @@
 """Decoding speed beside CTranslate2 and transformers, on the same weights, text, limits and cores.
 
-    A  t5-small on the first 500 lines of --source, beam 4 and greedy
-    B  --run, a finished multi30k_raw run, exported, on its test set, beam 5
-    C  t5-small, greedy, one sentence at a time
-    S  --run on ten times the lines
-    G  for a GPU: a randomly initialised base model, 32 output tokens a line, beam 4
+    t5       t5-small on the first 500 lines of --source; t5-beam and t5-greedy are its halves
+    small    --run, a finished multi30k_raw run, exported, on its test set, beam 5
+    single   t5-small, greedy, one sentence at a time
+    scaling  --run on ten times the lines
+    gpu      a randomly initialised base model, 32 output tokens a line, beam 4
 
 Each peer first tries its batch sizes and thread layouts, on lines of middling length.
 """
@@ -23,6 +23,9 @@ from transformer.data.reading import text
 from transformer.metrics import reported
 
 T5, PREFIX = "google-t5/t5-small", "translate English to German: "
+# Each with its short name, which is also accepted.
+WORKLOADS = {"A": "t5", "A-beam": "t5-beam", "A-greedy": "t5-greedy", "B": "small", "C": "single"}
+WORKLOADS |= {"S": "scaling", "G": "gpu"}
 PEERS: dict[str, Job] = {
     "CTranslate2 float32": {"system": "ctranslate2", "compute_type": "float32"},
     "CTranslate2 int8": {"system": "ctranslate2", "compute_type": "int8"},
@@ -69,7 +72,7 @@ def race(name: str, job: Job, references: list[str] | None, flags: argparse.Name
     for peer, options in PEERS.items():
         if peer not in flags.skip and ("converted" in job or peer == "transformers"):
             key, jobs[peer] = f"{name}: {peer}", job | options
-            if name.startswith("A"):  # A long pass, so a few lines are warm-up enough.
+            if name.startswith("t5"):  # A long pass, so a few lines are warm-up enough.
                 jobs[peer] |= {"passes": 1, "warm_up": job["lines"][:4]}
             known[key] = known.get(key) or tuned(jobs[peer])
             flags.settings.write_text(json.dumps(known, indent=1))
@@ -155,66 +158,75 @@ def scaling(job: Job, scratch: str) -> None:
         result = run({"system": "command", "arguments": arguments})
         seconds, peak = result["first end"] - result["began"], result["peak GiB"]
         lines = f"{len(job['lines']) * times:,}"
-        rows.append({"S, lines": lines, "process, s": f"{seconds:.1f}", "peak GiB": f"{peak:.2f}"})
+        rows.append({"lines": lines, "process, s": f"{seconds:.1f}", "peak GiB": f"{peak:.2f}"})
     print_table(rows[1:])
+
+
+def _workload(name: str) -> str:
+    return WORKLOADS.get(name, name)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("workloads", nargs="+", choices=["A", "A-beam", "A-greedy", *"BCSG"])
+    parser.add_argument("workloads", nargs="+", choices=list(WORKLOADS.values()), type=_workload)
     parser.add_argument("--source", help="English text, such as NTREX's")
     parser.add_argument("--reference", help="its German translation")
     parser.add_argument("--shortlist", help="other German text, for our fast mode")
     parser.add_argument("--run")
-    parser.add_argument("--lines", type=int, default=500, help="of A and G")
+    parser.add_argument("--lines", type=int, default=500, help="of t5 and gpu")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument(
         "--skip", nargs="+", default=[], choices=["ours", "ours, shortlist", *PEERS]
     )
     parser.add_argument("--settings", type=Path, help="a file that keeps the peers' best settings")
     flags = parser.parse_args()
-    wanted = {name[0] for name in flags.workloads}
-    for flag, workloads in (("source", "AC"), ("run", "BS")):
+    wanted = {name.partition("-")[0] for name in flags.workloads}
+    for flag, workloads in (("source", ("t5", "single")), ("run", ("small", "scaling"))):
         if wanted & set(workloads) and not getattr(flags, flag):
             parser.error(f"{' and '.join(workloads)} need --{flag}")
     harness.describe_machine()
 
     with tempfile.TemporaryDirectory() as flags.scratch:
         flags.settings, flags.t5 = flags.settings or Path(flags.scratch) / "settings", None
-        if wanted & set("AC"):
+        if wanted & {"t5", "single"}:
             from transformer.pretrained import hub
 
             flags.t5 = str(hub.fetch(T5, ["*.json", "*.model", "*.safetensors"]))
             lines = [PREFIX + line for line in text.read_lines(flags.source)[: flags.lines]]
             t5 = converted(flags.t5, flags.scratch) | {"lines": lines, "max_length": 128}
             references = flags.reference and text.read_lines(flags.reference)[: flags.lines]
-            for name, beam in (("A-beam", 4), ("A-greedy", 1)):
-                if {"A", name} & set(flags.workloads):
+            for name, beam in (("t5-beam", 4), ("t5-greedy", 1)):
+                if {"t5", name} & set(flags.workloads):
                     race(name, t5 | {"beam_size": beam}, references, flags)
-            if "C" in wanted:
-                race("C", t5 | {"beam_size": 1, "lines": lines[:21], "singly": True}, None, flags)
-        if wanted & set("BS"):
+            if "single" in wanted:
+                race(
+                    "single",
+                    t5 | {"beam_size": 1, "lines": lines[:21], "singly": True},
+                    None,
+                    flags,
+                )
+        if wanted & {"small", "scaling"}:
             lines, references = (
                 text.read_lines(Path(flags.run) / f"test.{x}") for x in ("en", "de")
             )
-            if "B" in wanted:
+            if "small" in wanted:
                 ours = converted(exported(flags.run, flags.scratch), flags.scratch)
                 race(
-                    "B",
+                    "small",
                     ours | {"lines": lines, "beam_size": 5, "max_length": 80},
                     references,
                     flags,
                 )
-            if "S" in wanted:
+            if "scaling" in wanted:
                 scaling({"folder": flags.run, "lines": lines}, flags.scratch)
-        if "G" in wanted:
+        if "gpu" in wanted:
             from transformer.data.corpora import synthetic
 
             lines = synthetic.generate(flags.lines).train.sides[0]
             fixed = {"beam_size": 4, "min_length": 32, "max_length": 32, "lines": lines}
-            race("G", {"folder": exported(None, flags.scratch), **fixed}, None, flags)
+            race("gpu", {"folder": exported(None, flags.scratch), **fixed}, None, flags)
 
 
 if __name__ == "__main__":

@@ -22,7 +22,7 @@ _ANY_FAMILY = (
     *("share_embeddings", "tie_embeddings", "scale_embeddings", "output_bias"),
     *("dropout", "token_dropout", "dtype"),
 )
-# Any preset sets these. A family with no use for them lets them be, so that it is one change away.
+# Every preset sets these, so a family that has no use for them ignores them and is not refused.
 _SET_BY_PRESETS = ("heads", "feed_forward_width", "encoder_layers", "norm_position")
 
 
@@ -36,27 +36,30 @@ class ModelConfig(Section):
         "encoder_decoder", "a Transformer that translates, a language model, or an LSTM translator"
     )
     vocab_size: int = option(
-        0, "rows of the embeddings; 0: as the tokenizer has", at_least=0, at_most=MOST_PIECES
+        0,
+        "the rows of the embedding tables, where 0 means as many as the tokenizer has pieces",
+        at_least=0,
+        at_most=MOST_PIECES,
     )
     width: int = option(512, "size of the residual stream (d_model)", at_least=2, at_most=_WIDEST)
-    heads: int = option(8, "attention heads", at_least=1, at_most=1024)
+    heads: int = option(8, "the number of attention heads", at_least=1, at_most=1024)
     head_width: int | None = option(
-        None, "size of a head (d_k); none: width / heads", at_least=1, at_most=_WIDEST
+        None, "the size of one head (d_k), by default width / heads", at_least=1, at_most=_WIDEST
     )
     feed_forward_width: int = option(
         2048, "inner size of a feed-forward block", at_least=1, at_most=8 * _WIDEST
     )
-    encoder_layers: int = option(6, "encoder depth", at_least=1, at_most=_DEEPEST)
-    decoder_layers: int = option(6, "decoder depth", at_least=1, at_most=_DEEPEST)
+    encoder_layers: int = option(6, "the number of encoder layers", at_least=1, at_most=_DEEPEST)
+    decoder_layers: int = option(6, "the number of decoder layers", at_least=1, at_most=_DEEPEST)
     max_length: int = option(
-        1024, "most tokens the encoder or the decoder takes", at_least=2, at_most=_LONGEST
+        1024, "the most tokens that the encoder or the decoder takes", at_least=2, at_most=_LONGEST
     )
 
     norm_position: Literal["post", "pre"] = option(
         "post", "normalise after each residual sum, or before each block and at the end"
     )
     norm: Literal["layer", "rms"] = option("layer", "kind of normalisation")
-    norm_epsilon: float = option(1e-5, "added to the variance", above=0)
+    norm_epsilon: float = option(1e-5, "what normalisation adds to the variance", above=0)
     embedding_norm: bool = option(False, "normalise the embeddings, as BART does")
     activation: Literal["relu", "gelu", "gelu_tanh", "silu"] = option(
         "relu", "feed-forward non-linearity"
@@ -76,7 +79,7 @@ class ModelConfig(Section):
     )
     relative_max_distance: int = option(
         128,
-        "t5 and disentangled positions tell no greater distances apart",
+        "the distance beyond which t5 and disentangled positions treat all distances alike",
         at_least=2,
         at_most=_LONGEST,
     )
@@ -93,16 +96,27 @@ class ModelConfig(Section):
     scale_output: bool = option(False, "divide the decoder's output by sqrt(width), as T5 does")
     output_bias: bool = option(False, "add a bias to the logits")
 
-    dropout: float = option(0.1, "on embeddings and each block's output", at_least=0, below=1)
-    attention_dropout: float = option(0.0, "on attention weights", at_least=0, below=1)
-    activation_dropout: float = option(0.0, "inside feed-forward blocks", at_least=0, below=1)
-    token_dropout: float = option(0.0, "on whole embeddings of tokens", at_least=0, below=1)
+    dropout: float = option(
+        0.1, "the dropout rate of the embeddings and of each block's output", at_least=0, below=1
+    )
+    attention_dropout: float = option(
+        0.0, "the dropout rate of attention weights", at_least=0, below=1
+    )
+    activation_dropout: float = option(
+        0.0, "the dropout rate inside feed-forward blocks", at_least=0, below=1
+    )
+    token_dropout: float = option(
+        0.0, "the share of tokens whose whole embedding is dropped", at_least=0, below=1
+    )
     dtype: Literal["auto", "float32", "bfloat16"] = option(
-        "auto", "compute type; auto: bfloat16 on accelerators. Weights stay float32"
+        "auto",
+        "the type to compute in, where auto is bfloat16 on accelerators; weights stay float32",
     )
 
     fused_attention: bool = option(True, "use cuDNN's attention where the GPU and the model allow")
-    rematerialize: bool = option(False, "save memory: compute each layer again for its gradient")
+    rematerialize: bool = option(
+        False, "save memory by computing each layer again for its gradient"
+    )
 
     encoder_attention: str | None = option(None, "another variant for the encoder's self-attention")
     decoder_attention: str | None = option(None, "another variant for the decoder's self-attention")

@@ -19,18 +19,22 @@ class DataConfig(Section):
     path = "data."
 
     corpus: Literal["files", "synthetic", "multi30k", "multi30k_raw", "tfds"] = option(
-        "files", "a built-in corpus; your own files override it"
+        "files", "the built-in corpus to train on, unless you name files of your own"
     )
-    dir: str | None = option(None, "where the built-in corpus lies; none: download to the cache")
+    dir: str | None = option(
+        None, "the folder with the built-in corpus, which by default is downloaded to the cache"
+    )
     tfds: str | None = option(None, "with corpus=tfds, a name such as wmt14_translate/de-en")
     train_source: str | None = option(None, "source sentences, one a line, plain or gzipped")
     train_target: str | None = option(None, "their translations, or a language model's text")
-    valid_source: str | None = option(None, "validation sources; none: hold out training pairs")
+    valid_source: str | None = option(
+        None, "source sentences for validation; without them, training pairs are held out"
+    )
     valid_target: str | None = option(None, "their translations, or a language model's text")
     train_table: str | None = option(
         None, "instead of two files, one table: TSV, CSV, JSON, JSON Lines, Parquet, TMX or xlsx"
     )
-    valid_table: str | None = option(None, "the same for validation")
+    valid_table: str | None = option(None, "a table of validation pairs")
     source_column: str | None = option(
         None, "the table's column with the sources, by name or by number from 1"
     )
@@ -46,7 +50,9 @@ class DataConfig(Section):
     encoding: str | None = option(
         None, "the encoding of files that are not Unicode, such as cp1252 or cp949"
     )
-    held_out: int = option(1000, "pairs to hold out, up to a tenth of the corpus", at_least=1)
+    held_out: int = option(
+        1000, "how many pairs to hold out for validation, up to a tenth of the corpus", at_least=1
+    )
     source_prefix: str = option("", "text put before every source, such as a T5 task")
     max_length: int = option(256, "pairs with more tokens on a side are dropped", at_least=2)
     vocab_size: int = option(
@@ -81,8 +87,12 @@ class OptimizerConfig(Section):
     beta1: float = option(0.9, "decay of the gradient's mean", at_least=0, below=1)
     beta2: float = option(0.98, "decay of Adam's second moment", at_least=0, below=1)
     epsilon: float = option(1e-9, "Adam's epsilon", above=0)
-    weight_decay: float = option(0.0, "decoupled decay of matrices", at_least=0)
-    clip_norm: float | None = option(1.0, "largest global gradient norm", above=0)
+    weight_decay: float = option(
+        0.0, "the weight decay of matrices, apart from the gradient as in AdamW", at_least=0
+    )
+    clip_norm: float | None = option(
+        1.0, "gradients with a larger global norm are scaled down to it", above=0
+    )
 
 
 @dataclass(frozen=True)
@@ -91,8 +101,10 @@ class TrainConfig(Section):
 
     path = "train."
 
-    steps: int | None = option(100_000, "budget in updates", at_least=1)
-    minutes: float | None = option(None, "budget in wall-clock time, over all restarts", above=0)
+    steps: int | None = option(100_000, "training ends after so many updates", at_least=1)
+    minutes: float | None = option(
+        None, "training ends after so many minutes, counted over all restarts", above=0
+    )
     batch_tokens: int = option(
         4096, "target tokens in one update, over all devices", at_least=1, at_most=2**24
     )
@@ -101,10 +113,15 @@ class TrainConfig(Section):
     )
     cpu_devices: int = option(
         1,
-        "the command splits a CPU into up to so many devices, which small models gain by",
+        "split a CPU into up to so many devices, one for each core, which speeds up small models",
         at_least=1,
     )
-    label_smoothing: float = option(0.1, "mass spread over the vocabulary", at_least=0, below=1)
+    label_smoothing: float = option(
+        0.1,
+        "the share of each label's probability that is spread over the vocabulary",
+        at_least=0,
+        below=1,
+    )
     dropout_warmup_steps: int = option(
         0, "all dropout rates rise from 0 over so many steps", at_least=0
     )
@@ -119,9 +136,17 @@ class TrainConfig(Section):
         "linear", "how that share falls from 1 over the budget"
     )
     average_decay: float = option(
-        0.999, "decay of the weights' moving average; 0: no averaging", at_least=0, below=1
+        0.999,
+        "the decay of the weights' moving average, where 0 turns averaging off",
+        at_least=0,
+        below=1,
     )
-    seed: int = option(0, "fixes the start, data order and dropout", at_least=0, at_most=MAX_SEED)
+    seed: int = option(
+        0,
+        "the seed of the initial weights, the order of the data and dropout",
+        at_least=0,
+        at_most=MAX_SEED,
+    )
     init_from: str | None = option(None, "fine-tune this run, checkpoint folder or Hub model")
     log_every: int = option(50, "steps between log rows", at_least=1)
     validate_every: int = option(1000, "steps between validations", at_least=1)
@@ -148,54 +173,81 @@ class DecodeConfig(Section):
 
     path = "decode."
 
-    search: Literal["beam", "greedy", "sample", "exhaustive"] | str = option("beam", "the search")
+    search: Literal["beam", "greedy", "sample", "exhaustive"] | str = option(
+        "beam", "how the output is searched for"
+    )
     beam_size: int = option(4, "hypotheses kept at each step", at_least=1, at_most=1024)
     n_best: int = option(1, "hypotheses, or samples, given for each line", at_least=1, at_most=1024)
     max_length: int | None = option(
         None,
-        "most output tokens; none: length_ratio * source tokens + length_margin",
+        "the most output tokens, by default length_ratio * source tokens + length_margin",
         at_least=1,
         at_most=MAX_OUTPUT_TOKENS,
     )
-    length_ratio: float = option(2.0, "see max_length", at_least=0, at_most=1024)
-    length_margin: int = option(16, "see max_length", at_least=1)
-    length_penalty: float = option(1.0, "exponent of the length that divides a score")
-    length_form: Literal["power", "gnmt"] = option("power", "that length: n, or (5 + n) / 6")
+    length_ratio: float = option(
+        2.0,
+        "without max_length, the output tokens that are allowed for each source token",
+        at_least=0,
+        at_most=1024,
+    )
+    length_margin: int = option(
+        16, "without max_length, the output tokens that are allowed on top of those", at_least=1
+    )
+    length_penalty: float = option(
+        1.0, "a score is divided by its length to this power, so more favours longer outputs"
+    )
+    length_form: Literal["power", "gnmt"] = option(
+        "power", "whether that length is the n tokens (power) or (5 + n) / 6 (gnmt)"
+    )
     stop: Literal["full", "heuristic", "exact"] = option(
         "heuristic",
-        "end a beam search once beam_size hypotheses have finished (full), and no live one is "
-        "better now (heuristic), or can ever be (exact)",
+        "when a beam search with beam_size finished hypotheses ends: at once (full), when no live "
+        "one is better now (heuristic), or when none can ever be (exact)",
     )
     search_budget: int = option(
         50_000, "exhaustive search: prefixes to extend for a line before giving up", at_least=1
     )
 
-    temperature: float = option(1.0, "sampling: divides the logits", above=0)
-    top_k: int = option(0, "sampling: keep the k likeliest tokens; 0: all", at_least=0)
-    top_p: float = option(1.0, "sampling: keep the fewest tokens of this mass", above=0, at_most=1)
-    seed: int = option(0, "sampling: the random seed", at_least=0, at_most=MAX_SEED)
+    temperature: float = option(1.0, "sampling divides the logits by it", above=0)
+    top_k: int = option(
+        0, "sample from so many of the likeliest tokens, where 0 means all", at_least=0
+    )
+    top_p: float = option(
+        1.0, "sample from the fewest tokens whose probabilities add up to this", above=0, at_most=1
+    )
+    seed: int = option(0, "the random seed of sampling", at_least=0, at_most=MAX_SEED)
 
     min_length: int = option(
-        0, "tokens before the end token is allowed", at_least=0, at_most=MAX_OUTPUT_TOKENS
+        0,
+        "the fewest tokens that an output has before its end token",
+        at_least=0,
+        at_most=MAX_OUTPUT_TOKENS,
     )
     no_repeat_ngram: int = option(
-        0, "forbid a repeated n-gram of this size; 0: off", at_least=0, at_most=64
+        0, "no run of so many tokens may occur twice, where 0 allows any", at_least=0, at_most=64
     )
     repetition_penalty: float = option(1.0, "above 1 discourages tokens already used", above=0)
-    forced_first_token: int | None = option(None, "id that must open the output", at_least=0)
-    forced_last_token: int | None = option(None, "id forced at the length limit", at_least=0)
-    banned_tokens: tuple[int, ...] = option((), "ids never generated")
-    renormalize: bool = option(False, "beam search: normalise again after these rules")
+    forced_first_token: int | None = option(
+        None, "the id of a token that must open the output", at_least=0
+    )
+    forced_last_token: int | None = option(
+        None, "the id of the token that is forced at the length limit", at_least=0
+    )
+    banned_tokens: tuple[int, ...] = option((), "the ids of tokens that are never generated")
+    renormalize: bool = option(
+        False, "in beam search, make the probabilities add up to 1 again after these rules"
+    )
 
     long_lines: Literal["cut", "split", "fail"] = option(
-        "cut", "a line with more tokens than the model takes is reported, and this is its fate"
+        "cut", "what is done with a line that has more tokens than the model takes"
     )
     shortlist: str | None = option(
-        None, "faster, inexact: a text file in the target language, to narrow the vocabulary by"
+        None,
+        "a text in the target language, to which the vocabulary is narrowed; faster but inexact",
     )
     batch_size: int | None = option(
         None,
-        "most lines in one batch on a device; none: by the device and the beam",
+        "the most lines in one batch on a device, by default as suits the device and the beam",
         at_least=1,
         at_most=4096,
     )

@@ -28,7 +28,7 @@ def fitting_rows(most: int, length: int, items: int) -> int:
     """The height of a batch for `items` of `length` tokens."""
     needed = (
         4 ** (items.bit_length() // 2) if items < 32 else most
-    )  # 1, 4 or 16, whichever is near.
+    )  # It is rounded up to 1, 4 or 16.
     return min(most, max(1, most * _TOKENS_PER_ROW // length), needed)
 
 

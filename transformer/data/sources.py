@@ -26,7 +26,7 @@ class Split:
 @dataclasses.dataclass(frozen=True)
 class Splits:
     train: Split
-    valid: Split | None  # None: hold training pairs out.
+    valid: Split | None  # If it is None, training pairs are held out.
     test: Split | None = None  # Built-in corpora have one.
 
 

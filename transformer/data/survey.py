@@ -24,9 +24,9 @@ _WORST = -4  # The least that a pair counts for, so that one broken pair cannot 
 class Survey:
     splits: Splits
     valid: Parallel
-    fingerprint: str  # Of the training pairs.
-    pairs: int  # Before any are held out.
-    held_out: int  # With their repeats.
+    fingerprint: str  # A hash of the training pairs.
+    pairs: int  # How many there are, before any are held out.
+    held_out: int  # The pairs that are held out, with their repeats.
     overlap: int  # Validation pairs that training has too.
     correlation: float | None  # Of the sides' lengths.
     slip: int | None  # The pair near which the lengths stop matching.
@@ -56,7 +56,7 @@ def survey(splits: Splits, most_held_out: int) -> Survey:
                 fingerprint.add(pair)
                 unseen.discard(pair)
         table = np.asarray(lengths).reshape(-1, len(valid.sides))
-        table = table[: np.flatnonzero(table.any(axis=1)).max(initial=-1) + 1]  # Blank at the end.
+        table = table[: np.flatnonzero(table.any(axis=1)).max(initial=-1) + 1]  # Drops blank ends.
         if not table.all(axis=1).any():
             raise InputError(f"There is no usable text in {splits.train.name}.")
         correlation, slip = match_of_lengths(table)

@@ -3,17 +3,8 @@
 Each step fills one slot per beam, and nothing written is ever moved. Instead each beam has a
 mask of the slots that hold its own past, and following a parent beam copies only that mask.
 The beams of a row are thus queries over one shared set of keys, and a common past is stored once.
-
-Here two beams of one row have written "the old dog" and "the big cat":
-
-    slot         0        1     2     3     4     5     6
-    token        <start>  the   old   a     dog   big   cat
-    positions    0        1     2     1     3     2     3
-    beam 0 sees  x        x     x     .     x     .     .
-    beam 1 sees  x        x     .     .     .     x     x
-
-"a" belonged to a hypothesis that has died out. No beam sees its slot, so the next step uses it
-again. The order of the slots therefore says nothing about the order of the words.
+A slot that no beam sees any more is used again, so the order of the slots says nothing about the
+order of the words. docs/architecture.md draws an example.
 """
 
 from typing import NamedTuple

@@ -10,7 +10,7 @@ from typing import Any
 from transformer.config import ModelConfig
 from transformer.errors import InputError
 
-_ACTIVATIONS = {  # Theirs: ours. Export writes the first that fits.
+_ACTIVATIONS = {  # From the names in transformers to ours. Export writes the first that fits.
     "relu": "relu",
     "gelu": "gelu",
     "gelu_new": "gelu_tanh",
@@ -27,7 +27,7 @@ class Architecture:
     class_name: str
     # Our values that the architecture dictates.
     fixed: Mapping[str, Any]
-    # Their config key: our field, and their default. Keys of one field must agree.
+    # For each key of their config, our field and their default. Keys of one field must agree.
     keys: Mapping[str, tuple[str, Any]]
     # Regular expressions that, in order, turn the dotted path of a weight of ours into theirs.
     names: Mapping[str, str]
@@ -37,7 +37,7 @@ class Architecture:
     free: tuple[str, ...] = ("tie_embeddings",)
     # Keys that transformers no longer reads, but CTranslate2's converter does.
     legacy: Mapping[str, Any] = dataclasses.field(default_factory=dict)
-    prefix: str = ""  # Of all their weight names, but for the output layer's.
+    prefix: str = ""  # It begins all their weight names but the output layer's.
     transposed: bool = False  # Matrices are [inputs, outputs], unlike ours.
     position_offset: int = 0  # Unused first rows of a position table.
 

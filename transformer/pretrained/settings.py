@@ -9,7 +9,7 @@ from transformer.errors import InputError
 
 log = logging.getLogger(__name__)
 
-_RENAMED = {  # Theirs: ours.
+_RENAMED = {  # From the names in transformers to ours.
     "num_return_sequences": "n_best",
     "max_new_tokens": "max_length",
     "min_new_tokens": "min_length",
@@ -114,7 +114,7 @@ def read(settings: Mapping[str, Any], model: ModelConfig) -> DecodeConfig:
 
 
 def write(config: DecodeConfig, model: ModelConfig, default_limit: int) -> dict[str, Any]:
-    """Their settings for ours. They have no limit that follows the source: `default_limit`."""
+    """Their settings for ours. Where our limit follows the source, theirs is `default_limit`."""
     if config.search == "beam" and config.length_form != "power":
         log.warning(
             "transformers has no decode.length_form=%s; it will use power.", config.length_form

@@ -102,7 +102,7 @@ def _their_name(architecture: Architecture, config: ModelConfig, path: str) -> s
 def _table(
     architecture: Architecture, config: ModelConfig, paths: list[str]
 ) -> dict[str, list[str]]:
-    """Their name: our weights in it. Several lie side by side as query, key, value."""
+    """Our weights in each of their tensors. Several lie side by side as query, key, value."""
     table = collections.defaultdict(list)
     for path in sorted(paths, key=lambda path: (".query." not in path, path)):
         table[_their_name(architecture, config, path)].append(path)
@@ -157,7 +157,7 @@ def _sines_first(width: int) -> np.ndarray:
 
 
 def _reorder_width(path: str, x: np.ndarray, order: np.ndarray) -> np.ndarray:
-    if re.search(r"\.(output|down)\.weight", path):  # These write to the stream.
+    if re.search(r"\.(output|down)\.weight", path):  # These add to the residual stream.
         return x[order]
     if re.search(r"\.(query|key|value|up)\.bias|output_bias", path):
         return x
