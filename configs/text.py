@@ -3,8 +3,7 @@
     python train.py --config text --workdir runs/mine \
         --config.data.train_source=train.en --config.data.train_target=train.de
 
-A starting point for some hundred thousand pairs, with no measured score. For tens of thousands,
-give the same flags to `multi30k_raw`; for millions, to `base`.
+A fixed recipe, whatever the corpus. The preset `auto` takes the same flags, and suits itself to it.
 """
 
 from transformer.config import Config, DataConfig, ModelConfig, OptimizerConfig, TrainConfig

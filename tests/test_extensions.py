@@ -3,6 +3,7 @@
 import json
 import pkgutil
 import sys
+import types
 from pathlib import Path
 
 import jax
@@ -13,9 +14,10 @@ import pytest
 
 import transformer
 from tests.helpers import ROOT, TINY, TINY_FLAGS, own_files, page_script, read_rows, write_lines
-from transformer import InputError, models
-from transformer.config import Config, DecodeConfig, OptimizerConfig, seams
+from transformer import InputError, losses, models
+from transformer.config import Config, DecodeConfig, OptimizerConfig, seams, user_code
 from transformer.layers import attention
+from transformer.layers.embeddings import Projection
 from transformer.search import rules
 from transformer.storage.checkpoints import Checkpoints
 from transformer.storage.runs import Run
@@ -260,3 +262,54 @@ def test_a_run_remembers_an_extension_that_took_a_built_in_name(train, forget):
     code, _, err = train(steps=2)
     assert code == 2 and "This run needs an extension" in err
     assert Run("run").load().config.model.width == 16
+
+
+def test_a_family_must_train_what_it_decodes():
+    class Capped(models.EncoderDecoder):
+        def __call__(self, batch):
+            return jnp.tanh(super().__call__(batch))
+
+    models.FAMILIES["capped"] = Capped
+    with pytest.raises(AssertionError, match="features give the full pass"):
+        check_model(SMALL.replace(family="capped", max_length=8), quick=True)
+
+
+def test_a_projection_of_ones_own_is_not_passed_over_by_the_kernel():
+    class Capped(Projection):
+        def logits(self, features):
+            return jnp.tanh(super().logits(features))
+
+    features, labels, projection = jnp.eye(3), jnp.arange(3), Capped(5 * jnp.eye(3), None)
+    expected = 3 * (np.log(np.exp(np.tanh(5)) + 2) - np.tanh(5))
+    loss = losses.cross_entropy(features, projection, labels, jnp.ones(3), 0.0)
+    assert loss == pytest.approx(expected, rel=1e-5)
+
+
+def test_a_loss_that_returns_a_mean_is_refused(train):
+    losses.LOSSES["mean"] = lambda model, batch, config: (model(batch).mean(), {})
+    code, _, err = train("--config.train.loss=mean")
+    assert code == 2 and "a value for every token" in err
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda learning_rate: optax.inject_hyperparams(optax.sgd)(learning_rate), "the schedule"),
+        (optax.lbfgs, "cannot take a step"),
+    ],
+)
+def test_an_optimiser_that_training_cannot_drive_is_refused(make, message):
+    optimizer.OPTIMIZERS["mine"] = make
+    with pytest.raises(InputError, match=message):
+        optimizer.check(OptimizerConfig(name="mine"))
+
+
+def test_settings_in_an_object_or_a_long_array_count_as_a_redefinition():
+    cell = {"__name__": "__main__", "rules": rules, "own": types.SimpleNamespace(gain=1)}
+    cell["table"] = {"bonus": np.zeros(2000)}
+    exec("rules.RULES['mine'] = lambda s, task, progress: s * own.gain + table['bonus']", cell)
+    versions = [user_code.version(DecodeConfig(rule="mine"))]
+    cell["own"].gain = 2
+    versions.append(user_code.version(DecodeConfig(rule="mine")))
+    cell["table"]["bonus"][1000] = 1
+    assert len({*versions, user_code.version(DecodeConfig(rule="mine"))}) == 3

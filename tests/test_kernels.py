@@ -15,12 +15,13 @@ from transformer import kernels, losses
 from transformer.config import Config, DecodeConfig
 from transformer.data.rows import teacher_forcing
 from transformer.inference.pool import Request, task_for
-from transformer.kernels import attention, fused
+from transformer.kernels import attention, fused, narrow
 from transformer.layers import basic, linear, positions
-from transformer.layers.attention import dot_product_attention
+from transformer.layers.attention import dot_product_attention, masked_softmax
 from transformer.layers.embeddings import Projection
 from transformer.runtime import devices
 from transformer.search import beam, loop, ranking, rules
+from transformer.training import optimizer
 from transformer.training.step import Schedule, initial_state, make_train_step
 
 
@@ -53,6 +54,37 @@ def test_the_product(rows, outputs):
     np.testing.assert_allclose(linear.product(x, w), x @ w.T, atol=1e-5)
     assert_twins(linear.product, x, w)
     assert_twins(linear.affine, x, w, normal(outputs))
+
+
+@pytest.mark.parametrize("outputs", [4, 8])
+def test_narrow_products_are_those_of_rounded_factors(outputs):
+    def rounded(x):
+        return np.asarray(x.astype(jnp.bfloat16), np.float32)
+
+    x, w, dy = normal(70, 6), normal(outputs, 6), normal(70, outputs)
+    y, pull_back = jax.vjp(narrow.product, x, w)
+    expected = (rounded(x) @ rounded(w).T, rounded(dy) @ rounded(w), rounded(dy).T @ rounded(x))
+    for found, wanted in zip((y, *pull_back(dy)), expected, strict=True):
+        np.testing.assert_allclose(found, wanted, atol=1e-5)
+
+
+@pytest.mark.skipif(not devices.on_cpu(), reason="narrow products are for a CPU")
+def test_a_narrow_loss_and_muon_are_close_to_the_wide_ones():
+    def everything(x, table):
+        loss = lambda *a: losses.cross_entropy(a[0], Projection(a[1], None), labels, True, 0.1)  # noqa: E731
+        return jax.value_and_grad(loss, (0, 1))(x, table), optimizer.orthogonalize(table / 11)
+
+    labels, inputs = np.arange(300) % 13, (normal(300, 8), normal(13, 8))
+    wide = jax.tree.leaves(jax.jit(everything)(*inputs))
+    close = jax.tree.leaves(jax.jit(narrow.products(True)(everything))(*inputs))
+    for a, b in zip(close, wide, strict=True):
+        assert 0 < np.linalg.norm(a - b) < 0.05 * np.linalg.norm(b)
+
+
+def test_the_masked_softmax():
+    mask = normal(3, 1, 4, 6) > 0
+    mask[0, 0, 1] = False
+    assert_twins(lambda scores: masked_softmax(scores, mask), 30 * normal(3, 2, 4, 6))
 
 
 def test_the_rotation():

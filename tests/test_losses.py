@@ -1,9 +1,15 @@
+import types
+
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+import scipy.special
 
-from transformer.config import OptimizerConfig, TrainConfig
+from transformer import losses
+from transformer.config import Config, OptimizerConfig, TrainConfig
+from transformer.data.rows import teacher_forcing
 from transformer.layers.embeddings import Projection
 from transformer.losses import cross_entropy
 from transformer.training import optimizer
@@ -59,3 +65,14 @@ def test_clipping_scales_the_gradient_that_adam_sees():
     rule = optimizer.build(OptimizerConfig(clip_norm=1.0))
     _, state = rule.update(gradient, rule.init(gradient), gradient)
     np.testing.assert_allclose(optax.tree.get(state, "mu")["w"], [0.06, 0.08], rtol=1e-5)
+
+
+def test_r_drop_is_the_mean_loss_of_two_passes_and_their_symmetric_divergence():
+    rng, batch = np.random.default_rng(0), teacher_forcing([[([2, 1], [3, 4, 1])]], (2, 3), 0)
+    features, table = rng.normal(size=(2, 3, 4)), rng.normal(size=(6, 4))
+    model = types.SimpleNamespace(features=lambda _: (jnp.array(features), Projection(table, None)))
+    config = Config().replace({"train.consistency": 2.5, "train.label_smoothing": 0.0})
+    p, q = scipy.special.softmax(features @ table.T, axis=-1)
+    divergence = (scipy.special.rel_entr(p, q) + scipy.special.rel_entr(q, p)).sum(-1) / 2
+    expected = -np.log((p * q)[range(3), batch.labels[0]]) / 2 + 2.5 * divergence
+    np.testing.assert_allclose(losses.r_drop(model, batch, config)[0][0], expected, rtol=1e-4)

@@ -28,7 +28,7 @@ def smoothed_cross_entropy(logits: jax.Array, labels: jax.Array, smoothing: floa
     return -jnp.sum(q * jax.nn.log_softmax(logits), axis=-1)
 
 
-@twin(chunked.cross_entropy)
+@twin(chunked.cross_entropy)  # Remove this line if you edit the formulas above or below.
 def cross_entropy(
     features: jax.Array,  # [..., width]
     projection: Projection,
@@ -46,9 +46,25 @@ def _teacher_forced(model: Tree, batch: Batch, config: Config) -> tuple[jax.Arra
     return cross_entropy(features, projection, batch.labels, counted, smoothing), {}
 
 
+def symmetric_divergence(first: jax.Array, second: jax.Array) -> jax.Array:
+    """(KL(p || q) + KL(q || p)) / 2 of two sets of logits. [..., vocab] -> [...]."""
+    p, q = jax.nn.softmax(first), jax.nn.softmax(second)
+    return jnp.sum((p - q) * (first - second), axis=-1) / 2  # The normalisers of log p/q cancel.
+
+
+def r_drop(model: Tree, batch: Batch, config: Config) -> tuple[jax.Array, dict]:
+    """The mean loss of two passes with dropout, plus their divergence (Liang et al., 2021)."""
+    twice = jax.tree.map(lambda x: jnp.concatenate([x, x]), batch)
+    features, projection = model.features(twice)
+    first, second = map(projection.logits, jnp.split(features, 2))
+    smoothing, divergence = config.train.label_smoothing, symmetric_divergence(first, second)
+    loss = sum(smoothed_cross_entropy(one, batch.labels, smoothing) for one in (first, second)) / 2
+    return loss + config.train.consistency * divergence, {"divergence": divergence}
+
+
 # What `train.loss` may name. A loss gets the model with its weights bound, a batch and the config.
-# It returns the loss, and further metrics by name. Each is either [batch, length], with a value for
-# every token, or the sum of such values without padding. docs/extending.md has an example.
+# It returns the loss, and further metrics by name. Each is [batch, length], with a value for every
+# token; only ours may return the sum instead. docs/extending.md has an example.
 LOSSES: dict[str, Callable[..., tuple[jax.Array, dict[str, jax.Array]]]] = {
     "cross_entropy": _teacher_forced
 }

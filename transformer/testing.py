@@ -25,19 +25,16 @@ Pair = tuple[list[int], list[int]]  # A source and its labels.
 def check_model(model_config: ModelConfig, *, quick: bool = False) -> None:
     """Raises AssertionError, naming the property that a model with random weights lacks.
 
-    The properties are: no leak from the future, from padding or from a packed neighbour; steps
-    equal the full pass, also under beam reordering; and search scores equal the full pass. With
-    `quick`, the model has at most two layers a side, and no search is run.
+    The properties are: no leak from the future, from padding or from a packed neighbour; the
+    features that training reads give the full pass; steps equal the full pass, also under beam
+    reordering; and search scores equal the full pass. With `quick`, no search is run.
     """
     config = model_config.replace(vocab_size=_VOCAB, dtype="float32")
-    if quick:
-        sides = ("encoder_layers", "decoder_layers")
-        config = config.replace({side: min(getattr(config, side), 2) for side in sides})
     if missing := [name for name in protocol.MEMBERS if not hasattr(models.build(config), name)]:
         raise AssertionError(f"The family lacks {', '.join(missing)} (see models.Family).")
     with jax.default_matmul_precision("highest"):
         trial = _Trial(config)
-        for check in (_check_future, _check_padding, _check_packing, _check_steps):
+        for check in (_check_future, _check_padding, _check_packing, _check_features, _check_steps):
             check(trial)
         if not quick:
             _check_search(trial)
@@ -49,23 +46,34 @@ class _Trial:
     def __init__(self, config: ModelConfig) -> None:
         self.config, self.random = config, np.random.default_rng(0)
         self.params = jax.tree.map(self._disturbed, models.initial_params(config, 0))
+        # An LSTM has no window, and would take a long time over a long sentence.
         longest = min(config.max_length, 8 * _SHORT if config.family == "lstm" else _LONG)
         lengths = (longest, min(longest, _SHORT))
         self.pairs = [(self.tokens(max(n - 1, 2)), self.tokens(n)) for n in lengths]
         self._room = sum(lengths) + 2
-        self._apply = jax.jit(lambda *inputs: models.build(config).apply(*inputs))
+
+        @jax.jit
+        def both_ways(params: Tree, batch: Batch) -> tuple[jax.Array, jax.Array]:
+            model = models.build(config).bind({"params": params})
+            features, projection = model.features(batch)
+            return model(batch), projection.logits(features)
+
+        self._both_ways = both_ways
         self.alone = [self.logits([pair]) for pair in self.pairs]
 
     def tokens(self, count: int) -> list[int]:
         return self.random.integers(_END + 1, _VOCAB, count).tolist()
 
     def logits(
-        self, row: Sequence[Pair], spoil: Callable[[Batch], Batch] = lambda batch: batch
+        self,
+        row: Sequence[Pair],
+        spoil: Callable[[Batch], Batch] = lambda batch: batch,
+        by_features: bool = False,
     ) -> np.ndarray:
         """[tokens of the row, vocab]."""
-        first = 0 if self.config.has_encoder else 1
-        batch = teacher_forcing([[p[first:] for p in row]], [self._room] * (2 - first), _START)
-        logits = np.asarray(self._apply({"params": self.params}, spoil(batch)))
+        sides = 2 if self.config.has_encoder else 1
+        batch = teacher_forcing([[pair[-sides:] for pair in row]], [self._room] * sides, _START)
+        logits = np.asarray(self._both_ways(self.params, spoil(batch))[by_features])
         if logits.shape != (1, self._room, _VOCAB) or not np.isfinite(logits).all():
             raise AssertionError("The logits must be finite and [batch, length, vocab].")
         return logits[0, : sum(len(labels) for _, labels in row)]
@@ -115,6 +123,15 @@ def _check_packing(trial: _Trial) -> None:
         _require("no leak from a packed neighbour", packed, alone, advice)
 
 
+def _check_features(trial: _Trial) -> None:
+    advice = (
+        "Training reads `features`, so it would train another model than `__call__` computes. Make "
+        "your change in `features`, which may return a projection with a `logits` of its own."
+    )
+    found = trial.logits(trial.pairs[:1], by_features=True)
+    _require("features give the full pass", found, trial.alone[0], advice)
+
+
 def _check_steps(trial: _Trial) -> None:
     """Each target is a prompt, but for its last tokens, which two beams make up step by step."""
     config, rows = trial.config, len(trial.pairs)
@@ -142,7 +159,8 @@ def _check_steps(trial: _Trial) -> None:
     advice = (
         "Decoding would give wrong results. There the queries are beams and the keys are cache "
         "slots, so their order means nothing and `arange` is not their position. An attention "
-        "variant gets the true positions in `attend_with_positions`; see docs/extending.md."
+        "variant gets the true positions in `attend_with_positions`. A family that changes "
+        "`decode` or `features` must change `step_features` alike. See docs/extending.md."
     )
     for row, beam in np.ndindex(rows, 2):
         labels = prompts[row][1:] + written[row, beam].tolist()

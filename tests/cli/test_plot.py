@@ -66,6 +66,7 @@ def test_each_picture_has_its_labels(labels, trained_run):
     sentence = ["--model", trained_run, "--text", DOG]
     drawn, _ = labels("attention", *sentence, "--layer=2", "--head=1")
     assert {"cross, layer 2, head 1", "decoder, layer 2, head 1", "▁Hund", "</s>"} <= drawn
+    assert "cross, layer 1, mean of heads" in labels("attention", *sentence, "--head=mean")[0]
     assert {"start", "▁Hund"} <= labels("beam", *sentence, "--beam_size=2")[0]
     assert "look-ahead" in labels("masks")[0]
     assert "sinusoidal positions" in labels("positions")[0]

@@ -314,3 +314,20 @@ def test_later_tables_are_read_in_the_direction_of_training(cli, tmp_path, corpu
     for name in ("best", "checkpoints"):
         shutil.rmtree(tmp_path / "run" / name / "1")
     assert "lost its checkpoints" in cli("train", *flags, *TINY_FLAGS)[2]
+
+
+def test_patience_ends_a_run_by_its_metric_until_it_is_raised(train, tmp_path, monkeypatch):
+    def measured(self, params, on_progress):
+        bleu, chrf = next(scores)
+        metrics = {"valid_loss": 1.0, "valid_bleu": bleu, "valid_chrf": chrf}
+        return validation.Validation(metrics, [{"source": "a", "output": "b"}], "chrf")
+
+    scores = iter([(1, 5), (2, 4), (3, 6), (4, 5), (5, 5), (6, 5)])
+    monkeypatch.setattr(validation.Validator, "__call__", measured)
+    flags = ["--config.train.metric=chrf", "--config.train.validate_every=1"]
+    assert "Stopping early" in train(*flags, "--config.train.patience=2", steps=99)[2]
+    run = Run(tmp_path / "run")
+    assert (run.best.steps()[-1], run.checkpoints.steps()[-1], run.has_ended()) == (3, 5, True)
+    assert "Raise train.patience" in train(*flags, "--config.train.patience=2", steps=99)[2]
+    train(*flags, "--config.train.patience=3", steps=99)
+    assert run.checkpoints.steps()[-1] == 6

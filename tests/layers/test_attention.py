@@ -51,3 +51,17 @@ def test_dropout_drops_its_share_and_keeps_the_mean(rate):
     x = np.asarray(dropout(jnp.ones((301, 333)), rate, jax.random.key(0)))
     assert (x == 0).mean() == pytest.approx(rate, abs=0.01)
     assert x.mean() == pytest.approx(1, abs=0.01)
+
+
+def test_diagonal_attention_without_content_falls_off_from_the_diagonal():
+    from tests.helpers import TINY
+    from transformer.layers.attention import DiagonalAttention
+
+    layer, x, memory = DiagonalAttention(TINY), np.zeros((1, 3, 16)), np.zeros((1, 7, 16))
+    params = layer.init(jax.random.key(0), x, memory)["params"]
+    params |= {"strength": np.array([1.0, 3.0]), "log_ratio": np.log(2.0)}
+    sown = layer.apply({"params": params}, x, memory, mutable="intermediates")[1]
+    distance = abs(2 * np.arange(3)[:, None] - np.arange(7))
+    expected = (1.0 + distance) ** -np.array([1, 3])[:, None, None]
+    expected /= expected.sum(-1, keepdims=True)
+    np.testing.assert_allclose(sown["intermediates"]["weights"][0][0], expected, atol=1e-5)

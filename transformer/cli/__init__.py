@@ -20,6 +20,7 @@ COMMANDS = {
     "decode": "translate text with a model",
     "score": "give the log-probability of translations",
     "evaluate": "score translations against references, and compare systems",
+    "compare": "make a table of runs, with means over seeds and a test",
     "plot": "draw attention, masks, positions, a beam or training curves",
     "export": "write a run as a transformers folder",
 }

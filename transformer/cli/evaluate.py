@@ -19,6 +19,11 @@ from transformer.metrics.reported import TOKENIZERS, warn_if_meaningless
 
 log = logging.getLogger(__name__)
 
+_ABOUT_P = (
+    "\np: paired bootstrap against the first system, 1,000 resamples"
+    "\nIt compares these outputs only. `transformer compare` allows for the luck of the seed."
+)
+
 
 def main(arguments: Sequence[str]) -> None:
     values = flags.FlagValues()
@@ -79,7 +84,7 @@ def _report(rows: list[dict[str, Any]]) -> str:
             "BLEU by words in the reference (sentences):\n"
             + _table(names, list(map(by_length, rows))),
             f"BLEU: {rows[0]['bleu_signature']}\nchrF: {rows[0]['chrf_signature']}"
-            + "\np: paired bootstrap against the first system, 1,000 resamples" * (len(rows) > 1),
+            + _ABOUT_P * (len(rows) > 1),
         ]
     )
 

@@ -27,3 +27,6 @@ def main(arguments: Sequence[str]) -> None:
     log.info("Wrote %s, a %s.", values.output, architecture.class_name)
     if prefix := trained.config.data.source_prefix:
         log.info("In transformers, put %r before each source, as its README.md shows.", prefix)
+    if any(trained.tags):
+        tags = " ".join(filter(None, trained.tags))
+        log.info("In transformers, begin a source with its tag and a space. The tags are: %s", tags)

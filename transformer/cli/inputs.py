@@ -50,13 +50,16 @@ def lines(
 
 
 def both(
-    values: flags.FlagValues, source: str | None, target: str
+    values: flags.FlagValues, source: str | None, target: str, run: str | None = None
 ) -> tuple[Iterator[str], Iterator[str]]:
-    """Sources and targets. One table that is given for both is read as a corpus is."""
+    """Sources and targets. One table that is given for both is read as a corpus is.
+
+    Its columns are looked for by the names that they had in `run`, or else in --model.
+    """
     is_table = _is_table(values, target, "target") or tables.suffix(target) in ("csv", "tsv")
     if not (is_table and is_same_file(source, target)):
         return lines(values, source, "source"), lines(values, target, "target")
-    first, second = itertools.tee(_table(values, target, ("source", "target")))
+    first, second = itertools.tee(_table(values, target, ("source", "target"), run))
     return (row[0] for row in first), (row[1] for row in second)
 
 
@@ -89,14 +92,17 @@ def _is_table(
     return True
 
 
-def _table(values: flags.FlagValues, path: str | None, sides: tuple[str, ...]) -> tables.Table:
+def _table(
+    values: flags.FlagValues, path: str | None, sides: tuple[str, ...], run: str | None = None
+) -> tables.Table:
     if path is None or files.local(path).is_fifo():
         raise InputError("A table is read several times, so it cannot come from a pipe.")
     known = {"system": "text"} if _is_our_output(path, values.encoding) else {}
-    if "model" in values and (files.local(values.model) / "run.json").is_file():
+    model = values.model if "model" in values else run
+    if model and (files.local(model) / "run.json").is_file():
         from transformer.storage.runs import Run
 
-        known |= Run(values.model).columns()
+        known |= Run(model).columns()
     options = _Options(**common.given_fields(values, _Options))
     return tables.Table(path, options, sides, known=known, keep_blank_rows=True)
 

@@ -1,13 +1,14 @@
 """usage: transformer plot PICTURE --output FILE [FLAGS]
 
-attention --model MODEL --text SENTENCE [--target TEXT] [--kind KIND] [--layer N] [--head N]
+attention --model MODEL --text SENTENCE [--target TEXT] [--kind KIND] [--layer N] [--head N|mean]
 beam      --model MODEL --text SENTENCE [--beam_size K] [--max_length T]
 masks
 positions [--model MODEL]
-curves    RUN... [--x seconds]
+curves    RUN... [--x epoch|seconds]
 """
 
 import logging
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -32,6 +33,7 @@ _FLAGS = {
     "curves": ("x",),
 }
 _MOST_PANELS = 150
+_MOST_FIELDS = 3  # In a curve's label.
 
 
 def main(arguments: Sequence[str]) -> None:
@@ -42,11 +44,15 @@ def main(arguments: Sequence[str]) -> None:
     flags.DEFINE_string("prefix", None, "text put before it", values)
     flags.DEFINE_string("target", None, "its translation; default: the model's own", values)
     flags.DEFINE_enum("kind", None, ["encoder", "decoder", "cross"], "default: all", values)
-    for name in ("layer", "head"):
-        flags.DEFINE_integer(name, None, "counted from 1; default: all", 1, flag_values=values)
+    flags.DEFINE_integer("layer", None, "counted from 1; default: all", 1, flag_values=values)
+    flags.DEFINE_string(
+        "head", None, "counted from 1, or mean; default: all and their mean", values
+    )
     for name in ("beam_size", "max_length"):
         flags.DEFINE_integer(name, None, "default: the model's own", flag_values=values)
-    flags.DEFINE_enum("x", "step", ["step", "seconds"], "the curves' horizontal axis", values)
+    flags.DEFINE_enum(
+        "x", "step", ["step", "epoch", "seconds"], "the curves' horizontal axis", values
+    )
     picture, *runs = common.parse(values, arguments, __doc__, ["output"], positional=True) or [""]
     if picture not in _FLAGS:
         raise InputError(f"Name a picture: {', '.join(_FLAGS)}.")
@@ -57,6 +63,8 @@ def main(arguments: Sequence[str]) -> None:
         raise InputError(f"Unexpected argument {runs[0]!r}." if runs else "Name a run or several.")
     if "text" in _FLAGS[picture] and not (values.model and (values.text or "").strip()):
         raise InputError(f"`plot {picture}` needs --model and --text.")
+    if not re.fullmatch(r"mean|0*[1-9][0-9]*", values.head or "mean"):
+        raise InputError(f"--head must be a number from 1, or mean, and not {values.head!r}.")
     output = files.local(values.output)
     saving.format_of(output)
 
@@ -77,15 +85,18 @@ def _attention(values: flags.FlagValues) -> Figure:
         )
     maps = {kind: one for kind, one in maps.items() if values.kind in (None, kind)}
     sizes = np.array([one.weights.shape[:2] for one in maps.values()])
-    for name, most in zip(("layer", "head"), sizes.max(axis=0), strict=True):
-        if (values[name].value or 0) > most:
-            raise InputError(f"--{name} {values[name].value}: this model has {most}.")
+    head = int(values.head) if (values.head or "").isdecimal() else values.head
+    for name, value, most in zip(
+        ("layer", "head"), (values.layer, head), sizes.max(0), strict=True
+    ):
+        if isinstance(value, int) and value > most:
+            raise InputError(f"--{name} {value}: this model has {most}.")
     panels = (len(maps) if values.layer else sizes[:, 0].sum()) * (
         1 if values.head else sizes[0, 1]
     )
     if panels > _MOST_PANELS:
         raise InputError(f"That would be {panels} panels. Choose a --kind, --layer or --head.")
-    return grids.attention(maps, values.layer, values.head)
+    return grids.attention(maps, values.layer, head)
 
 
 def _beam(values: flags.FlagValues) -> Figure:
@@ -141,4 +152,24 @@ def _curves(names: Sequence[str], x: str) -> Figure:
     for name, rows in runs.items():
         if not any(row.keys() & {"loss", "valid_loss"} for row in rows):
             raise InputError(f"{name} has no rows in a {METRICS}; is it a run directory?")
-    return graphs.curves(runs, x)
+        if not any(x in row for row in rows):
+            raise InputError(f"{name} has no {x} in its {METRICS}. Choose another --x.")
+    return graphs.curves(runs, x, _labelled(names))
+
+
+def _labelled(names: Sequence[str]) -> dict[str, list[str]] | None:
+    """The runs to draw as one, under the fields that set them apart, or else under their names."""
+    from transformer.storage import grouping
+    from transformer.storage.runs import Run
+
+    if not all(Run(name).exists() for name in names):
+        return None
+    labelled = {}
+    for fields, seeds in grouping.groups({name: Run(name) for name in names}):
+        label = ", ".join(f"{name}={grouping.spelled(value)}" for name, value in fields.items())
+        label *= len(fields) <= _MOST_FIELDS
+        if 1 < len(seeds) == len(set(seeds.values())):
+            labelled[f"{label or next(iter(seeds))} ({len(seeds)} seeds)"] = list(seeds)
+        else:
+            labelled |= {f"{label} ({name})" if label else name: [name] for name in seeds}
+    return labelled

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from absl import flags
 
 from transformer.cli import common, inputs
+from transformer.config import DecodeConfig
 from transformer.data.parallel import Parallel
 from transformer.data.reading import text
 from transformer.runtime import files
@@ -23,6 +24,7 @@ def main(arguments: Sequence[str]) -> None:
     flags.DEFINE_string("output", None, "default: standard output", values)
     flags.DEFINE_enum("format", "text", ["text", "jsonl"], "jsonl adds each token's", values)
     flags.DEFINE_string("prefix", None, "text put before each source line", values)
+    common.define_fields(values, DecodeConfig, ["tag"])
     inputs.define(values, "source", "target")
     common.parse(values, arguments, __doc__, required=["model", "target"])
     paths = {side: values[side].value for side in ("source", "target") if values[side].value}
@@ -34,7 +36,9 @@ def main(arguments: Sequence[str]) -> None:
     sources, targets = (pairs.sources or []) if values.source else None, pairs.targets
 
     with common.output_stream(values.output, list(paths.values())) as output:
-        scores = common.load_model(values).score(sources, targets, prefix=values.prefix)
+        scores = common.load_model(values).score(
+            sources, targets, prefix=values.prefix, tag=values.tag
+        )
         for line, score in enumerate(scores, 1):
             row = {"line": line, **{k: v for k, v in vars(score).items() if v is not None}}
             printed = files.json_line(row) if values.format == "jsonl" else f"{score.score:.6f}"

@@ -73,7 +73,10 @@ def main(arguments: Sequence[str]) -> None:
     if seams.extensions(config.model) or seams.extensions(config.decode):
         own_config = [values.config] * (values.config not in presets.names())
         decode += [f"--import={name}" for name in values["import"].value or own_config]
-    own_files = config.data.train_target or config.data.train_table
+    own_files = config.data.train_target or config.data.train_table or config.data.corpora
+    tags = [own["tag"] for own in run.description().get("corpora", {}).values()]
+    if all(tags) and len(set(tags)) > 1 and not config.decode.tag:
+        decode += ["--tag", tags[0]]
     if source.exists() and not own_files:
         decode += ["--input", source, "--reference", reference]
     log.info("Done. To use the model:\n  %s", common.command_line("decode", *decode))

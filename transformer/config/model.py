@@ -120,7 +120,10 @@ class ModelConfig(Section):
 
     encoder_attention: str | None = option(None, "another variant for the encoder's self-attention")
     decoder_attention: str | None = option(None, "another variant for the decoder's self-attention")
-    cross_attention: str | None = option(None, "another variant for attention to the encoder")
+    cross_attention: str | None = option(
+        None,
+        "another variant for attention to the encoder, such as diagonal, which aligns sooner",
+    )
 
     @property
     def depth(self) -> int:
@@ -171,6 +174,9 @@ class ModelConfig(Section):
             raise InputError(f"model.bidirectional needs an even model.width, not {self.width}.")
 
     def _check_transformer(self) -> None:
+        own = (self.attention, self.encoder_attention, self.decoder_attention)
+        if "diagonal" in own:
+            raise InputError("The variant diagonal is for model.cross_attention alone.")
         if self.head_width is None and self.width % self.heads:
             raise InputError(
                 f"model.heads ({self.heads}) must divide model.width ({self.width}), "

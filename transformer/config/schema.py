@@ -119,7 +119,7 @@ def describe(kind: Any) -> str:
     if typing.get_origin(kind) is Literal:
         return "one of " + ", ".join(typing.get_args(kind))
     if typing.get_origin(kind) is tuple:
-        return "integers separated by commas"
+        return f"{'integers' if typing.get_args(kind)[0] is int else 'texts'} separated by commas"
     return _KINDS.get(kind) or f"a {kind.__name__}"
 
 
@@ -155,7 +155,8 @@ def _is_a(value: Any, kind: Any) -> bool:
     if typing.get_origin(kind) is Literal:
         return value in typing.get_args(kind)
     if typing.get_origin(kind) is tuple:
-        return isinstance(value, tuple) and all(_is_a(item, int) for item in value)
+        of = typing.get_args(kind)[0]
+        return isinstance(value, tuple) and all(_is_a(item, of) for item in value)
     if isinstance(value, bool):
         return kind is bool
     if kind is float:
@@ -167,7 +168,7 @@ def _parse(text: str, kind: Any) -> Any:
     if _is_optional(kind):
         return None if text.lower() in ("none", "") else _parse(text, typing.get_args(kind)[0])
     if typing.get_origin(kind) is tuple:
-        return tuple(int(item) for item in text.split(",") if item)
+        return tuple(typing.get_args(kind)[0](item.strip()) for item in text.split(",") if item)
     if kind is bool:
         return BOOLEANS[text.lower()]
     return kind(text) if kind in (int, float) else text

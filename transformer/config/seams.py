@@ -9,12 +9,17 @@ import ast
 import contextlib
 import functools
 import inspect
+import logging
 import pkgutil
 import typing
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from transformer.errors import InputError, suggestion
+
+log = logging.getLogger(__name__)
+
+_UNKNOWN_ORIGIN = "YOUR_FILE.py"
 
 
 class Seam(NamedTuple):
@@ -75,7 +80,17 @@ def entry(field: str, value: str) -> Any:
         )
     if not callable(found):
         raise InputError(f"{SEAMS[field].table}[{name_of(value)!r}] must be a class or a function.")
+    if origin and _UNKNOWN_ORIGIN not in (origin, now := _origin(found)):
+        _compare_origins(name_of(value), origin.removesuffix(".py"), now.removesuffix(".py"))
     return found
+
+
+@functools.cache  # So that it warns once.
+def _compare_origins(name: str, then: str, now: str) -> None:
+    if then.rpartition(".")[2] != now.rpartition(".")[2]:
+        log.warning(
+            "The run was trained with the %s of %s, but it now comes from %s.", name, then, now
+        )
 
 
 def find(field: str, value: str) -> Callable[..., Any]:
@@ -143,7 +158,7 @@ def _origin(thing: Any) -> str:
     """A module's name, or a file's. One that only lists a library's function is not known."""
     module = str(getattr(thing, "__module__", ""))
     is_telling = module.partition(".")[0] not in ("__main__", "functools", "optax", "")
-    return module.strip("<>") if is_telling else "YOUR_FILE.py"
+    return module.strip("<>") if is_telling else _UNKNOWN_ORIGIN
 
 
 def _options(field: str, value: str) -> dict[str, Any]:
@@ -164,7 +179,8 @@ def _options(field: str, value: str) -> dict[str, Any]:
         raise InputError(f"{problem} {name_of(value)} takes no options.")
     for name in given.keys() - defaults.keys():
         if not any(one.kind is one.VAR_KEYWORD for one in parameters):
-            raise InputError(f"{problem} its options are: {', '.join(defaults) or 'none'}.")
+            hint = f" A field needs a type, as in `{name}: int = 3`." * hasattr(found, name)
+            raise InputError(f"{problem} its options are: {', '.join(defaults) or 'none'}.{hint}")
         defaults[name] = None
     for name, default in defaults.items():
         if name not in given and default is inspect.Parameter.empty:

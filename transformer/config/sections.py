@@ -1,7 +1,8 @@
 """The options for data, optimisation, training and decoding, and the config that holds them all."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, ClassVar, Literal, Self
 
 from transformer.config.model import MOST_PIECES, ModelConfig
 from transformer.config.schema import Section, option
@@ -68,6 +69,40 @@ class DataConfig(Section):
         "this is told from the file",
     )
     sheet: str | None = option(None, "the name of the sheet to read, if a workbook has several")
+    corpora: str | None = option(
+        None, "a TOML file that lists several corpora, each with its files, weight and tag"
+    )
+    temperature: float = option(
+        1.0,
+        "each of several corpora is drawn from in proportion to weight * pairs^(1 / temperature), "
+        "so a higher one favours the small corpora",
+        at_least=0.1,
+    )
+    tag: str | None = option(None, "one reserved token, such as <2de>, put before every source")
+    filter: bool = option(
+        False, "remove duplicates, untranslated copies, and pairs whose lengths do not match"
+    )
+    max_length_ratio: float = option(
+        2.5, "the filter removes a pair if a side is so many times as long as is usual", above=1
+    )
+    subword_sampling: float = option(
+        0.0,
+        "the chance that a token of a training pair is split in two smaller ones, anew each time",
+        at_least=0,
+        at_most=0.9,
+    )
+    add_characters: bool = option(
+        False, "in fine-tuning, give the vocabulary those characters of the corpus that it lacks"
+    )
+
+    def check(self) -> None:
+        if self.tag is not None and (self.tag.split() != [self.tag] or not self.tag.isprintable()):
+            raise InputError(f"A tag is one word, such as <2de>, and not {self.tag!r}.")
+
+    @property
+    def prefix(self) -> str:
+        """All that is put before a source."""
+        return f"{self.tag} {self.source_prefix}" if self.tag else self.source_prefix
 
 
 @dataclass(frozen=True)
@@ -158,7 +193,58 @@ class TrainConfig(Section):
     )
     loss: Literal["cross_entropy"] | str = option("cross_entropy", "the loss that is minimised")
 
+    auto: bool = option(
+        False, "choose the fields that you have not set from the corpus, the budget and the device"
+    )
+    metric: Literal["bleu", "chrf", "loss"] = option(
+        "bleu", "the validation figure that decides which weights are the best"
+    )
+    patience: int | None = option(
+        None, "training ends after so many validations in a row without a new best", at_least=1
+    )
+    both_directions: float = option(
+        0.0,
+        "in this first share of the budget, half of the pairs are trained from target to source",
+        at_least=0,
+        at_most=1,
+    )
+    consistency: float = option(
+        0.0,
+        "the weight of R-Drop's loss, which makes two passes with different dropout agree",
+        at_least=0,
+    )
+    consistency_start: float = option(
+        0.0, "the share of the budget after which that loss is added", at_least=0, below=1
+    )
+    narrow_products: bool = option(
+        False, "on a CPU with bfloat16 instructions, round the factors of products to that type"
+    )
+    freeze: tuple[str, ...] = option(
+        (), "patterns for the names of weights that are not trained, such as encoder or *.bias"
+    )
+    unfreeze: tuple[str, ...] = option(
+        (), "patterns for weights that are trained in spite of freeze or lora_rank"
+    )
+    lora_rank: int = option(
+        0,
+        "freeze all weights, and train a change of this rank to each matrix; 0 turns LoRA off",
+        at_least=0,
+        at_most=4096,
+    )
+    lora_alpha: float = option(16.0, "LoRA's change is multiplied by lora_alpha / rank", above=0)
+    lora_targets: tuple[str, ...] = option(
+        (), "patterns for the matrices that LoRA changes, by default all but the embeddings"
+    )
+
     def check(self) -> None:
+        if self.consistency and self.loss != "cross_entropy":
+            raise InputError("train.consistency is a loss of its own, so it excludes train.loss.")
+        if self.lora_rank and not self.init_from:
+            raise InputError("train.lora_rank adapts a trained model: name one in train.init_from.")
+        if self.lora_targets and not self.lora_rank:
+            raise InputError("train.lora_targets needs a train.lora_rank.")
+        if self.unfreeze and not (self.freeze or self.lora_rank):
+            raise InputError("train.unfreeze needs train.freeze or train.lora_rank.")
         if self.steps is None and self.minutes is None:
             raise InputError("Training needs a budget: set train.steps or train.minutes.")
         if self.teacher_forcing == 1 and self.teacher_forcing_schedule != "linear":
@@ -261,6 +347,7 @@ class DecodeConfig(Section):
         None, "a code such as de, whose abbreviations guide the split into sentences"
     )
     rule: str | None = option(None, "a rule of your own that changes each next token's scores")
+    tag: str | None = option(None, "for a model that was trained with tags, the one to use")
 
     def check(self) -> None:
         if self.search not in _WITHOUT_BEAMS and self.n_best > self.beam_size:
@@ -296,3 +383,16 @@ class Config(Section):
     optimizer: OptimizerConfig = field(default_factory=OptimizerConfig)
     train: TrainConfig = field(default_factory=TrainConfig)
     decode: DecodeConfig = field(default_factory=DecodeConfig)
+
+    _replaced: ClassVar[frozenset[str]] = frozenset()
+
+    def replace(self, changes: Mapping[str, Any] | None = None, /, **fields: Any) -> Self:
+        result = super().replace(changes, **fields)
+        object.__setattr__(result, "_replaced", self._replaced.union(changes or (), fields))
+        return result
+
+    def given(self) -> set[str]:
+        """The fields that someone has set: by `replace`, or to another value than the default."""
+        defaults = Config().values()
+        values = self.values().items()
+        return {n for n, value in values if n in self._replaced or value != defaults[n]}

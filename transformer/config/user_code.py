@@ -68,7 +68,7 @@ def _module(thing: Any) -> str | None:
 
 
 def _parts(thing: Any, modules: set[str | None], seen: set[int]) -> Iterator[Hashable]:
-    if callable(thing) and id(thing) in seen:
+    if id(thing) in seen and not isinstance(thing, int | float | str | None):
         return
     seen.add(id(thing))
     inner: list[Any] = []
@@ -80,10 +80,14 @@ def _parts(thing: Any, modules: set[str | None], seen: set[int]) -> Iterator[Has
     elif _module(thing) in modules and inspect.isfunction(function := inspect.unwrap(thing)):
         yield function.__code__  # Flax and JAX have wrapped it.
         inner = [function.__globals__.get(name) for name in _names(function.__code__)]
+    elif isinstance(thing, dict | list):
+        inner = [*thing, *thing.values()] if isinstance(thing, dict) else thing
+    elif isinstance(thing, types.SimpleNamespace) or _module(type(thing)) in modules:
+        inner = list(getattr(thing, "__dict__", {}).values())
     try:
         hash(thing)
         yield thing
-    except TypeError:  # A dictionary of settings, or an array.
+    except TypeError:
         yield thing.tobytes() if hasattr(thing, "tobytes") else repr(thing)
     for part in inner:
         yield from _parts(part, modules, seen)

@@ -4,11 +4,13 @@ import array
 import dataclasses
 import hashlib
 import heapq
+import itertools
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
 
+from transformer.data.filtering import Filtered
 from transformer.data.parallel import Fingerprint, Pair, Parallel
 from transformer.data.reading.tables import Table
 from transformer.data.sources import Splits
@@ -30,14 +32,33 @@ class Survey:
     overlap: int  # Validation pairs that training has too.
     correlation: float | None  # Of the sides' lengths.
     slip: int | None  # The pair near which the lengths stop matching.
+    filtered: Filtered | None = None
+
+    @property
+    def key(self) -> tuple[object, ...]:
+        """Stands for `training_pairs` in the cache."""
+        return (self.fingerprint, self.pairs, *([self.filtered.max_ratio] if self.filtered else []))
+
+    @property
+    def kept(self) -> int:
+        """About how many `training_pairs` there are."""
+        removed = np.count_nonzero(self.filtered.reasons) if self.filtered else 0
+        return max(self.pairs - self.held_out - int(removed), 1)
 
     def training_pairs(self) -> Iterator[Pair]:
-        held = set(self.valid.sides[0] if self.held_out else ())
-        return (pair for pair in self.splits.train.pairs if pair[0] not in held)
+        held, pairs = set(self.valid.sides[0] if self.held_out else ()), self.splits.train.pairs
+        if self.filtered:
+            pairs = itertools.compress(pairs, self.filtered.reasons == 0)
+        return (pair for pair in pairs if pair[0] not in held)
+
+    def sample(self, count: int) -> Iterator[Pair]:
+        """Up to `count` training pairs with text, at random but the same each time."""
+        chosen = np.random.default_rng(0).permutation(self.pairs) < count
+        return itertools.compress(filter(all, self.training_pairs()), chosen)
 
 
 def survey(splits: Splits, most_held_out: int) -> Survey:
-    """Reads the training text, unless the cache knows it."""
+    """Reads the training text, unless the cache knows it. With 0 pairs, none are held out."""
     given = Parallel.of(splits.valid.pairs) if splits.valid else None
     if splits.valid and not any(map(all, given or ())):
         raise InputError(f"There is no usable text in {splits.valid.name}.")
@@ -45,17 +66,19 @@ def survey(splits: Splits, most_held_out: int) -> Survey:
     reader = splits.train.pairs if isinstance(splits.train.pairs, Table) else None
 
     def look(folder: Path) -> None:
-        valid = given or _hold_out(splits, most_held_out)
+        valid = given or (_hold_out(splits, most_held_out) if most_held_out else Parallel([], []))
         held, unseen = set(() if given else valid.sides[0]), set(valid.without_empty())
         fingerprint, lengths, held_out = Fingerprint(), array.array("i"), 0
+        sides = 1
         for pair in splits.train.pairs:
             lengths.extend(map(len, pair))
+            sides = len(pair)
             if pair[0] in held:
                 held_out += 1
             else:
                 fingerprint.add(pair)
                 unseen.discard(pair)
-        table = np.asarray(lengths).reshape(-1, len(valid.sides))
+        table = np.asarray(lengths).reshape(-1, sides)
         table = table[: np.flatnonzero(table.any(axis=1)).max(initial=-1) + 1]  # Drops blank ends.
         if not table.all(axis=1).any():
             raise InputError(f"There is no usable text in {splits.train.name}.")

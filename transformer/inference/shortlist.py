@@ -36,6 +36,9 @@ class Shortlist(NamedTuple):
         bound = models.build(model).bind({"params": params})
         if not (hasattr(bound, "step_features") and hasattr(bound, "embeddings")):
             raise InputError("A shortlist needs a family with step_features and embeddings.")
+        owner = next(vars(c) for c in type(bound).__mro__ if "step" in vars(c))
+        if "step_features" not in owner:
+            raise InputError("A shortlist would pass over this family's own `step`.")
         whole = jax.tree.map(np.asarray, bound.embeddings.projection())
         listed = np.flatnonzero(widened(counts, whole.table))
         log.info("The shortlist has %d of %d tokens.", len(listed), model.vocab_size)

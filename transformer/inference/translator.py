@@ -54,6 +54,7 @@ class Translator:
         self.config, self.tokenizer = trained.config, trained.tokenizer
         self.params = devices.replicate(trained.params)
         self._encoding, self._quiet = encoding, quiet
+        self._prefix = dataclasses.replace(trained, params=None).prefix
         self._doubts = doubts.Doubts(trained.training_text)
         self._shortlists: dict[object, Shortlist] = {}
 
@@ -127,7 +128,12 @@ class Translator:
         return results
 
     def score(
-        self, sources: Iterable[str] | None, targets: Iterable[str], *, prefix: str | None = None
+        self,
+        sources: Iterable[str] | None,
+        targets: Iterable[str],
+        *,
+        prefix: str | None = None,
+        tag: str | None = None,
     ) -> list[Score]:
         """How likely each target is, given its source.
 
@@ -139,12 +145,12 @@ class Translator:
         sources = [""] * len(targets) if sources is None else _checked(sources)
         if len(sources) != len(targets):
             raise text.misaligned("The source", len(sources), "the target", len(targets))
-        pairs = []
+        pairs, requester = [], self._requester(self.decode_config(tag=tag) if tag else None, prefix)
         for number, (source, target) in enumerate(zip(sources, targets, strict=True), 1):
             ids = self.tokenizer.sentence(
                 target.strip() if model.has_encoder else target, target=True
             )
-            pair = scoring.Pair(*self._requester(None, prefix).inputs(source), ids)
+            pair = scoring.Pair(*requester.inputs(source), ids)
             length = max(len(pair.source or ()), len(pair.prompt) + len(ids) - 1)
             if length > model.max_length:
                 raise InputError(
@@ -201,8 +207,8 @@ class Translator:
         return self._shortlists[key]
 
     def _requester(self, config: DecodeConfig | None, prefix: str | None) -> Requester:
-        prefix = self.config.data.source_prefix if prefix is None else prefix
         config = config or self.config.decode
+        prefix = self._prefix(config.tag, prefix)
         return Requester(self.config.model, self.tokenizer, config, prefix, self._quiet)
 
     def request(
@@ -263,6 +269,8 @@ def _check_found(request: Request, found: list[generation.Output], config: Decod
         raise InputError(
             f"Line {request.line}: the search options rule out every output, "
             "or the model's weights are not finite."
+            + f" The rule {config.rule} may also have made NaN of -inf."
+            * bool(config.rule)
         )
     if found[0].exact is False:
         log.warning(

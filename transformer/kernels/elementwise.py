@@ -1,10 +1,13 @@
 """Dropout's noise and the rotation of rotary positions, in forms that fuse well."""
 
 import math
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+
+from transformer.runtime import devices
 
 
 def random_bits(plain: object, key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
@@ -27,3 +30,25 @@ def rotate(plain: object, x: jax.Array, waves: jax.Array) -> jax.Array:
     # The barrier keeps a CPU from spreading the waves out again for every head.
     cos, signed_sin = jax.lax.optimization_barrier((cos, sin * signs))
     return (x * cos + swapped * signed_sin).astype(x.dtype)
+
+
+def masked_softmax(
+    plain: Callable[..., jax.Array], scores: jax.Array, mask: jax.Array
+) -> jax.Array:
+    """Its gradient reads only the result, where JAX's own goes back through every operation."""
+    return _masked_softmax(scores, mask) if devices.on_cpu() else plain(scores, mask)
+
+
+@jax.custom_jvp
+def _masked_softmax(scores: jax.Array, mask: jax.Array) -> jax.Array:
+    top = jnp.where(mask, scores, jnp.finfo(scores.dtype).min).max(-1, keepdims=True)
+    weights = jax.lax.optimization_barrier(jnp.where(mask, jnp.exp(scores - top), 0))
+    total = weights.sum(-1, keepdims=True)
+    return weights * jax.lax.optimization_barrier(1 / jnp.maximum(total, 1))
+
+
+@_masked_softmax.defjvp
+def _softmax_derivative(point: tuple, change: tuple) -> tuple[jax.Array, jax.Array]:
+    weights = _masked_softmax(*point)
+    mean = jax.lax.optimization_barrier(jnp.sum(weights * change[0], -1, keepdims=True))
+    return weights, weights * (change[0] - mean)

@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 
 from transformer.interface import Tree
+from transformer.kernels import narrow
 from transformer.kernels.products import transposed
 from transformer.runtime import devices
 
@@ -26,26 +27,35 @@ def cross_entropy(
     counted: jax.Array,
     smoothing: float,
 ) -> jax.Array:
-    if isinstance(smoothing, jax.Array):  # It may be differentiated by.
+    # The smoothing may be differentiated by, and a subclass may make its logits in another way.
+    if isinstance(smoothing, jax.Array) or type(projection).__bases__ != (tuple,):
         return plain(features, projection, labels, counted, smoothing)
     weights = jnp.broadcast_to(counted, labels.shape).astype(jnp.float32)
-    return _loss(features, projection, labels, weights, smoothing)
+    factors = jnp.bfloat16 if narrow.applies_to(features) else features.dtype
+    return _loss(features, projection, labels, weights, smoothing, jnp.dtype(factors))
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(4,))
+@functools.partial(jax.custom_jvp, nondiff_argnums=(4, 5))
 def _loss(
-    features: jax.Array, projection: Tree, labels: jax.Array, weights: jax.Array, smoothing: float
+    features: jax.Array,
+    projection: Tree,
+    labels: jax.Array,
+    weights: jax.Array,
+    smoothing: float,
+    factors: jnp.dtype,
 ) -> jax.Array:
-    return _loss_and_gradients(features, projection, labels, weights, smoothing)[0]
+    return _loss_and_gradients(features, projection, labels, weights, smoothing, factors)[0]
 
 
 @_loss.defjvp
-def _derivative(smoothing: float, point: tuple, change: tuple) -> tuple[jax.Array, jax.Array]:
+def _derivative(
+    smoothing: float, factors: jnp.dtype, point: tuple, change: tuple
+) -> tuple[jax.Array, jax.Array]:
     (features, projection, labels, weights), (d_features, d_projection, _, d_weights) = (
         point,
         change,
     )
-    loss, gradients = _loss_and_gradients(features, projection, labels, weights, smoothing)
+    loss, gradients = _loss_and_gradients(features, projection, labels, weights, smoothing, factors)
     terms = jax.tree.map(
         lambda gradient, d: jnp.sum(gradient * d, dtype=jnp.float32),
         gradients,
@@ -60,6 +70,7 @@ def _loss_and_gradients(
     labels: jax.Array,
     weights: jax.Array,
     smoothing: float,
+    factors: jnp.dtype,  # The type that the factors of products have.
 ) -> tuple[jax.Array, Tree]:
     vocab, width = projection.table.shape
     most = _CPU_CHUNK if devices.on_cpu() else _ACCELERATOR_CHUNK
@@ -69,12 +80,17 @@ def _loss_and_gradients(
         x = jnp.pad(x, [(0, -len(x) % chunks)] + [(0, 0)] * (x.ndim - 1))
         return x.reshape(chunks, -1, *x.shape[1:])
 
-    table = projection.table.astype(features.dtype)
+    table = projection.table.astype(factors)
+    is_narrow = factors != features.dtype
+    columns, flip = (
+        (narrow.transposed(table), narrow.transposed) if is_narrow else (table.T, transposed)
+    )
     mean = jax.tree.map(lambda x: x.mean(0, keepdims=True), projection)  # Gives the mean logit.
 
     def add_chunk(total: Tree, chunk: tuple[jax.Array, ...]) -> tuple[Tree, Tree]:
         x, label, weight = chunk
-        logits = projection.logits(x)
+        logits = jnp.dot(x.astype(factors), columns, preferred_element_type=jnp.float32)
+        logits = logits if projection.bias is None else logits + projection.bias
         top = logits.max(-1, keepdims=True)
         unnormalised = jnp.exp(logits - top)
         if devices.on_cpu():  # It stores them faster than it computes them twice.
@@ -85,11 +101,12 @@ def _loss_and_gradients(
         loss = (top + jnp.log(z))[:, 0] - (1 - smoothing) * chosen - smoothing * mean_logit
 
         q = (1 - smoothing) * jax.nn.one_hot(label, vocab) + smoothing / vocab
-        d_logits = ((unnormalised * (1 / z) - q) * weight[:, None]).astype(x.dtype)
-        d_table = jnp.dot(transposed(x), d_logits, preferred_element_type=jnp.float32)
+        d_logits = ((unnormalised * (1 / z) - q) * weight[:, None]).astype(factors)
+        d_table = jnp.dot(flip(x.astype(factors)), d_logits, preferred_element_type=jnp.float32)
         d_bias = None if total.bias is None else total.bias + d_logits.sum(0, jnp.float32)
         total = total._replace(table=total.table + d_table, bias=d_bias)
-        return total, (loss @ weight, d_logits @ table, loss)
+        d_x = jnp.dot(d_logits, table, preferred_element_type=x.dtype)
+        return total, (loss @ weight, d_x, loss)
 
     rows = (features.reshape(-1, width), labels.ravel(), weights.ravel())
     zeros = jax.tree.map(lambda x: jnp.zeros_like(x.T), projection)

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from transformer.kernels import narrow
 from transformer.runtime import devices
 
 _FEW_ROWS = 64
@@ -32,7 +33,9 @@ def product(
 ) -> jax.Array:
     if not devices.on_cpu():
         return plain(x, w, dtype)
-    return _product(x.reshape(-1, x.shape[-1]), w, dtype).reshape(*x.shape[:-1], len(w))
+    rows = x.reshape(-1, x.shape[-1])
+    y = narrow.product(rows, w) if narrow.applies_to(x) else _product(rows, w, dtype)
+    return y.reshape(*x.shape[:-1], len(w))
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(2,))

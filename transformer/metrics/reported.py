@@ -30,6 +30,14 @@ def bleu(hypotheses: Sequence[str], references: Sequence[str], tokenize: str = "
     return Reported(result.score, result.format(width=2, signature=str(metric.get_signature())))
 
 
+def chrf(hypotheses: Sequence[str], references: Sequence[str]) -> Reported:
+    from sacrebleu.metrics import CHRF
+
+    metric = CHRF()
+    result = metric.corpus_score(list(hypotheses), [list(references)])
+    return Reported(result.score, result.format(width=2, signature=str(metric.get_signature())))
+
+
 def is_unspaced(character: str) -> bool:
     return unicodedata.name(character, "").startswith(_UNSPACED)
 

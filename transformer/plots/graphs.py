@@ -3,14 +3,19 @@
 import collections
 from collections.abc import Mapping, Sequence
 
+import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 
 Scored = Sequence[tuple[tuple[str, ...], float]]
+Rows = Sequence[Mapping[str, float]]
 
 _CURVES = {
     "loss": "training loss",
     "valid_loss": "validation loss",
     "valid_bleu": "validation BLEU",
+    "valid_chrf": "validation chrF",
     "tokens_per_second": "target tokens per second",
 }
 
@@ -45,19 +50,47 @@ def beam_tree(live: Scored, finished: Scored) -> Figure:
     return figure
 
 
-def curves(runs: Mapping[str, Sequence[Mapping[str, float]]], x: str = "step") -> Figure:
-    """Each run's rows of metrics.jsonl, against "step" or "seconds"."""
+def curves(
+    runs: Mapping[str, Rows], x: str = "step", groups: Mapping[str, Sequence[str]] | None = None
+) -> Figure:
+    """Each run's rows of metrics.jsonl, against "step", "epoch" or "seconds".
+
+    `groups` gives the runs under each label. Several are drawn as their mean, in a band from the
+    lowest to the highest.
+    """
+    groups = groups or {name: [name] for name in runs}
     keys = [key for key in _CURVES if any(key in row for rows in runs.values() for row in rows)]
-    figure = Figure((3.6 * len(keys) + 0.5, 3.6 + 0.2 * len(runs)), layout="constrained")
+    figure = Figure((3.6 * len(keys) + 0.5, 3.6 + 0.2 * len(groups)), layout="constrained")
     for axes, key in zip(figure.subplots(1, len(keys), squeeze=False)[0], keys, strict=True):
-        lines = []
-        for rows in runs.values():
-            having = [row for row in rows if key in row and x in row]
-            if key == "tokens_per_second":  # The first row includes compilation.
-                having = having[1:] or having
-            marker = "o" if key.startswith("valid") or len(having) == 1 else ""
-            lines += axes.plot([r[x] for r in having], [r[key] for r in having], marker=marker)
+        lines = [_curve(axes, [runs[n] for n in names], x, key) for names in groups.values()]
         axes.set(title=_CURVES[key], xlabel=x)
         axes.grid(alpha=0.3)
-    figure.legend(lines, list(runs), loc="outside lower center", frameon=False)
+    figure.legend(lines, list(groups), loc="outside lower center", frameon=False)
     return figure
+
+
+def band(series: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """Each of `series` [points, 2] at the same x, over the range that all of them cover.
+
+    Runs that are limited by time end at different steps. If they share no range, as when each was
+    validated only at its end, their last points are taken as one.
+    """
+    first, last = max(one[0, 0] for one in series), min(one[-1, 0] for one in series)
+    if first > last:
+        ends = np.array([one[-1] for one in series])
+        return ends[:, 0].mean(keepdims=True), ends[:, 1:]
+    xs = np.unique(np.concatenate([one[:, 0] for one in series]).clip(first, last))
+    return xs, np.array([np.interp(xs, *one.T) for one in series])
+
+
+def _curve(axes: Axes, seeds: Sequence[Rows], x: str, key: str) -> Line2D:
+    points = [[(row[x], row[key]) for row in rows if key in row and x in row] for rows in seeds]
+    if key == "tokens_per_second":  # The first row includes compilation.
+        points = [own[1:] or own for own in points]
+    if not any(points):
+        return axes.plot([], [])[0]
+    xs, ys = band([np.array(own) for own in points if own])
+    (line,) = axes.plot(xs, ys.mean(0), marker="o" * (key.startswith("valid") or len(xs) == 1))
+    if len(ys) > 1:
+        axes.fill_between(xs, ys.min(0), ys.max(0), color=line.get_color(), alpha=0.25)
+    return line

@@ -16,11 +16,12 @@ _CELL = 0.16  # Inches for a token.
 def attention(
     kinds: Mapping[str, tuple[np.ndarray, Labels, Labels]],
     layer: int | None = None,
-    head: int | None = None,
+    head: int | str | None = None,
 ) -> Figure:
     """Each kind's weights [layers, heads, queries, keys] with their queries' and keys' labels.
 
-    Every layer gets a row and every head a column, unless one is chosen, counting from 1.
+    Every layer gets a row and every head a column, unless one is chosen, counting from 1. The
+    last column has the mean of the heads, and the head "mean" chooses that alone.
     """
     rows = [
         (kind, number, weights[number - 1], queries, keys)
@@ -28,15 +29,18 @@ def attention(
         for number in range(1, len(weights) + 1)
         if layer in (None, number)
     ]
-    heads = [head] if head else list(range(1, len(rows[0][2]) + 1))
+    count = len(rows[0][2])
+    heads: list[int | str] = [head] if head else [*range(1, count + 1), *["mean"] * (count > 1)]
     heights = [_CELL * len(queries) + 1.2 for *_, queries, _ in rows]
     width = max(_CELL * len(keys) + 1.3 for *_, keys in rows)
     figure = Figure((max(width, 2.8) * len(heads) + 1, sum(heights)), layout="constrained")
     grid = figure.subplots(len(rows), len(heads), squeeze=False, height_ratios=heights)
     for row, (kind, number, weights, queries, keys) in zip(grid, rows, strict=True):
         for axes, h in zip(row, heads, strict=True):
-            image = _matrix(axes, weights[h - 1], queries, keys)
-            axes.set_title(f"{kind}, layer {number}, head {h}", fontsize=9)
+            is_one = isinstance(h, int)
+            image = _matrix(axes, weights[int(h) - 1] if is_one else weights.mean(0), queries, keys)
+            name = f"head {h}" if is_one else "mean of heads"
+            axes.set_title(f"{kind}, layer {number}, {name}", fontsize=9)
     figure.colorbar(image, ax=grid[0, -1], label="weight")
     return figure
 

@@ -7,12 +7,18 @@ from transformer.storage.runs import Trained
 def model_card(trained: Trained) -> str:
     """What it is and how to run it. It names no file of the machine that it was trained on."""
     config = trained.config
-    model, prefix = config.model, config.data.source_prefix
+    tags = [tag for tag in trained.tags if tag]
+    model, prefix = (
+        config.model,
+        trained.prefix(None if "" in trained.tags else next(iter(tags), None)),
+    )
     kind = "Seq2SeqLM" if model.has_encoder else "CausalLM"
     layers = f"{model.encoder_layers} encoder and " * model.has_encoder
     about_prefix = (
         "\nIt was trained with a prefix before every input, which the code above adds. "
-        "`config.json` has it as `source_prefix`.\n"
+        "`config.json` has it as `source_prefix`"
+        + ", and the tags that it can begin with as `source_tags`" * bool(tags)
+        + ".\n"
     )
     # As a Python literal, the user's text is one line, so it cannot end the code block.
     return f"""---

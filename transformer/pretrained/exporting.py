@@ -28,7 +28,10 @@ def export(trained: Trained, directory: str | Path) -> Architecture:
     limit = min(config.data.max_length, config.model.max_length - 1)
     # We read the first key. The second is what the pipelines of transformers 4 read.
     prefix = dict.fromkeys(("source_prefix", "prefix"), config.data.source_prefix)
-    more = {"forced_eos_token_id": None} | (prefix if config.data.source_prefix else {})
+    more: dict[str, Any] = {"forced_eos_token_id": None} | (
+        prefix if config.data.source_prefix else {}
+    )
+    more |= {"source_tags": trained.tags} if any(trained.tags) else {}
     documents: dict[str, Any] = {
         "config.json": architecture.write(config.model) | ids | more,
         "generation_config.json": settings.write(config.decode, config.model, limit) | ids,

@@ -71,8 +71,9 @@ def _load(name: str, folder: Path, is_local: bool) -> Trained:
             "It has neither a tokenizer.json nor Marian's source.spm. If it has an older kind of "
             f"tokenizer, convert it. {_conversion(name, architecture.class_name)}"
         )
+    tags = tuple(map(str, theirs.get("source_tags") or ()))
     data = DataConfig(source_prefix=theirs.get("source_prefix") or "")
-    return Trained(Config(model=model, data=data, decode=decode), vocabulary, params)
+    return Trained(Config(model=model, data=data, decode=decode), vocabulary, params, tags=tags)
 
 
 def _tensors(path: Path) -> dict[str, np.ndarray]:

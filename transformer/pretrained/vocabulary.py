@@ -80,6 +80,10 @@ def _as_json(tokenizer: SentencePieceTokenizer, algorithm: str, has_encoder: boo
         reserved = tokenizers.Regex("<(?=(pad|/s|unk|0x..)>)")
         result.pre_tokenizer = pre_tokenizers.Split(reserved, "merged_with_previous")
     result.add_special_tokens(["<pad>", "</s>", "<unk>"])
+    # A tag is not special there, since special tokens in a text are to stay text.
+    result.add_tokens(
+        [tokenizers.AddedToken(t, rstrip=True, normalized=False) for t in tokenizer.tags]
+    )
     result.normalizer = normalizers.Sequence(
         [normalizers.NFC(), normalizers.Prepend(SPACE_MARK), normalizers.Replace(" ", SPACE_MARK)]
     )

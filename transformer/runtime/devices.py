@@ -51,6 +51,12 @@ def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
 
 
+def cpu_multiplies_bfloat16() -> bool:
+    """Whether JAX runs on a CPU that has instructions for it. Others are slower in that type."""
+    info = Path("/proc/cpuinfo")
+    return on_cpu() and info.exists() and "avx512_bf16" in info.read_text(encoding="utf-8")
+
+
 def concurrent_batches() -> int:
     """How many searches to run at once, each from a thread.
 

@@ -161,4 +161,6 @@ def _notes_checksum(notes: Mapping[str, Any]) -> int:
 def _cause(error: Exception) -> str:
     if "No space left" in str(error):
         return "the disk is full"
+    if "tree structures do not match" in str(error):
+        return "its weights have other names than the model's, as when an extension has been edited"
     return str(error).partition("\n")[0][:200].rstrip(".")

@@ -12,10 +12,13 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
+import jax
+
 from transformer import models, tokenizer
 from transformer.config import TRAINING_ONLY, Config, DataConfig, ModelConfig, seams
 from transformer.errors import InputError
 from transformer.interface import Tree
+from transformer.models import adaptation
 from transformer.runtime import files
 from transformer.storage.checkpoints import Checkpoints
 from transformer.tokenizer import Tokenizer
@@ -24,6 +27,7 @@ log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 METRICS, SAMPLES = "metrics.jsonl", "samples.jsonl"
+FILTERED = "filtered.jsonl"
 
 _LATER_FIELDS = (
     "encoder_attention",
@@ -42,6 +46,20 @@ class Trained:
     tokenizer: Tokenizer
     params: Tree
     training_text: Mapping[str, float] = dataclasses.field(default_factory=dict)  # Its profile.
+    tags: tuple[str, ...] = ()  # Of the corpora that it was trained on; "" for one without.
+
+    def prefix(self, tag: str | None = None, prefix: str | None = None) -> str:
+        """What is put before a source: a tag if the model has any, and `prefix` or else its own."""
+        prefix = self.config.data.source_prefix if prefix is None else prefix
+        known = [own for own in self.tags if own]
+        if tag and tag not in known:
+            has = f"Its tags are: {' '.join(known)}" if known else "It has none"
+            raise InputError(f"The model was not trained with the tag {tag}. {has}.")
+        if not tag and known and "" not in self.tags and prefix.partition(" ")[0] not in known:
+            if len(known) > 1:
+                raise InputError(f"This model needs a tag (--tag), one of: {' '.join(known)}")
+            tag = known[0]
+        return f"{tag} {prefix}" if tag else prefix
 
     def __post_init__(self) -> None:
         special, rows = self.tokenizer.special, self.config.model.vocab_size
@@ -65,6 +83,16 @@ class Run:
         """Without any trained weights, there is nothing to resume and nothing to lose."""
         return bool(self.checkpoints.steps() or any(self.best.steps()))
 
+    def has_ended(self) -> bool:
+        """Whether its budget, or its patience, has run out."""
+        notes, patience = self.checkpoints.newest({}).notes, self.config().train.patience
+        later = sum(
+            row["step"] > max(self.best.steps(), default=-1)
+            for row in self.rows(METRICS)
+            if "valid_loss" in row
+        )
+        return bool(notes.get("finished") or (patience and later >= patience))
+
     def description(self) -> dict[str, Any]:
         description = files.read_json(self.directory / "run.json")
         version = description.get("format_version")
@@ -82,6 +110,9 @@ class Run:
             and {"training", "validation"} <= corpus.keys()
             and isinstance(extensions := description.get("extensions", {}), dict)
             and all(isinstance(value, dict) for value in extensions.values())
+            and isinstance(corpora := description.get("corpora", {}), dict)
+            and all(isinstance(value, dict) for value in corpora.values())
+            and isinstance(description.get("choices", {}), dict)
             and isinstance(text, dict)
             and all(isinstance(value, int | float) for value in text.values())
         ):
@@ -143,10 +174,14 @@ class Run:
             raise InputError(f"{self.directory} has no checkpoint yet.")
         config, vocabulary = self.config(), self.tokenizer().as_trained()
         seams.extensions(config.model)  # Names any that must be imported first.
-        params = self._params(weights, models.param_shapes(config.model))
-        return Trained(config, vocabulary, params, self.description()["training_text"])
+        description, params = self.description(), self._params(weights, config)
+        tags = [own.get("tag") for own in description.get("corpora", {}).values()]
+        distinct = dict.fromkeys(tag or "" for tag in tags or [config.data.tag])
+        return Trained(config, vocabulary, params, description["training_text"], tuple(distinct))
 
-    def _params(self, weights: Weights, shapes: Tree) -> Tree:
+    def _params(self, weights: Weights, config: Config) -> Tree:
+        """The best weights are stored with LoRA's change merged into them, and the others apart."""
+        shapes = models.param_shapes(config.model)
         if weights == "best" and self.best.steps():
             try:
                 return self.best.newest({"params": shapes}).trees["params"]
@@ -155,7 +190,8 @@ class Run:
                     raise
                 log.warning("%s Falling back to the newest checkpoint's average.", error)
         name = "params" if weights == "last" else "average"
-        return self.checkpoints.newest({name: shapes}).trees[name]
+        shapes = jax.eval_shape(lambda own: adaptation.with_lora(own, config.train), shapes)
+        return adaptation.merged(self.checkpoints.newest({name: shapes}).trees[name], config.train)
 
     def check_usable(self) -> None:
         """Refuses a path that is neither one of our runs nor free for one."""
@@ -223,6 +259,10 @@ class Run:
         self.checkpoints.directory.mkdir(exist_ok=True)
         files.remove_directory(self.directory / "tokenizer")
         vocabulary.save(self.directory / "tokenizer")
+
+    def amend(self, **facts: Any) -> None:
+        """Sets entries of run.json."""
+        files.write_json(self.directory / "run.json", self.description() | facts)
 
     def save_config(self, config: Config) -> None:
         files.write_json(self.directory / "config.json", dataclasses.asdict(config))

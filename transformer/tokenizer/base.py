@@ -53,6 +53,13 @@ class Tokenizer(abc.ABC):
     def piece(self, token: int) -> str:
         """One token as the vocabulary spells it."""
 
+    def extended(self, tags: Sequence[str] = (), characters: str = "") -> Self:
+        """A copy with a new token, after the old ones, for each tag and character that it lacks.
+
+        A tag is one token at the start of a source.
+        """
+        raise NotImplementedError(f"{type(self).__name__} cannot take new tokens.")
+
     def unknown_characters(self, text: str, *, target: bool = False) -> str:
         """Those characters of `text` that the vocabulary cannot spell, each once."""
         if self.unknown_token is None:

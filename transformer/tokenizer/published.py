@@ -3,10 +3,13 @@
 import json
 import re
 from collections.abc import Mapping, Sequence
+from typing import Self
 
 import sentencepiece
 
+from transformer.errors import InputError
 from transformer.tokenizer.base import SpecialTokens, Tokenizer
+from transformer.tokenizer.pieces import with_pieces
 from transformer.tokenizer.trained import SPACE_MARK
 
 SETTINGS = "tokenizer_config.json"
@@ -43,6 +46,31 @@ class JsonTokenizer(Tokenizer):
     @property
     def vocab_size(self) -> int:
         return int(self._backend.get_vocab_size())
+
+    def extended(self, tags: Sequence[str] = (), characters: str = "") -> Self:
+        import tokenizers
+
+        document = json.loads(self.contents["tokenizer.json"])
+        if normalizer := self._backend.normalizer:
+            characters = "".join(map(normalizer.normalize_str, characters))
+        # A character joins the model's own pieces. As an added token it would end its word.
+        if new := [c for c in dict.fromkeys(characters) if self.unknown_characters(c)]:
+            vocab = document["model"]["vocab"]
+            pieces = [*map(self.piece, range(len(vocab), self.vocab_size)), *new]
+            if isinstance(vocab, list):  # Unigram's, with scores.
+                rarest = min(score for _, score in vocab)
+                vocab += [[piece, rarest] for piece in pieces]
+            else:
+                vocab |= {piece: token for token, piece in enumerate(pieces, len(vocab))}
+        result = tokenizers.Tokenizer.from_str(json.dumps(document))
+        lacking = [tag for tag in tags if result.token_to_id(tag) is None]
+        result.add_special_tokens([tokenizers.AddedToken(t, rstrip=True) for t in lacking])
+        contents = self.contents | {"tokenizer.json": result.to_str().encode()}
+        if SETTINGS in contents:  # With this table, transformers would not look for new tokens.
+            settings = json.loads(contents[SETTINGS])
+            settings.pop("added_tokens_decoder", None)
+            contents[SETTINGS] = json.dumps(settings, indent=2).encode()
+        return type(self)(contents, self.special)
 
     def frame(self) -> list[int]:
         """The special tokens that the file itself puts around a text."""
@@ -85,6 +113,21 @@ class MarianTokenizer(Tokenizer):
     @property
     def vocab_size(self) -> int:
         return len(self._ids)
+
+    def extended(self, tags: Sequence[str] = (), characters: str = "") -> Self:
+        for tag in tags:
+            if not re.fullmatch(r">>[^<]+<<", tag):
+                raise InputError(f"A Marian model's tags look like >>deu<<, and {tag} does not.")
+        normalized = "".join(map(self._source.normalize, characters))
+        new = [c for c in dict.fromkeys(normalized) if c != SPACE_MARK]
+        lacking = [piece for piece in (*new, *dict.fromkeys(tags)) if piece not in self._ids]
+        ids = self._ids | {piece: token for token, piece in enumerate(lacking, len(self._ids))}
+        models = {
+            name: with_pieces(self.contents[name], new, reserved=False)
+            for name in ("source.spm", "target.spm")
+        }
+        table = {"vocab.json": json.dumps(ids).encode()}
+        return type(self)(self.contents | models | table, self.special)
 
     def encode(self, text: str, *, target: bool = False) -> list[int]:
         # A multilingual model is told the language to write by one token, such as >>deu<<.

@@ -1,14 +1,17 @@
 """The tokenizer that a run learns from its corpus."""
 
 import io
+import itertools
 import re
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Self
 
 import sentencepiece
 
 from transformer.errors import InputError
 from transformer.tokenizer.base import SpecialTokens, Tokenizer
+from transformer.tokenizer.pieces import with_pieces
 
 SPACE_MARK = "\u2581"  # SentencePiece's stand-in for a space.
 _LONGEST_LINE = 4192  # In bytes. SentencePiece's trainer skips longer ones without a word.
@@ -25,6 +28,9 @@ class SentencePieceTokenizer(Tokenizer):
         proto = contents["sentencepiece.model"]
         self._pieces = sentencepiece.SentencePieceProcessor(model_proto=proto)
         self._mark_bytes = [self._pieces.piece_to_id(f"<0x{b:02X}>") for b in SPACE_MARK.encode()]
+        # Tags are the reserved pieces at the vocabulary's end.
+        last = itertools.takewhile(self._pieces.is_control, range(self.vocab_size - 1, 2, -1))
+        self.tags = {self.piece(token): token for token in last}
 
     @classmethod
     def train(
@@ -63,22 +69,36 @@ class SentencePieceTokenizer(Tokenizer):
     def vocab_size(self) -> int:
         return int(self._pieces.get_piece_size())
 
+    def extended(self, tags: Sequence[str] = (), characters: str = "") -> Self:
+        """It lacks no character, since it can spell any in bytes."""
+        model = with_pieces(self.contents["sentencepiece.model"], tags, reserved=True)
+        return type(self)({"sentencepiece.model": model}, self.special)
+
     def encode(self, text: str, *, target: bool = False) -> list[int]:
+        tag, text = self._untagged(text, target)
         # SentencePiece would turn a literal space mark into a space, so it goes in as bytes.
         first, *rest = text.split(SPACE_MARK)
         ids: list[int] = self._pieces.encode(first)
         for part in rest:
             # A newline is in no piece, so it parts the text from the space that is put before it.
             ids += self._mark_bytes + self._pieces.encode("\n" + part)[2:]
-        return ids
+        return tag + ids
 
     def sentences(self, texts: Sequence[str], *, target: bool = False) -> list[list[int]]:
         """On all cores."""
-        encoded = self._pieces.encode(list(texts), add_eos=True) if texts else []
+        parts = [self._untagged(text, target) for text in texts]
+        encoded = self._pieces.encode([rest for _, rest in parts], add_eos=True) if texts else []
         return [
-            self.sentence(text) if SPACE_MARK in text else ids
-            for text, ids in zip(texts, encoded, strict=True)
+            self.sentence(text, target=target) if SPACE_MARK in text else tag + ids
+            for text, (tag, _), ids in zip(texts, parts, encoded, strict=True)
         ]
+
+    def _untagged(self, text: str, target: bool) -> tuple[list[int], str]:
+        """The tag that a source begins with, if any, and the rest of it."""
+        if target or not self.tags:
+            return [], text
+        first, _, rest = text.partition(" ")
+        return ([self.tags[first]], rest) if first in self.tags else ([], text)
 
     def decode(self, ids: Sequence[int]) -> str:
         unknown, size = self._pieces.unk_id(), self.vocab_size

@@ -21,6 +21,8 @@ class Budget:
         self._pace = 0.0  # Seconds a step.
         self.last_measured = 0.0  # What `measure` last returned.
         self.reserve = 0.0  # Seconds kept back for the last validation.
+        self.afterwards = 0.0  # The work that follows it, in validations that must compile.
+        self._longest_reserve = 0.0
 
     def resume(self, seconds: float) -> None:
         """Counts the time that earlier processes spent on this run."""
@@ -50,13 +52,13 @@ class Budget:
         """The share that is gone once `step` is done. The run ends at 1."""
         shares = [step / self._config.steps] if self._config.steps else []
         if self._config.minutes:
-            shares.append((self._foreseen(step) + self.reserve) / (60 * self._config.minutes))
+            shares.append((self._foreseen(step) + self._kept_back()) / (60 * self._config.minutes))
         return max(shares)
 
     def has_time_to_validate(self, step: int) -> bool:
         """Whether a validation after `step` would leave the time that the last one needs."""
         minutes = self._config.minutes
-        return not minutes or self._foreseen(step) + 2 * self.reserve < 60 * minutes
+        return not minutes or self._foreseen(step) + self.reserve + self._kept_back() < 60 * minutes
 
     def seconds_left(self, step: int) -> float | None:
         """None while there is no pace to go by."""
@@ -66,6 +68,12 @@ class Budget:
         if self._config.minutes:
             left.append(60 * self._config.minutes - self._foreseen(step))
         return max(min(left), 0.0) if left else None
+
+    def _kept_back(self) -> float:
+        """What follows the last validation may take a tenth of the budget."""
+        self._longest_reserve = max(self._longest_reserve, self.reserve)
+        more = self.afterwards * self._longest_reserve
+        return self.reserve + min(more, 6 * (self._config.minutes or 0))
 
     def _foreseen(self, step: int) -> float:
         last_step, then = self._mark

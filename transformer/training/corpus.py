@@ -1,12 +1,10 @@
 """From a surveyed corpus to a tokenizer and tokens, with a report of what was found."""
 
-import itertools
 import logging
-from pathlib import Path
+import textwrap
 
 import numpy as np
 
-from transformer import tokenizer
 from transformer.config import Config, DataConfig, TrainConfig
 from transformer.data.examples import Dropped, Examples, tokenize, tokenize_once
 from transformer.data.parallel import Parallel
@@ -14,35 +12,25 @@ from transformer.data.reading import tables
 from transformer.data.survey import Survey
 from transformer.errors import InputError
 from transformer.metrics import reported
-from transformer.runtime import disk_cache
-from transformer.tokenizer import SentencePieceTokenizer, Tokenizer
+from transformer.tokenizer import Tokenizer
+from transformer.training import vocabulary
+from transformer.training.parts import Part
 
 log = logging.getLogger(__name__)
 
-_SAMPLE = {"bpe": 250_000, "unigram": 100_000}  # Pairs to learn from. Unigram needs more memory.
 _LARGE = 200_000  # Pairs that take long enough to say so.
 
 
 def learn_tokenizer(survey: Survey, config: DataConfig) -> Tokenizer:
     """One vocabulary for both sides, from a random sample of a large corpus."""
-
-    def learn(folder: Path) -> None:
-        if survey.pairs > _LARGE:
-            log.info("Learning the vocabulary.")
-        chosen = np.random.default_rng(0).permutation(survey.pairs) < _SAMPLE[config.subwords]
-        sample = itertools.compress(filter(all, survey.training_pairs()), chosen)
-        lines = itertools.chain.from_iterable(sample)
-        SentencePieceTokenizer.train(lines, config.vocab_size, config.subwords).save(folder)
-
-    key = (survey.fingerprint, survey.pairs, config.vocab_size, config.subwords)
-    return tokenizer.load(disk_cache.entry("tokenizers", key, learn))
+    return vocabulary.learn([Part("", config, survey)], config)
 
 
 def examples(survey: Survey, pieces: Tokenizer, config: Config) -> tuple[Examples, Examples]:
     """The training and validation examples. What is dropped, or doubtful, is logged."""
     longest, prefix = (
         min(config.data.max_length, config.model.max_length),
-        config.data.source_prefix,
+        config.data.prefix,
     )
     unit = "pairs" if config.model.has_encoder else "lines"
     if survey.held_out:
@@ -53,25 +41,27 @@ def examples(survey: Survey, pieces: Tokenizer, config: Config) -> tuple[Example
     if survey.pairs > _LARGE:
         log.info("Tokenising %s %s, unless the cache has them.", f"{survey.pairs:,}", unit)
 
-    key = (survey.fingerprint, survey.pairs)
-    train = tokenize_once(survey.training_pairs(), key, pieces, longest, prefix)
+    _report_filter(survey)
+    train = tokenize_once(survey.training_pairs(), survey.key, pieces, longest, prefix)
     text = validation_text(survey, config.train)
     valid = tokenize(text, pieces, longest, prefix)
     _report("Training", unit, longest, *train)
     _warn_of_losses(unit, longest, *train)
     log.info("  The first: %s", " -> ".join(pieces.decode(s.tolist()) for s in train[0][0]))
-    _report_validation(survey, text, config, longest, *valid)
+    if survey.valid:
+        _report_validation(survey, text, config, longest, *valid)
     paths = getattr(survey.splits.train.pairs, "paths", ())
     for path, lines in zip(paths, survey.valid.sides, strict=False):
         if tables.looks_like_table(path, lines):
             log.warning(
                 "%s is read as lines of text, but looks like a table (data.train_table).", path
             )
-    log.log(
-        logging.WARNING if survey.overlap else logging.INFO,
-        "%d of %d validation %s also occur in training.",
-        *(survey.overlap, len(survey.valid.without_empty()), unit),
-    )
+    if survey.valid:
+        log.log(
+            logging.WARNING if survey.overlap else logging.INFO,
+            "%d of %d validation %s also occur in training.",
+            *(survey.overlap, len(survey.valid.without_empty()), unit),
+        )
     if survey.correlation is not None:
         log.info("The lengths of sources and targets correlate by %.2f.", survey.correlation)
     if survey.slip is not None:
@@ -88,6 +78,24 @@ def validation_text(survey: Survey, config: TrainConfig) -> Parallel:
     whole = survey.valid.without_empty()
     count = min(config.validation_pairs or len(whole), len(whole))
     return whole.select(i * len(whole) // count for i in range(count))
+
+
+def _report_filter(survey: Survey) -> None:
+    if not survey.filtered:
+        return
+    counts = survey.filtered.counts()
+    removed = sum(counts.values())
+    log.info("%s", f"The filter removes {removed:,} of {survey.pairs:,} pairs.")
+    for reason in filter(counts.get, counts):
+        first = next(one for one in survey.filtered.listed if one["reason"] == reason)
+        text = " -> ".join(textwrap.shorten(side, 50, placeholder="...") for side in first["text"])
+        log.info("%s", f"  {reason}: {counts[reason]:,}, such as pair {first['pair']}: {text}")
+    if 10 * removed > survey.pairs:
+        log.warning(
+            "The filter removes %.0f%% of %s. The run's filtered.jsonl lists such pairs, and "
+            "data.filter=false keeps them.",
+            *(100 * removed / survey.pairs, survey.splits.train.name),
+        )
 
 
 def _report_validation(

@@ -39,6 +39,8 @@ class Journal:
     def training(self, row: Mapping[str, float], seconds_left: float | None) -> None:
         self._record(row)
         self._figures = f"loss {row['loss']:.3f}  {row['tokens_per_second']:,.0f} tokens/s"
+        if "epoch" in row:
+            self._figures += f"  epoch {row['epoch']:.1f}"
         if "flop_utilisation" in row:
             self._figures += f"  MFU {row['flop_utilisation']:.0%}"
         if self._bar.disable:

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import logging
 import math
 from pathlib import Path
@@ -14,11 +15,13 @@ from transformer.config import Config
 from transformer.data.packing import Batches, Cursor, prefetched
 from transformer.errors import InputError
 from transformer.interface import Tree
+from transformer.models import adaptation
 from transformer.runtime import devices, hosts
 from transformer.storage.runs import METRICS, SAMPLES, Run
-from transformer.training import optimizer, preparation, signals, utilisation
+from transformer.training import optimizer, preparation, signals, tuning, utilisation
 from transformer.training.budget import Budget
 from transformer.training.journal import Journal
+from transformer.training.phases import Phase
 from transformer.training.step import (
     Schedule,
     StepMetrics,
@@ -30,7 +33,7 @@ from transformer.training.validation import Validation, Validator
 
 log = logging.getLogger(__name__)
 
-_PATIENCE = 10  # Steps in a row that may be skipped as not finite.
+_MOST_SKIPPED = 10  # Steps in a row that may be skipped as not finite.
 _PROFILE_AFTER = 4
 
 
@@ -48,6 +51,7 @@ class Notes:
     validation_due: bool = False  # It was saved before this step's validation.
     validation_seconds: float = 0.0  # How long the last one took.
     measure: list[Any] | None = None  # Of the validations that `best_merit` comes from.
+    stale: int = 0  # Validations since the best one.
 
 
 class _Stopped(Exception):
@@ -63,7 +67,9 @@ def train(config: Config, workdir: str | Path) -> Run:
     run.check_usable()
     with run.locked() if hosts.is_leader() else contextlib.nullcontext():
         prepared = preparation.prepare(config, run)
+        budget.afterwards = tuning.COST * tuning.is_wanted(prepared)
         _Trainer(prepared, run, budget).train()
+        tuning.tune(prepared, run)
     return run
 
 
@@ -77,20 +83,20 @@ class _Trainer:
         self.peak_flops = utilisation.peak_flops()
 
     def train(self) -> None:
-        config, notes, ended = self.config, self.notes, self._nothing_to_do()
+        notes, ended = self.notes, self._nothing_to_do()
         hosts.wait()  # Until all have read the run.
         if hosts.is_leader():
             self._prepare_directory(ended)
         if ended:
-            log.info("This run ended at step %d. Raise its budget to go on.", notes.step)
+            limit = "train.patience" if self._out_of_patience() else "its budget"
+            log.info("This run ended at step %d. Raise %s to go on.", notes.step, limit)
             return
         hosts.wait()  # Until the leader has written it.
         hosts.check_same({"whether the work directory holds the run": self.run.exists()})
         self.budget.resume(notes.seconds)
 
-        start = self.prepared.tokenizer.special.start
-        batches = Batches(self.prepared.train, config.train.batch_tokens, start, config.train.seed)
-        self._announce(batches)
+        self._batches = functools.cache(lambda phase: phase.batches(self.prepared))
+        self._announce(self._batches(self._phase()))
         self.state = devices.replicate(self.state)
         self.journal = Journal(self.run, notes.step + 1 if notes.step else 0)
         with (
@@ -98,13 +104,11 @@ class _Trainer:
             contextlib.closing(self.journal),
             contextlib.ExitStack() as self.profiler,
         ):
-            self._loop(batches)
+            self._loop()
 
-    def _loop(self, batches: Batches) -> None:
+    def _loop(self) -> None:
         config, notes, budget = self.config, self.notes, self.budget
-        train_step, validator = make_train_step(config, with_extras=True), Validator(self.prepared)
-        pending: list[Tree] = []  # Metrics that are still on the devices, so that we need not wait.
-        unlogged = 0.0  # Seconds that they are known to have taken.
+        validator, self._first_step = Validator(self.prepared), notes.step
         budget.reserve = notes.validation_seconds
         # Fine-tuning begins with the figures to beat.
         notes.validation_due |= bool(config.train.init_from and not notes.step)
@@ -112,6 +116,21 @@ class _Trainer:
             return
         if self._nothing_to_do():
             return
+        phase: Phase | None = self._phase()
+        make_step = functools.cache(functools.partial(make_train_step, with_extras=True))
+        while phase is not None:
+            if config.train.both_directions or config.train.consistency:
+                log.info("From step %d: %s.", notes.step + 1, phase.describe())
+            phase = self._train_in(phase, make_step(phase.step_config(config)), validator)
+
+    def _phase(self) -> Phase:
+        return Phase.at(self.config.train, self.budget.spent(self.notes.step))
+
+    def _train_in(self, phase: Phase, train_step: Any, validator: Validator) -> Phase | None:
+        """Takes steps until the next phase, which it returns, or until the run ends or stops."""
+        config, notes, budget, batches = self.config, self.notes, self.budget, self._batches(phase)
+        pending: list[Tree] = []  # Metrics that are still on the devices, so that we need not wait.
+        unlogged = 0.0  # Seconds that they are known to have taken.
         budget.mark(notes.step)
         share = hosts.share(batches.rows, config.train.accumulation)
         stream = prefetched(batches.forever(Cursor(*notes.cursor), share))
@@ -122,7 +141,7 @@ class _Trainer:
             self.state, metrics, extras = train_step(self.state, batch, schedule)
             notes.step, notes.cursor = step, cursor
             pending.append((metrics, extras))
-            self._profile(taken)
+            self._profile(step - self._first_step)
 
             # Steps 1, 2, 4, ... are logged too, to show a pace early.
             early = step < config.train.log_every and step.bit_count() == 1
@@ -131,14 +150,18 @@ class _Trainer:
                 step % config.train.validate_every == 0 and budget.has_time_to_validate(step)
             )
             saving = validating or step % config.train.checkpoint_every == 0
-            logging_now = saving or early or step % config.train.log_every == 0
+            following = self._phase()
+            logging_now = (
+                saving or early or following != phase or step % config.train.log_every == 0
+            )
             stopping = self._told_to_stop(logging_now)
             if taken <= 2 and not (logging_now or stopping):  # A resumed run needs a pace too.
                 jax.block_until_ready(metrics)
                 unlogged += budget.measure(step, typical=taken == 2)
             if logging_now or stopping:
                 jax.block_until_ready(metrics)
-                self._log(pending, schedule, unlogged + budget.measure(step, typical=taken > 1))
+                seconds = unlogged + budget.measure(step, typical=taken > 1)
+                self._log(pending, schedule, seconds, batches.epochs(cursor))
                 pending, unlogged = [], 0.0
             if taken <= 2 and not notes.validation_seconds:
                 self._foresee_validation(validator, int(metrics.tokens), taken)
@@ -151,8 +174,16 @@ class _Trainer:
                 budget.mark(step)
             if stopping:
                 log.info("Saved step %d. The same command resumes.", step)
-            if notes.finished or stopping:
-                return
+            elif self._out_of_patience():
+                log.info("Stopping early: %d validations have brought no new best.", notes.stale)
+            if notes.finished or stopping or self._out_of_patience():
+                return None
+            if following != phase:
+                return following
+        return None
+
+    def _out_of_patience(self) -> bool:
+        return self.notes.stale >= (self.config.train.patience or math.inf)
 
     def _told_to_stop(self, logging_now: bool) -> bool:
         """Hosts must stop together, and can ask each other only when they wait anyway."""
@@ -172,7 +203,7 @@ class _Trainer:
             if taken == _PROFILE_AFTER:
                 self.profiler.enter_context(jax.profiler.trace(self.run.directory / "tensorboard"))
 
-    def _log(self, pending: list[Tree], schedule: Schedule, seconds: float) -> None:
+    def _log(self, pending: list[Tree], schedule: Schedule, seconds: float, epoch: float) -> None:
         """Writes a row for the steps since the last one, which took `seconds`."""
         step, pending = self.notes.step, jax.device_get(pending)
         metrics, extras = [one for one, _ in pending], [own for one, own in pending if one.applied]
@@ -182,6 +213,7 @@ class _Trainer:
         tokens = sum(int(one.tokens) for one in applied)
         row = {
             "step": step,
+            "epoch": round(epoch, 3),
             "loss": sum(float(one.loss) for one in applied) / tokens,
             "tokens_per_second": tokens / seconds,
             "learning_rate": schedule.learning_rate,
@@ -202,7 +234,7 @@ class _Trainer:
             if notes.skipped == 1:
                 log.warning("Step %d is skipped: its loss or its update is not finite.", step)
             ends_badly = notes.finished and step == notes.step and notes.skipped >= min(step, 2)
-            if notes.skipped >= _PATIENCE or ends_badly:
+            if notes.skipped >= _MOST_SKIPPED or ends_badly:
                 raise InputError(
                     f"The loss or the update is not finite at step {step - notes.skipped + 1}, nor "
                     "after it. No weights took it. Lower optimizer.learning_rate, or raise "
@@ -244,7 +276,8 @@ class _Trainer:
         if not notes.validation_due:
             return True
         began, is_saved = self.budget.seconds(), step in self.run.best.steps()
-        if (result := self._measured(validator, self.state.average)) is None:
+        average = adaptation.merged(self.state.average, self.config.train)
+        if (result := self._measured(validator, average)) is None:
             return False
         row = {"step": step, **result.metrics, "seconds": round(self.budget.seconds(), 2)}
         merit = hosts.largest(result.merit)
@@ -253,7 +286,8 @@ class _Trainer:
             if not is_saved:
                 # Enough are kept that one remains, whichever checkpoint the run is rewound to.
                 keep = self.config.train.keep_checkpoints + 1
-                self.run.best.save(step, {"params": self.state.average}, row, keep=keep)
+                self.run.best.save(step, {"params": average}, row, keep=keep)
+        notes.stale = 0 if is_best else notes.stale + 1
         self.journal.validation(row, result.samples, is_best)
         notes.validation_due, notes.seconds = False, row["seconds"]
         self.budget.reserve = notes.validation_seconds = self.budget.seconds() - began
@@ -278,7 +312,9 @@ class _Trainer:
             r for r in rows if r["step"] == notes.step and {"valid_loss", "seconds"} <= r.keys()
         ]
         if notes.validation_due and done:
-            notes.best_merit = max(notes.best_merit or [], Validation(done[-1], []).merit)
+            merit = Validation(done[-1], [], self.config.train.metric).merit
+            notes.stale = 0 if merit > (notes.best_merit or []) else notes.stale + 1
+            notes.best_merit = max(notes.best_merit or [], merit)
             notes.validation_seconds = max(done[-1]["seconds"] - notes.seconds, 0.0)
             notes.validation_due, notes.seconds = False, done[-1]["seconds"]
 
@@ -322,6 +358,7 @@ class _Trainer:
         notes, now = self.notes, self.config.train
         return (
             (notes.finished and [now.steps, now.minutes] == notes.budget)
+            or self._out_of_patience()
             or notes.step >= (now.steps or math.inf)
             or (notes.finished and notes.seconds >= 60 * (now.minutes or math.inf))
         )

@@ -5,12 +5,13 @@ import math
 from collections.abc import Callable
 
 import jax
+import jax.numpy as jnp
 import optax
 
 from transformer.config import OptimizerConfig, TrainConfig, seams
 from transformer.errors import InputError
 from transformer.interface import Tree
-from transformer.kernels import twin, update
+from transformer.kernels import narrow, twin, update
 
 
 def learning_rate(config: OptimizerConfig, step: int, progress: float) -> float:
@@ -59,6 +60,24 @@ def update_rule(config: OptimizerConfig, rate: float | jax.Array) -> optax.Gradi
     )
 
 
+def check(config: OptimizerConfig) -> None:
+    """Refuses an optimiser that would not follow the schedule, or that training cannot call."""
+    params = {"weight": jnp.ones((2, 2))}
+    slow, fast = (update_rule(config, rate) for rate in (0.125, 0.25))
+    named = f"optimizer.name is {config.name!r}, which"
+    if not jax.tree.all(jax.tree.map(jnp.array_equal, slow.init(params), fast.init(params))):
+        raise InputError(
+            f"{named} keeps the learning rate in its state, as optax.inject_hyperparams does. It "
+            "would not follow the schedule."
+        )
+    try:
+        jax.eval_shape(lambda: slow.update(params, slow.init(params), params, value=1.0))
+    except TypeError as error:
+        raise InputError(
+            f"{named} cannot take a step from the gradients, the weights and the loss: {error}."
+        ) from None
+
+
 def build(config: OptimizerConfig) -> optax.GradientTransformation:
     """The direction of `update_rule`, which is to be subtracted, times the learning rate."""
     return update_rule(config, -1.0)
@@ -72,9 +91,14 @@ def orthogonalize(x: jax.Array) -> jax.Array:
     if x.shape[-2] > x.shape[-1]:
         return orthogonalize(x.mT).mT
     for _ in range(5):
-        gram = x @ x.mT
-        x = 3.4445 * x + (-4.7750 * gram + 2.0315 * gram @ gram) @ x
+        gram = _matmul(x, x.mT)
+        x = 3.4445 * x + _matmul(-4.7750 * gram + _matmul(2.0315 * gram, gram), x)
     return x
+
+
+@twin(narrow.matmul)
+def _matmul(a: jax.Array, b: jax.Array) -> jax.Array:
+    return a @ b
 
 
 def _adam(learning_rate: float, config: OptimizerConfig) -> optax.GradientTransformation:

@@ -3,21 +3,27 @@
 import dataclasses
 import itertools
 import logging
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
 
 from transformer import models, testing
-from transformer.config import SPEED_ONLY, TRAINING_ONLY, Config, ModelConfig, seams
+from transformer.config import SPEED_ONLY, TRAINING_ONLY, Config, seams
 from transformer.data import sources
 from transformer.data.examples import Examples
-from transformer.data.parallel import Fingerprint, Parallel
-from transformer.data.survey import Survey, survey
+from transformer.data.parallel import Parallel
+from transformer.data.survey import Survey
 from transformer.errors import InputError
 from transformer.inference import doubts
 from transformer.inference.loading import open_model
 from transformer.interface import Tree
+from transformer.models import adaptation
 from transformer.runtime import devices, files
-from transformer.storage.runs import Run
+from transformer.storage.runs import FILTERED, Run
 from transformer.tokenizer import Tokenizer
-from transformer.training import corpus, optimizer
+from transformer.training import auto, corpus, optimizer, parts, vocabulary
+from transformer.training.parts import Part, Tokenized
 
 log = logging.getLogger(__name__)
 
@@ -25,8 +31,8 @@ log = logging.getLogger(__name__)
 _MAY_CHANGE = (
     *("train.steps", "train.minutes", "train.accumulation", "train.keep_checkpoints"),
     *("train.log_every", "train.validate_every", "train.checkpoint_every", "train.profile_steps"),
-    *("train.cpu_devices", "train.validation_pairs"),
-    *("data.corpus", "data.dir", "data.tfds", "data.train_", "data.valid_"),
+    *("train.cpu_devices", "train.validation_pairs", "train.patience", "train.narrow_products"),
+    *("data.corpus", "data.corpora", "data.dir", "data.tfds", "data.train_", "data.valid_"),
     *(f"data.{name}" for name in sources.READING),
     *(f"model.{name}" for name in SPEED_ONLY),
     "decode.",
@@ -37,65 +43,115 @@ _MAY_CHANGE = (
 class Prepared:
     config: Config  # Resolved: `model.vocab_size` is the true size.
     tokenizer: Tokenizer
-    text: Survey
+    text: Survey  # This and the next two are those of the first corpus.
     train: Examples
     valid: Examples
     start_params: Tree | None  # From `train.init_from`, unless the run is past its start.
+    corpora: Sequence[Tokenized] = ()
+    choices: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # Of `train.auto`.
+
+    def __post_init__(self) -> None:
+        if not self.corpora:
+            only = Tokenized(Part("", self.config.data, self.text), self.train, self.valid)
+            object.__setattr__(self, "corpora", [only])
+
+    @property
+    def parts(self) -> list[Part]:
+        return [one.part for one in self.corpora]
 
 
 def prepare(config: Config, run: Run) -> Prepared:
     """Reads and tokenises the corpus, and checks that `run` is free or is this same run."""
+    chooser = auto.Chooser(config)
     if run.has_begun():
         seams.extensions(run.config().replace(decode=config.decode))  # Names any that it lacks.
-    config = seams.resolved(config)
+        config = chooser.recall(config, run.description().get("choices", {}))
+    config = seams.resolved(config.replace({"train.auto": False}))
     start, tokenizer = None, None
     if config.train.init_from and not run.checkpoints.steps():
         start = open_model(config.train.init_from)
         config, tokenizer = _fine_tuning(config, start.config), start.tokenizer
     if run.has_begun():
         tokenizer = run.tokenizer()
-        if config.train.init_from and start is None:
+        if config.train.init_from:
             config = _fine_tuning(config, run.config())
         _check_same_config(_with_vocabulary(config, tokenizer), run)
 
     # A run from before columns were matched by name keeps the validation set that it has.
     match = not run.has_begun() or "columns" in run.description()
-    splits = sources.find(config.data, with_sources=config.model.has_encoder, match_columns=match)
-    text = survey(splits, config.data.held_out)
+    texts = parts.read(config, match_columns=match)
     if run.has_begun():
-        _check_same_corpus(text, run)
-    tokenizer = tokenizer or corpus.learn_tokenizer(text, config.data)
+        assert tokenizer is not None
+        _check_same_corpus(texts, run)
+    else:
+        config = chooser.for_text(config, texts)
+        tokenizer = tokenizer or vocabulary.learn(texts, config.data)
+        tokenizer = vocabulary.extended(tokenizer, texts, config.data)
+        config = chooser.for_tokens(config, texts, tokenizer)
+    new_tokens = range(start.tokenizer.vocab_size, tokenizer.vocab_size) if start else range(0)
+    if new_tokens:
+        config = config.replace({"model.vocab_size": max(config.model.vocab_size, new_tokens.stop)})
     config = _with_vocabulary(config, tokenizer)
-    _check_fits(config.model)
+    _check_fits(config)
+    _check_frozen(config, new_tokens)
     _check_extensions(config, run)
-    train, valid = corpus.examples(text, tokenizer, config)
-    return Prepared(config, tokenizer, text, train, valid, start.params if start else None)
+    corpora = [_tokenized(part, tokenizer, config) for part in texts]
+    chooser.announce()
+    params = start.params if start else None
+    if new_tokens:
+        params = vocabulary.grown(params, config.model, new_tokens)
+    (_, train, valid), text = corpora[0], texts[0].text
+    return Prepared(config, tokenizer, text, train, valid, params, corpora, chooser.choices)
 
 
 def record(prepared: Prepared, run: Run) -> None:
     """Writes what describes the run, and a built-in corpus's test set for the user to decode."""
     if not run.has_begun():
-        sample = list(itertools.islice(filter(all, prepared.text.training_pairs()), 10_000))
+        texts = prepared.parts
+        firsts = (itertools.islice(filter(all, p.text.training_pairs()), 10_000) for p in texts)
         run.create(
-            _hashes(prepared.text),
+            parts.hashes(texts),
             prepared.tokenizer,
-            training_text=doubts.profile([pair[0] for pair in sample]),
+            training_text=doubts.profile([pair[0] for pair in itertools.chain(*firsts)]),
             extensions=seams.origins(prepared.config),
-            columns=sources.column_names(prepared.config.data, prepared.text.splits.train),
+            columns=_columns(texts),
+            corpora=parts.described(texts),
+            choices=prepared.choices,
         )
         if test := prepared.text.splits.test:
-            names = run.test_files(prepared.config.data)
+            names = run.test_files(texts[0].data)
             for path, lines in zip(names, Parallel.of(test.pairs).sides, strict=True):
                 files.write(path, "".join(line + "\n" for line in lines))
+        if removed := [
+            files.json_line(({"corpus": part.name} if part.name else {}) | row) + "\n"
+            for part in texts
+            for row in (part.text.filtered.listed if part.text.filtered else ())
+        ]:
+            files.write(run.directory / FILTERED, "".join(removed))
     run.save_config(prepared.config)
+
+
+def _columns(texts: Sequence[Part]) -> dict[str, str]:
+    """The names of those sides that are called alike in all corpora."""
+    first, *others = (sources.column_names(p.data, p.text.splits.train) for p in texts)
+    return {side: name for side, name in first.items() if all(o.get(side) == name for o in others)}
+
+
+def _tokenized(part: Part, tokenizer: Tokenizer, config: Config) -> Tokenized:
+    if part.name:
+        tag = f"with the tag {part.data.tag}" if part.data.tag else "without a tag"
+        log.info("Corpus %s, %s, is %.1f%% of what is drawn.", part.name, tag, 100 * part.share)
+    data = part.data.replace(max_length=config.data.max_length) if part.name else config.data
+    part = part._replace(data=data)
+    return Tokenized(part, *corpus.examples(part.text, tokenizer, config.replace(data=data)))
 
 
 def identity(prepared: Prepared, run: Run) -> dict[str, object]:
     """What all hosts of a run must agree on. Their paths to the same files may differ."""
-    paths = ("data.dir", "data.train_", "data.valid_", "train.init_from")
+    paths = ("data.dir", "data.corpora", "data.train_", "data.valid_", "train.init_from")
     values = prepared.config.values()
     return {name: value for name, value in values.items() if not name.startswith(paths)} | {
-        "their corpus": _hashes(prepared.text),
+        "their corpus": [parts.hashes(prepared.parts), parts.described(prepared.parts)],
         "their tokenizer": prepared.tokenizer.fingerprint,
         "the checkpoints that they see": run.checkpoints.steps(),
     }
@@ -127,8 +183,10 @@ def _with_vocabulary(config: Config, tokenizer: Tokenizer) -> Config:
     return config.replace({"model.vocab_size": size})
 
 
-def _check_fits(model: ModelConfig) -> None:
+def _check_fits(config: Config) -> None:
     """Refuses a model that cannot fit, before a system without swap kills the process for it."""
+    # Bytes for a weight and its average, and unless it is frozen for its gradient and a moment.
+    model, size = config.model, 8 if config.train.freeze or config.train.lora_rank else 16
 
     def count(encoder_layers: int, decoder_layers: int) -> int:
         shallow = model.replace(encoder_layers=encoder_layers, decoder_layers=decoder_layers)
@@ -139,26 +197,44 @@ def _check_fits(model: ModelConfig) -> None:
     layers = model.encoder_layers + model.decoder_layers
     inner = max(4 * model.width, model.feed_forward_width, model.heads * model.depth)
     rows = 3 * model.vocab_size + 2 * model.max_length + 4 * model.relative_max_distance
-    # Sixteen bytes: the weight, its average, its gradient and at least one moment.
-    if 16 * model.width * (12 * inner * layers + rows) < devices.memory():
+    if size * model.width * (12 * inner * layers + rows) < devices.memory():
         return  # Even by a generous bound, which saves tracing the model.
     least = count(1, 1)  # Tracing all of a thousand layers would take minutes.
     weights = least + (model.encoder_layers - 1) * (count(2, 1) - least)
     weights += (model.decoder_layers - 1) * (count(1, 2) - least)
-    if 16 * weights > devices.memory():
+    if size * weights > devices.memory():
         raise InputError(
             f"The model has {weights:,} parameters. Training it takes at least "
-            f"{16 * weights / 2**30:,.0f} GiB, and a device here has "
+            f"{size * weights / 2**30:,.0f} GiB, and a device here has "
             f"{devices.memory() / 2**30:,.0f}. Lower model.width, model.feed_forward_width or the "
             "number of layers."
         )
+
+
+def _check_frozen(config: Config, new_tokens: range) -> None:
+    """Refuses a pattern that matches nothing, and says how much is trained."""
+    train = config.train
+    if not (train.freeze or train.lora_rank):
+        return
+    shapes = models.param_shapes(config.model)
+    own = adaptation.trainable(
+        jax.eval_shape(lambda p: adaptation.with_lora(p, train), shapes), train
+    )
+    if new_tokens and "embeddings" in shapes and "embeddings" not in own:
+        raise InputError(
+            "The vocabulary has new tokens, but frozen embeddings could not learn them. Set "
+            "train.unfreeze=embeddings."
+        )
+    counts = models.param_count(own), models.param_count(shapes)
+    log.info("%s", "Training {:,} weights, where the model has {:,}.".format(*counts))
 
 
 def _check_extensions(config: Config, run: Run) -> None:
     """Tries out what the user has added, so that a fault does not first show in the results."""
     if config.train.teacher_forcing < 1 and not hasattr(models.build(config.model), "own_inputs"):
         raise InputError("train.teacher_forcing below 1 needs a family with own_inputs.")
-    optimizer.update_rule(config.optimizer, config.optimizer.learning_rate)
+    if seams.extensions(config.optimizer):
+        optimizer.check(config.optimizer)
     if not (used := seams.extensions(config.model)):
         return
     names = " and ".join(f"{field}={config.values()[field]}" for field in used)
@@ -169,10 +245,6 @@ def _check_extensions(config: Config, run: Run) -> None:
         if not run.has_begun() or "extensions" in run.description():
             raise InputError(f"{names}: {error}") from None
         log.warning("%s: %s", names, error)  # A run from before this check must still resume.
-
-
-def _hashes(text: Survey) -> dict[str, str]:
-    return {"training": text.fingerprint, "validation": str(Fingerprint(text.valid))}
 
 
 def _check_same_config(config: Config, run: Run) -> None:
@@ -188,8 +260,16 @@ def _check_same_config(config: Config, run: Run) -> None:
         raise _another_run(run, "; ".join(differences[:3]) + more)
 
 
-def _check_same_corpus(text: Survey, run: Run) -> None:
-    for split, digest in _hashes(text).items():
+def _check_same_corpus(texts: Sequence[Part], run: Run) -> None:
+    there, here = run.description().get("corpora", {}), parts.described(texts)
+    if list(there) != list(here):
+        lists = (", ".join(names) or "no list" for names in (there, here))
+        raise _another_run(run, "its corpora are {} there and {} here".format(*lists))
+    for name, values in here.items():
+        for key in (key for key in values if there[name].get(key) != values[key]):
+            old, new = there[name].get(key), values[key]
+            raise _another_run(run, f"the {key} of {name} is {old!r} there and {new!r} here")
+    for split, digest in parts.hashes(texts).items():
         if run.description()["corpus"][split] != digest:
             raise _another_run(run, f"its {split} corpus is a different text")
 

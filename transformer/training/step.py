@@ -7,18 +7,19 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from transformer import models
+from transformer import losses, models
 from transformer.config import Config, seams
 from transformer.errors import InputError
 from transformer.interface import Batch, Tree
-from transformer.kernels import attention, twin
+from transformer.kernels import attention, narrow, twin
 from transformer.kernels import update as update_kernels
 from transformer.layers.basic import scaled_dropout
+from transformer.models import adaptation
 from transformer.runtime import devices
 from transformer.training import optimizer
 
 _LOGGED = ("step", "loss", "tokens_per_second", "learning_rate", "gradient_norm", "seconds")
-_LOGGED_AT_TIMES = ("valid", "flop_utilisation", "gold_share")
+_LOGGED_AT_TIMES = ("valid", "flop_utilisation", "gold_share", "epoch")
 
 
 class TrainState(NamedTuple):
@@ -47,8 +48,9 @@ def initial_state(config: Config, params: Tree) -> TrainState:
 
     # Compiled, so that each field gets buffers of its own, which donation needs.
     def create(params: Tree) -> TrainState:
+        params = adaptation.with_lora(params, config.train)
         average = jax.tree.map(jnp.copy, params)
-        return TrainState(params, average, rule.init(params))
+        return TrainState(params, average, rule.init(adaptation.trainable(params, config.train)))
 
     return jax.jit(create)(params)
 
@@ -65,30 +67,38 @@ def make_train_step(
     of tokens, so the update does not depend on how the batch was split.
     """
     model, train = models.build(config.model), config.train
-    loss_of = seams.find("train.loss", train.loss)
+    loss_of = losses.r_drop if train.consistency else seams.find("train.loss", train.loss)
+    is_ours = not seams.extensions(train)
+    narrowed = train.narrow_products and devices.cpu_multiplies_bfloat16()
 
     def with_own_inputs(params: Tree, batch: Batch, key: jax.Array, gold_share: float) -> Batch:
         gold = jax.random.bernoulli(jax.random.fold_in(key, 1), gold_share, batch.labels.shape)
-        ids = model.bind({"params": params}).own_inputs(batch, gold)
+        ids = model.bind({"params": adaptation.merged(params, train)}).own_inputs(batch, gold)
         return batch._replace(target=batch.target._replace(ids=ids))
 
-    def summed_loss(params: Tree, batch: Batch, key: jax.Array) -> tuple[jax.Array, Tree]:
+    def summed_loss(own: Tree, every: Tree, batch: Batch, key: jax.Array) -> tuple[jax.Array, Tree]:
+        """As a function of the weights that are trained, which are `own`."""
+        params = adaptation.merged(adaptation.updated(every, own), train)
         with attention.preferring("fused" if config.model.fused_attention else None):
             result = loss_of(model.bind({"params": params}, rngs={"dropout": key}), batch, config)
-        return _summed(result, batch.target.segments > 0)
+        return _summed(result, batch.target.segments > 0, is_ours)
 
     def accumulate(params: Tree, slices: Batch, key: jax.Array, gold_share: float) -> Tree:
         def add_slice(total: Tree, one: tuple[Batch, jax.Array]) -> tuple[Tree, Tree]:
             batch, key = one
             if train.teacher_forcing < 1:
                 batch = with_own_inputs(params, batch, key, gold_share)
-            figures, gradients = jax.value_and_grad(summed_loss, has_aux=True)(params, batch, key)
+            figures, gradients = jax.value_and_grad(summed_loss, has_aux=True)(
+                own, params, batch, key
+            )
             return jax.tree.map(jnp.add, total, gradients), figures
 
-        zeros, keys = optax.tree.zeros_like(params), jax.random.split(key, train.accumulation)
+        own = adaptation.trainable(params, train)
+        zeros, keys = optax.tree.zeros_like(own), jax.random.split(key, train.accumulation)
         gradients, figures = _scan_slices(add_slice, zeros, (slices, keys))
         return jax.tree.map(jnp.sum, figures), gradients
 
+    @narrow.products(narrowed)
     def update(
         state: TrainState, slices: Batch, schedule: Schedule, seed: int
     ) -> tuple[TrainState, StepMetrics, Tree]:
@@ -103,17 +113,21 @@ def make_train_step(
         tokens = devices.total(jnp.sum(slices.target.segments > 0))
         gradients = jax.tree.map(lambda g: g / tokens, gradients)
 
-        rule = optimizer.update_rule(config.optimizer, learning_rate)
-        updates, rule_state = rule.update(
-            gradients, state.optimizer, state.params, value=loss / tokens
+        old = TrainState(
+            adaptation.trainable(state.params, train),
+            adaptation.trainable(state.average, train),
+            state.optimizer,
         )
-        params = optax.apply_updates(state.params, updates)
+        rule = optimizer.update_rule(config.optimizer, learning_rate)
+        updates, rule_state = rule.update(gradients, old.optimizer, old.params, value=loss / tokens)
+        params = optax.apply_updates(old.params, updates)
         # The average spans a tenth of the run at most, so that it forgets the random start.
         decay = jnp.minimum(train.average_decay, step / (step + 9))
-        average = optax.incremental_update(params, state.average, 1 - decay)
+        average = optax.incremental_update(params, old.average, 1 - decay)
         norm = optax.tree.norm(gradients)
         finite = jnp.isfinite(loss + norm + optax.tree.norm(params))
-        state = optax.tree.where(finite, TrainState(params, average, rule_state), state)
+        new = optax.tree.where(finite, TrainState(params, average, rule_state), old)
+        state = TrainState(*map(adaptation.updated, state[:2], new[:2]), new.optimizer)
         return state, StepMetrics(loss, tokens, norm, finite), extras
 
     compiled = devices.parallel(
@@ -133,13 +147,16 @@ def _scan_slices(function: Callable[[Tree, Tree], Tree], total: Tree, slices: Tr
     return jax.lax.scan(function, total, slices)
 
 
-def _summed(result: Tree, counted: jax.Array) -> tuple[jax.Array, dict[str, jax.Array]]:
+def _summed(
+    result: Tree, counted: jax.Array, may_be_sums: bool
+) -> tuple[jax.Array, dict[str, jax.Array]]:
     """What a loss returned, summed over the tokens that are not padding."""
     is_pair = isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)
-    if not is_pair or any(jnp.shape(x) not in ((), counted.shape) for x in jax.tree.leaves(result)):
+    shapes = [counted.shape, *[()] * may_be_sums]
+    if not is_pair or any(jnp.shape(x) not in shapes for x in jax.tree.leaves(result)):
         raise InputError(
             "train.loss must return the loss and a dictionary of further metrics, each with a "
-            "value for every token, [batch, length]."
+            "value for every token, [batch, length]. Training takes their means."
         )
     for name in result[1]:
         if name in _LOGGED or name.startswith(_LOGGED_AT_TIMES):

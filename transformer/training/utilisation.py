@@ -4,6 +4,7 @@ import functools
 import math
 import re
 import timeit
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +13,7 @@ from flax.traverse_util import flatten_dict
 
 from transformer import models
 from transformer.config import ModelConfig
-from transformer.runtime import devices
+from transformer.runtime import devices, hosts, process
 
 # Dense bfloat16 TFLOP/s of one JAX device, from the makers' data sheets. The first match counts.
 _PEAKS = {
@@ -29,6 +30,8 @@ _PEAKS = {
     "TPU v5": 459,
     "TPU v6": 918,
 }
+_CORE_FLOPS, _USEFUL_CORES = 7e10, 16
+_MODEST_ACCELERATOR, _SMALL_MODELS_SHARE = 5e13, 0.05
 
 
 def flops_per_token(config: ModelConfig, lengths: np.ndarray) -> float:
@@ -50,6 +53,23 @@ def flops_per_token(config: ModelConfig, lengths: np.ndarray) -> float:
             pairs += source @ (config.encoder_layers * source + config.decoder_layers * target)
         total += 2 * config.heads * config.depth * pairs
     return float(6 * total / target_tokens)
+
+
+class Machine(NamedTuple):
+    is_cpu: bool
+    devices: int
+    flops: float  # What a small model can be expected to get from all of them in a second.
+
+
+def machine() -> Machine:
+    """From the kind of device and not from a timing, so that it is the same each time."""
+    if devices.on_cpu():
+        cores = int(hosts.largest([process.cores()])[0]) * hosts.count()
+        return Machine(
+            True, jax.device_count(), _CORE_FLOPS * min(cores, _USEFUL_CORES * hosts.count())
+        )
+    peak = peak_flops() or _MODEST_ACCELERATOR * jax.device_count()
+    return Machine(False, jax.device_count(), peak * _SMALL_MODELS_SHARE)
 
 
 def peak_flops() -> float | None:

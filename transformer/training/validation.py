@@ -1,6 +1,8 @@
 """Measures weights on the validation set."""
 
+import functools
 import math
+import statistics
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -9,6 +11,7 @@ import jax.numpy as jnp
 
 from transformer import losses, models
 from transformer.data.packing import Batches
+from transformer.data.parallel import Parallel
 from transformer.inference import Translator
 from transformer.interface import Batch, Tree
 from transformer.metrics import reported
@@ -25,25 +28,59 @@ _LOSS_SHARE = 0.2  # Of a translator's validation, in time.
 class Validation(NamedTuple):
     metrics: dict[str, float]
     samples: list[dict[str, str]]
+    metric: str = "bleu"
 
     @property
     def merit(self) -> list[float]:
-        """Greater is better: BLEU decides, and the loss breaks ties."""
-        return [self.metrics.get("valid_bleu", 0.0), -self.metrics["valid_loss"]]
+        """Greater is better: `metric` decides, and the loss breaks ties."""
+        score = 0.0 if self.metric == "loss" else self.metrics.get(f"valid_{self.metric}", 0.0)
+        return [score, -self.metrics["valid_loss"]]
+
+
+class ValidationSet(NamedTuple):
+    """That of one corpus."""
+
+    name: str
+    text: Parallel
+    prefix: str
+    tokenize: str  # For BLEU.
+
+    def score(self, outputs: list[str], metric: str) -> float:
+        if metric == "chrf":
+            return reported.chrf(outputs, self.text.targets).score
+        return reported.bleu(outputs, self.text.targets, self.tokenize).score
+
+
+def validation_sets(prepared: Prepared) -> list[ValidationSet]:
+    sets = []
+    for part in (part for part in prepared.parts if part.text.valid):
+        text = corpus.validation_text(part.text, prepared.config.train)
+        tokenize = reported.fitting_tokenizer(text.targets, part.data.bleu_tokenize)
+        sets.append(ValidationSet(part.name, text, part.data.prefix, tokenize))
+    return sets
+
+
+def quiet_translator(prepared: Prepared, params: Tree) -> Translator:
+    """Training has reported long lines and unknown characters already. Prefixes bring the tags."""
+    config = prepared.config.replace({"decode.tag": None})
+    return Translator(Trained(config, prepared.tokenizer.as_trained(), params), quiet=True)
 
 
 class Validator:
-    """The loss has no label smoothing, and BLEU is that of greedy search."""
+    """The loss has no label smoothing, and BLEU and chrF are those of greedy search.
+
+    Several corpora each get figures under their own names, and their means under the usual ones.
+    """
 
     def __init__(self, prepared: Prepared) -> None:
-        config = prepared.config
-        self._prepared = prepared
-        self._text = corpus.validation_text(prepared.text, config.train)
-        self._tokenize = reported.fitting_tokenizer(self._text.targets, config.data.bleu_tokenize)
+        config, start = prepared.config, prepared.tokenizer.special.start
+        self._prepared, self._sets = prepared, validation_sets(prepared)
         tokens = config.train.batch_tokens // (config.train.accumulation * hosts.count())
-        self._batches = list(
-            Batches(prepared.valid, tokens, prepared.tokenizer.special.start, 0).once()
-        )
+        self._batches = [
+            list(Batches(one.valid, tokens, start, 0).once())
+            for one in prepared.corpora
+            if one.valid
+        ]
         model = models.build(config.model)
 
         def summed_loss(params: Tree, batch: Batch) -> tuple[jax.Array, jax.Array]:
@@ -57,39 +94,53 @@ class Validator:
     @property
     def measure(self) -> list[Any] | None:
         """What its figures depend on besides the weights; None if they are the usual ones."""
+        parts = [part for part in self._prepared.parts if part.text.valid]
         usual = [
-            len(self._prepared.text.valid.without_empty()),
-            self._prepared.config.data.bleu_tokenize,
+            x for p in parts for x in (len(p.text.valid.without_empty()), p.data.bleu_tokenize)
         ]
-        own = [len(self._text), self._tokenize]
+        own = [x for one in self._sets for x in (len(one.text), one.tokenize)]
         return None if own == usual else own
 
     @property
     def cost(self) -> float:
         """A first guess at its time, as the number of target tokens that train in as long."""
-        tokens = float(self._prepared.valid.lengths[:, -1].sum())
-        return tokens * (1.5 if self._text.sources else 0.5)
+        tokens = sum(float(one.valid.lengths[:, -1].sum()) for one in self._prepared.corpora)
+        return tokens * (1.5 if self._prepared.config.model.has_encoder else 0.5)
 
     def __call__(
         self, params: Tree, on_progress: Callable[[float], object] = lambda share: None
     ) -> Validation:
         """`on_progress` is told each further share of the work. What it raises ends the work."""
-        config, text = self._prepared.config, self._text
+        measure = functools.partial(self._one, params, lambda x: on_progress(x / len(self._sets)))
+        results = list(map(measure, self._sets, self._batches))
+        metrics = {k: statistics.fmean(r.metrics[k] for r in results) for k in results[0].metrics}
+        for one, result in zip(self._sets, results, strict=True):
+            if one.name and len(self._sets) > 1:
+                metrics |= {f"{key}/{one.name}": value for key, value in result.metrics.items()}
+        samples = [sample for result in results for sample in result.samples]
+        return Validation(metrics, samples, self._prepared.config.train.metric)
+
+    def _one(
+        self,
+        params: Tree,
+        on_progress: Callable[[float], object],
+        pairs: ValidationSet,
+        batches: list[Batch],
+    ) -> Validation:
+        text = pairs.text
         loss_share, total, tokens = _LOSS_SHARE if text.sources else 1.0, 0.0, 0
-        for batch in self._batches:
+        for batch in batches:
             sums, counts = jax.device_get(self._loss(params, devices.shard(batch)))
             total, tokens = total + float(sums.sum()), tokens + int(counts.sum())
-            on_progress(loss_share / len(self._batches))
+            on_progress(loss_share / len(batches))
         metrics = {"valid_loss": total / tokens}
 
-        # Training has reported long lines and unknown characters already.
-        trained = Trained(config, self._prepared.tokenizer.as_trained(), params)
-        translator = Translator(trained, quiet=True)
         inputs = text.sources or [
             " ".join(line.split()[:_PROMPT_WORDS]) for line in text.targets[:_SAMPLES]
         ]
-        outputs = translator.translate(
+        outputs = quiet_translator(self._prepared, params).translate(
             inputs,
+            prefix=pairs.prefix,
             search="greedy",
             n_best=1,
             shortlist=None,
@@ -97,7 +148,7 @@ class Validator:
             on_progress=lambda lines: on_progress((1 - loss_share) * lines / len(inputs)),
         )
         if text.sources:
-            metrics["valid_bleu"] = reported.bleu(outputs, text.targets, self._tokenize).score
+            metrics |= {f"valid_{name}": pairs.score(outputs, name) for name in ("bleu", "chrf")}
         else:
             metrics["valid_perplexity"] = math.exp(min(metrics["valid_loss"], 700))
         samples = [

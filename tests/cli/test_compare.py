@@ -1,0 +1,72 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+import scipy.stats
+
+from tests.cli.test_plot import labels  # noqa: F401
+from tests.helpers import read_rows, write_lines
+from transformer.plots.graphs import band
+
+SCORES = {0.1: [30.0, 31.0, 32.5], 0.3: [33.0, 33.4]}
+
+
+@pytest.fixture
+def runs(trained_run, tmp_path):
+    """Copies of one run, which claim other settings and scores."""
+    names = []
+    for dropout, scores in SCORES.items():
+        for seed, score in enumerate(scores):
+            names.append(run := shutil.copytree(trained_run, tmp_path / f"{dropout}-{seed}"))
+            config = json.loads((run / "config.json").read_text())
+            config["model"]["dropout"], config["train"]["seed"] = dropout, seed
+            config["train"]["log_every"] += seed
+            (run / "config.json").write_text(json.dumps(config))
+            rows = read_rows(run / "metrics.jsonl")
+            rows[-1]["valid_bleu"] = score
+            write_lines(run / "metrics.jsonl", map(json.dumps, rows))
+    return names
+
+
+def test_groups_have_the_means_and_the_test_of_their_seeds(cli, runs):
+    code, out, err = cli("compare", *runs, "--format=json")
+    assert code == 0 and "warning" not in err
+    first, second = json.loads(out)
+    assert [first["fields"], second["fields"]] == [{"model.dropout": rate} for rate in SCORES]
+    p = scipy.stats.ttest_ind(*SCORES.values(), equal_var=False).pvalue
+    expected = {"mean": 33.2, "sd": np.std(SCORES[0.3], ddof=1), "difference": 33.2 - 93.5 / 3}
+    assert second["metrics"]["bleu"].pop("scores") == SCORES[0.3]
+    assert second["metrics"]["bleu"] == pytest.approx(expected | {"p": p})
+    assert "33.20 ± 0.28" in cli("compare", *runs)[1]
+
+
+def test_one_seed_gives_no_test_however_often_it_is_run(cli, runs, tmp_path):
+    again = shutil.copytree(runs[-1], tmp_path / "again")
+    _, out, err = cli("compare", *runs[:3], runs[-1], again, "--format=json")
+    assert json.loads(out)[1]["metrics"]["bleu"]["p"] is None and "count as one" in err
+
+
+def test_a_value_stays_text(cli, runs):
+    config = json.loads((runs[0] / "config.json").read_text())
+    config["data"]["source_prefix"] = "a|b_ 5% \\x\n<i>\x1b"
+    (runs[0] / "config.json").write_text(json.dumps(config))
+    assert r"a\|b\_ 5% \\x \<i\>\\x1b" in cli("compare", *runs, "--format=markdown")[1]
+    latex = cli("compare", *runs, "--format=latex")[1]
+    assert r"a$|$b\_ 5\% \textbackslash{}x $<$i$>$" in latex and r"33.20 $\pm$ 0.28" in latex
+
+
+def test_a_test_set_is_translated_by_each_run(cli, runs, corpus, tmp_path):
+    source = write_lines(tmp_path / "source", corpus.test.sources[:4])
+    reference = write_lines(tmp_path / "reference", corpus.test.targets[:3] + ["Etwas anderes."])
+    flags = ["--input", source, "--reference", reference]
+    score = json.loads(cli("compare", runs[0], *flags, "--format=json")[1])[0]["metrics"]["bleu"]
+    assert f"= {score['mean']:.2f} " in cli("decode", "--model", runs[0], *flags)[2]
+
+
+def test_seeds_are_drawn_as_one_curve(labels, runs):  # noqa: F811
+    assert {"model.dropout=0.1 (3 seeds)", "model.dropout=0.3 (2 seeds)"} <= labels(
+        "curves", *runs
+    )[0]
+    xs, ys = band([np.array([[0, 0], [4, 8]]), np.array([[1, 5], [3, 1], [5, 3]])])
+    assert xs.tolist() == [1, 3, 4] and ys.tolist() == [[2, 6, 8], [5, 1, 2]]

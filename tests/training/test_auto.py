@@ -1,0 +1,104 @@
+import json
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import transformer
+from tests.helpers import write_lines
+from transformer.config import presets
+from transformer.storage.runs import Run
+from transformer.training import recipe, tuning
+from transformer.training.utilisation import Machine
+
+CPU, GPU = Machine(True, 2, 1.4e11), Machine(False, 8, 4e14)
+
+
+def chosen(pairs, machine=CPU, length=25, **changes):
+    config = presets.load_config("auto").replace(changes)
+    fixed, values = config.given() - {"train.steps"}, config.values()
+    fixed |= {f"model.{name}" for name in config.model.unused_fields()}
+
+    def choose(name, value):
+        values[name] = values[name] if name in fixed else value
+        return values[name]
+
+    recipe.for_text(choose, config, recipe.Text(8 * length * pairs, 100, "13a"), machine)
+    tokens = recipe.Tokens(pairs, np.full((9, 2), length), values["data.vocab_size"])
+    recipe.for_tokens(choose, config, tokens, machine)
+    return config.replace(values)  # This checks them.
+
+
+@settings(max_examples=60)
+@given(
+    pairs=st.sampled_from([5, 1000, 30_000, 10**6, 10**8]),
+    machine=st.sampled_from([CPU, GPU]),
+    length=st.sampled_from([2, 25, 2000]),
+    budget=st.sampled_from([(None, 0.01), (None, 30), (None, 10**4), (1, None), (10**6, None)]),
+    own=st.sampled_from(
+        [{}, {"model.width": 104}, {"model.heads": 5, "model.head_width": 8}]
+        + [{"model.family": "lstm"}, {"model.family": "decoder_only"}, {"train.init_from": "a"}]
+    ),
+)
+def test_the_rules_give_a_valid_config_and_keep_what_is_set(pairs, machine, length, budget, own):
+    own = own | dict(zip(("train.steps", "train.minutes"), budget, strict=True))
+    values = chosen(pairs, machine, length, **own).values()
+    assert all(values[name] == value for name, value in own.items() if value is not None)
+
+
+def test_more_text_gets_a_larger_model_and_less_regularisation():
+    configs = [chosen(pairs, GPU) for pairs in (1000, 100_000, 10**8)]
+    for name, order in (("data.vocab_size", 1), ("model.width", 1), ("model.dropout", -1)):
+        values = [config.values()[name] for config in configs][::order]
+        assert values == sorted(values) and values[0] < values[-1], name
+    assert chosen(10**6, CPU).model.width < chosen(10**6, GPU).model.width
+    assert configs[0].train.steps and not configs[-1].train.steps
+
+
+def test_a_field_that_is_set_to_its_default_counts_as_set():
+    assert chosen(1000, **{"model.dropout": 0.1}).model.dropout == 0.1 != chosen(1000).model.dropout
+
+
+def test_a_run_on_unspaced_text_stores_its_choices_and_keeps_them(
+    cli, tmp_path, corpus, monkeypatch
+):
+    def unspaced(line):
+        return "".join(chr(0x4E00 + sum(word.encode())) for word in line.split())
+
+    source = write_lines(tmp_path / "source", corpus.train.sources[:60])
+    target = write_lines(tmp_path / "target", map(unspaced, corpus.train.targets[:60]))
+    own = [f"data.train_source={source}", f"data.train_target={target}", "model.width=16"]
+    own += ["model.encoder_layers=1", "model.decoder_layers=1", "decode.max_length=5"]
+
+    def train(*more):
+        flags = [f"--config.{setting}" for setting in (*own, *more)]
+        return cli("train", "--config=auto", "--workdir", tmp_path / "run", *flags)
+
+    def climb(score, start, ways):
+        assert score(start) >= 0
+        return start | {"length_penalty": 1.25}
+
+    monkeypatch.setattr(tuning, "climb", climb)
+    code, _, err = train("train.steps=2")
+    assert code == 0 and "train.metric=chrf" in err and "warning" not in err, err
+    choices = json.loads((tmp_path / "run" / "run.json").read_text())["choices"]
+    assert "model.width" not in choices and choices["model.feed_forward_width"] == 48
+    assert transformer.load(tmp_path / "run").config.decode.length_penalty == 1.25
+
+    first = Run(tmp_path / "run").config()
+    monkeypatch.setattr(recipe, "for_tokens", pytest.fail)
+    assert "Choosing the decoding" not in train("train.steps=2")[2]
+    assert "Resuming from step 2" in train("train.steps=4")[2]
+    assert Run(tmp_path / "run").config() == first.replace({"train.steps": 4})
+    code, _, err = train("train.steps=4", "model.heads=2")
+    assert code == 2 and "model.heads is 1 there and 2 here" in err
+
+
+@pytest.mark.parametrize("peak", [(0, 1.0), (4, 1.5), (0, 2.0), (4, 0.5)])
+def test_the_climb_finds_the_peak_of_a_hill(peak):
+    def score(settings):
+        return -np.abs(np.subtract(list(settings.values()), peak)).sum()
+
+    best = tuning.climb(score, {"no_repeat_ngram": 0, "length_penalty": 1.0}, tuning.WAYS)
+    assert tuple(best.values()) == peak

@@ -1,0 +1,76 @@
+"""Reads the TOML file that lists a run's corpora. docs/corpora.md describes it."""
+
+import math
+import re
+import tomllib
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from transformer.config import DataConfig
+from transformer.data import sources
+from transformer.data.reading import text
+from transformer.errors import InputError, suggestion
+from transformer.runtime import files
+
+_FILES = [f"{s}_{kind}" for s in ("train", "valid") for kind in ("source", "target", "table")]
+_FIELDS = [*_FILES, *sources.READING, "corpus", "dir", "tfds", "held_out", "bleu_tokenize"]
+_FIELDS += ["tag", "filter", "max_length_ratio"]
+_KEYS = [*_FIELDS, "weight", "validate"]
+
+
+class Entry(NamedTuple):
+    name: str  # It is empty for a run's only corpus, if no list names it.
+    data: DataConfig
+    weight: float = 1.0
+    validate: bool = True
+
+
+def entries(data: DataConfig) -> list[Entry]:
+    """The corpora that `data` names: those of its list, or else its own."""
+    if not data.corpora:
+        return [Entry("", data)]
+    for name in _FILES:
+        if getattr(data, name):
+            raise InputError(f"data.corpora names all the files, so data.{name} cannot be set.")
+    path = files.local(data.corpora)
+    try:
+        tables = tomllib.loads("\n".join(text.read_lines(path)))
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path} is not valid TOML: {error}.") from None
+    if not tables or not all(isinstance(table, dict) for table in tables.values()):
+        raise InputError(f"{path} must have a heading, such as [news], above each corpus's keys.")
+    found = []
+    for name, table in tables.items():
+        try:
+            found.append(_entry(name, table, data, path.parent))
+        except InputError as error:
+            raise InputError(f"{path}, [{name}]: {error}") from None
+    if not any(entry.validate for entry in found):
+        raise InputError(f"{path}: every corpus has validate = false, but one must be validated.")
+    return found
+
+
+def _entry(name: str, table: dict[str, Any], data: DataConfig, folder: Path) -> Entry:
+    if not re.fullmatch(r"[\w-]+", name):
+        raise InputError("A corpus's name may have letters, digits, _ and -.")
+    for key in sorted(table.keys() - set(_KEYS)):
+        hint = suggestion(key, _KEYS) or f" The keys are: {', '.join(_KEYS)}."
+        raise InputError(f"There is no key {key}.{hint}")
+    weight, validate = table.pop("weight", 1.0), table.pop("validate", True)
+    if type(weight) not in (int, float) or not 0 < weight < math.inf:
+        raise InputError(
+            f"weight must be a number above 0, not {weight!r}. To leave a corpus out, remove it."
+        )
+    if not isinstance(validate, bool):
+        raise InputError(f"validate must be true or false, not {validate!r}.")
+    if not validate and any(key.startswith("valid_") for key in table):
+        raise InputError("It has validation files, and also validate = false.")
+    if not table.keys() & {"train_target", "train_table", "corpus"}:
+        raise InputError("It needs train_source and train_target, or train_table.")
+    columns = {key: str(value) for key, value in table.items() if key.endswith("_column")}
+    own = data.replace({"corpus": "files"} | table | columns, corpora=None)
+    paths = {key: folder / files.local(table[key]) for key in (*_FILES, "dir") if key in table}
+    for key, path in paths.items():
+        if not path.exists():
+            raise InputError(f"{key} is {path}, which does not exist.")
+    return Entry(name, own.replace(paths), float(weight), validate)

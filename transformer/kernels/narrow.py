@@ -1,0 +1,70 @@
+"""Products whose factors are rounded to bfloat16, while their sums and all else stay float32.
+
+A CPU with instructions for that type multiplies twice as fast. Results change by more than float32
+rounding, so this is done only within `products(True)`.
+"""
+
+import contextlib
+import contextvars
+from collections.abc import Callable, Iterator
+
+import jax
+import jax.numpy as jnp
+from jax.lax import optimization_barrier as barrier
+
+_WANTED = contextvars.ContextVar("narrow", default=False)
+
+
+@contextlib.contextmanager
+def products(wanted: bool) -> Iterator[None]:
+    token = _WANTED.set(wanted)
+    try:
+        yield
+    finally:
+        _WANTED.reset(token)
+
+
+def applies_to(x: jax.Array) -> bool:
+    return _WANTED.get() and x.dtype == jnp.float32
+
+
+def matmul(plain: Callable[..., jax.Array], a: jax.Array, b: jax.Array) -> jax.Array:
+    if not applies_to(a):
+        return plain(a, b)
+    return _dot(*(_row_by_row(x.astype(jnp.bfloat16)) for x in (a, b)))
+
+
+@jax.custom_vjp
+def product(x: jax.Array, w: jax.Array) -> jax.Array:
+    """x W^T for rows x. JAX's own gradient would multiply by a float32 factor."""
+    return _forward(x, w)[0]
+
+
+def _forward(x: jax.Array, w: jax.Array) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
+    x, w = x.astype(jnp.bfloat16), w.astype(jnp.bfloat16)
+    return _dot(x, transposed(w)), (x, w)
+
+
+def _backward(factors: tuple[jax.Array, jax.Array], dy: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The gradient by W is dy^T x, for which the narrower factor is laid out anew."""
+    (x, w), dy = factors, barrier(dy.astype(jnp.bfloat16))
+    if w.shape[0] < w.shape[1]:
+        return _dot(dy, w), _dot(transposed(dy), x)
+    return _dot(dy, w), barrier(_dot(transposed(x), dy)).T
+
+
+product.defvjp(_forward, _backward)
+
+
+def transposed(x: jax.Array) -> jax.Array:
+    return _row_by_row(barrier(x).mT)
+
+
+def _row_by_row(x: jax.Array) -> jax.Array:
+    """x in the usual layout. Given a factor in any other, XLA widens the whole product."""
+    return barrier(x.ravel()).reshape(x.shape)
+
+
+def _dot(a: jax.Array, b: jax.Array) -> jax.Array:
+    a, b = a.astype(jnp.bfloat16), b.astype(jnp.bfloat16)
+    return jnp.matmul(a, b, preferred_element_type=jnp.float32)

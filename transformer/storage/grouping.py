@@ -1,0 +1,63 @@
+"""Sorts runs into groups that differ in nothing but their seeds."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from transformer.config import Config
+from transformer.storage.runs import Run
+
+# These say how a run is watched or where its files lie, and not what it learns.
+_NO_DIFFERENCE = (
+    *("train.seed", "train.log_every", "train.checkpoint_every", "train.keep_checkpoints"),
+    *("train.profile_steps", "data.dir", "data.corpora", "data.train_", "data.valid_"),
+)
+
+
+class Group(NamedTuple):
+    fields: dict[str, Any]  # Those in which the groups differ.
+    seeds: dict[str, int]  # By the name of the run.
+
+
+def groups(runs: Mapping[str, Run]) -> list[Group]:
+    """In the order of their first runs."""
+    descriptions = {name: run.description() for name, run in runs.items()}
+    configs = {name: run.config() for name, run in runs.items()}
+    settings = {name: _settings(configs[name], descriptions[name]) for name in runs}
+    every = dict.fromkeys(field for own in settings.values() for field in own)
+    differing = [f for f in every if len({repr(own.get(f)) for own in settings.values()}) > 1]
+
+    def members(fields: list[str]) -> list[list[str]]:
+        found: dict[str, list[str]] = {}
+        for name, own in settings.items():
+            found.setdefault(repr([own.get(field) for field in fields]), []).append(name)
+        return list(found.values())
+
+    # What follows from other fields is left out, as long as the groups stay apart without it.
+    chosen = set.intersection(*(set(own.get("choices", ())) for own in descriptions.values()))
+    shown = [field for field in differing if field not in chosen and field != "model.vocab_size"]
+    shown = shown if members(shown) == members(differing) else differing
+    return [
+        Group(
+            {field: settings[names[0]].get(field) for field in shown},
+            {name: configs[name].train.seed for name in names},
+        )
+        for names in members(differing)
+    ]
+
+
+def spelled(value: Any) -> str:
+    """A field's value as a command line gives it."""
+    if isinstance(value, tuple):
+        return ",".join(map(str, value)) or "none"
+    return str(value).lower() if value is None or isinstance(value, bool) else str(value)
+
+
+def _settings(config: Config, description: Mapping[str, Any]) -> dict[str, Any]:
+    values = {n: v for n, v in config.values().items() if not n.startswith(_NO_DIFFERENCE)}
+    # Each seed has decoding settings of its own, if they were chosen on validation.
+    values |= {
+        name: "auto" for name in description.get("choices", ()) if name.startswith("decode.")
+    }
+    for name, own in description.get("corpora", {}).items():
+        values |= {f"{name}.{key}": value for key, value in own.items()}
+    return values | {"training text": str(description["corpus"]["training"])[:6]}

@@ -1,0 +1,107 @@
+"""`train.auto`: sets the fields that the user has left open, and keeps them for a resumed run.
+
+The rules themselves are in `recipe.py`.
+"""
+
+import collections
+import itertools
+import logging
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from transformer.config import Config
+from transformer.metrics import reported
+from transformer.runtime import disk_cache, files
+from transformer.tokenizer import Tokenizer
+from transformer.training import recipe, utilisation, vocabulary
+from transformer.training.parts import Part
+
+log = logging.getLogger(__name__)
+
+_MEASURED = 4000  # Pairs that are tokenised to learn the lengths.
+
+
+class Chooser:
+    """Without `train.auto`, each method returns the config as it is."""
+
+    def __init__(self, config: Config) -> None:
+        self._is_on, self._given = config.train.auto, config.given()
+        if config.train.steps is None:  # A budget in minutes is the most that a run may take.
+            self._given.discard("train.steps")
+        self._basis = "as it did when this run began"
+        self.choices: dict[str, Any] = {}
+
+    def recall(self, config: Config, stored: Mapping[str, Any]) -> Config:
+        """With the choices that the run began with, whatever the rules would say today."""
+        if self._is_on:
+            self.choices = {name: v for name, v in stored.items() if name not in self._given}
+        return config.replace(self.choices)
+
+    def for_text(self, config: Config, parts: Sequence[Part]) -> Config:
+        """With what must be settled before there is a tokenizer."""
+        if self._is_on:
+            recipe.for_text(
+                self._choose_in(config), config, _text(parts, config), utilisation.machine()
+            )
+        return config.replace(self.choices)
+
+    def for_tokens(self, config: Config, parts: Sequence[Part], tokenizer: Tokenizer) -> Config:
+        """With all the rest."""
+        if not self._is_on:
+            return config
+        pairs, prefix = _profile(parts)["pairs"], config.data.prefix
+        sides = [[prefix + pair[0] for pair in pairs]] * config.model.has_encoder
+        encoded = [tokenizer.sentences(side) for side in sides]
+        encoded.append(tokenizer.sentences([pair[-1] for pair in pairs], target=True))
+        lengths = np.array([list(map(len, side)) for side in encoded]).T
+        count, machine = sum(part.text.kept for part in parts), utilisation.machine()
+        tokens = recipe.Tokens(count, lengths, tokenizer.vocab_size)
+        plan = recipe.for_tokens(self._choose_in(config), config, tokens, machine)
+        self._basis = f"for {count:,} pairs and about {plan:,.1f} passes over them"
+        return config.replace(self.choices)
+
+    def announce(self) -> None:
+        sections = collections.defaultdict(list)
+        for name, value in self.choices.items():
+            sections[name.partition(".")[0]].append(f"{name}={str(value).lower()}")
+        if sections:
+            log.info("The recipe is chosen %s. You can set any of these fields:", self._basis)
+        for _, own in sorted(sections.items()):
+            log.info("  %s", " ".join(own))
+        if self.choices.get("model.positions") == "rotary":
+            log.info("To be able to export this model, set model.positions=sinusoidal.")
+
+    def _choose_in(self, config: Config) -> recipe.Choose:
+        values = config.values()
+        fixed = self._given | {f"model.{name}" for name in config.model.unused_fields()}
+
+        def choose(name: str, value: Any) -> Any:
+            return values[name] if name in fixed else self.choices.setdefault(name, value)
+
+        return choose
+
+
+def _text(parts: Sequence[Part], config: Config) -> recipe.Text:
+    profile, given = _profile(parts), config.data.bleu_tokenize
+    pairs = profile["pairs"]
+    size = sum(len(side.encode()) for pair in pairs for side in pair) / len(pairs)
+    fitting = {reported.fitting_tokenizer(p.text.valid.targets, given) for p in parts} - {given}
+    pairs_kept = sum(part.text.kept for part in parts)
+    return recipe.Text(size * pairs_kept, profile["characters"], min(fitting, default=given))
+
+
+def _profile(parts: Sequence[Part]) -> dict[str, Any]:
+    """Some pairs at random, and how many different characters the tokenizer will meet."""
+
+    def build(folder: Path) -> None:
+        pairs = list(vocabulary.sample(parts, max(vocabulary.SAMPLE.values())))
+        characters = len(set(itertools.chain.from_iterable(itertools.chain(*pairs))))
+        chosen = np.random.default_rng(0).permutation(len(pairs))[:_MEASURED]
+        profile = {"pairs": [pairs[i] for i in chosen], "characters": characters}
+        files.write_json(folder / "profile.json", profile)
+
+    folder = disk_cache.entry("profiles", vocabulary.sample_key(parts), build)
+    return files.read_json(folder / "profile.json")

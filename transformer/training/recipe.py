@@ -1,0 +1,174 @@
+"""The rules by which `train.auto` chooses a recipe. docs/auto.md gives the evidence for them.
+
+Each calls `choose(field, value)`. That returns the value that counts, which is the user's if they
+have set the field, so later rules follow the user's choices.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from transformer.config import Config
+from transformer.training.utilisation import Machine
+
+Choose = Callable[[str, Any], Any]
+
+
+class Text(NamedTuple):
+    bytes: float  # Of both sides, in UTF-8.
+    characters: int  # How many different ones there are.
+    bleu_tokenize: str  # The one that suits the targets' script.
+
+
+class Tokens(NamedTuple):
+    pairs: int
+    lengths: np.ndarray  # Of some of them, [pairs, sides].
+    vocab_size: int
+
+    @property
+    def targets(self) -> float:
+        """The target tokens in one pass over the corpus."""
+        return self.pairs * float(self.lengths[:, -1].mean())
+
+
+class Shape(NamedTuple):
+    width: int
+    encoder_layers: int
+    decoder_layers: int
+
+    @property
+    def weights(self) -> int:
+        """Those of the layers, with feed-forward blocks three times as wide."""
+        return self.width**2 * (10 * self.encoder_layers + 14 * self.decoder_layers)
+
+
+SHAPES = [
+    Shape(96, 2, 2),
+    Shape(128, 3, 2),
+    Shape(192, 3, 2),
+    Shape(256, 4, 2),
+    Shape(384, 6, 3),
+    Shape(512, 6, 6),
+    Shape(1024, 6, 6),
+]
+MOST_PASSES = 300
+
+
+def for_text(choose: Choose, config: Config, text: Text, machine: Machine) -> None:
+    """The vocabulary grows with the root of the corpus. BLEU says little about a tiny one."""
+    if config.train.init_from:
+        choose("data.add_characters", not (config.train.freeze or config.train.lora_rank))
+    else:
+        pieces = min(3 * math.sqrt(text.bytes), 8_000 if machine.is_cpu else 32_000)
+        choose("data.vocab_size", _rounded(max(pieces, 500 + 1.5 * text.characters)))
+    is_unspaced = text.bleu_tokenize in ("zh", "char")
+    if is_unspaced and not config.data.corpora:
+        choose("data.bleu_tokenize", text.bleu_tokenize)
+    if config.model.has_encoder:
+        choose("train.metric", "chrf" if is_unspaced or text.bytes < 1e6 else "bleu")
+
+
+def for_tokens(choose: Choose, config: Config, tokens: Tokens, machine: Machine) -> float:
+    """Chooses all the rest, and returns the passes over the corpus that it expects."""
+    # Every packed row is as long as the longest pair, and attention's cost grows with its square.
+    longest = np.percentile(tokens.lengths.max(axis=1), 99 if machine.is_cpu else 99.9)
+    choose("data.max_length", min(max(math.ceil(longest), 48), config.model.max_length))
+
+    def affordable(shape: Shape) -> float:
+        """The target tokens that a model of this shape gets through within the budget."""
+        each = 6 * (shape.weights + tokens.vocab_size * shape.width)
+        by_time = 60 * (config.train.minutes or math.inf) * machine.flops / each
+        return min(by_time, (config.train.steps or math.inf) * (1536 if machine.is_cpu else 8192))
+
+    model = config.model
+    shape = Shape(model.width, model.encoder_layers, model.decoder_layers)
+    if not config.train.init_from:
+        # The largest that the budget can train, and that the corpus can fill.
+        fitting = [s for s in SHAPES if s.weights <= min(affordable(s) / 5, 15 * tokens.targets)]
+        shape = _model(choose, config, max(fitting, default=SHAPES[0]))
+
+    seen = min(affordable(shape), MOST_PASSES * tokens.targets)
+    batch = _batch(choose, seen, machine)
+    if not config.train.steps and seen < affordable(shape):
+        choose("train.steps", max(_rounded(seen / batch), 300))
+    steps = config.train.steps or max(seen / batch, 1)
+    passes = steps * batch / tokens.targets
+    _optimizer(choose, config, shape.width, steps)
+    if not config.train.init_from:
+        _regularisation(choose, config, passes, steps)
+    _validation(choose, config, steps)
+    return passes
+
+
+def _model(choose: Choose, config: Config, shape: Shape) -> Shape:
+    multiple = 2 * config.model.heads if "model.heads" in config.given() else 1
+    width = choose("model.width", math.ceil(shape.width / multiple) * multiple)
+    # Heads of about 64 features. Rotary positions need an even number.
+    counts = [n for n in range(1, width) if width % (2 * n) == 0 and width / n >= 48]
+    choose("model.heads", min(counts, key=lambda n: abs(width / n - 64), default=1))
+    choose("model.feed_forward_width", 3 * width)
+    choose("model.norm_position", "pre")
+    # Rotary positions tell the decoder nothing about where in the source it is.
+    if choose("model.positions", "rotary") == "rotary" and config.model.attention == "dot_product":
+        choose("model.cross_attention", "diagonal")
+    encoder = choose("model.encoder_layers", shape.encoder_layers) * config.model.has_encoder
+    layers = shape.decoder_layers + shape.encoder_layers * (not config.model.has_encoder)
+    return Shape(width, encoder, choose("model.decoder_layers", layers))
+
+
+def _batch(choose: Choose, seen: float, machine: Machine) -> int:
+    """It grows with the root of the budget, and keeps every device busy."""
+    least, most = (600, 1200) if machine.is_cpu else (2048, 16_384)  # For a device, in one slice.
+    batch = max(0.4 * math.sqrt(seen), least * machine.devices, 1000)
+    batch = choose("train.batch_tokens", _rounded(batch))
+    choose("train.accumulation", math.ceil(batch / (most * machine.devices)))
+    if machine.is_cpu:
+        choose("train.narrow_products", True)
+    return int(batch)
+
+
+def _optimizer(choose: Choose, config: Config, width: int, steps: float) -> None:
+    """The rate falls with the width, and to zero at the end of the budget."""
+    is_tuning = bool(config.train.init_from)
+    is_muon = choose("optimizer.name", "adam" if is_tuning else "muon") == "muon"
+    is_bold = config.train.lora_rank or (is_muon and not is_tuning)
+    choose("optimizer.learning_rate", float(f"{(2 if is_bold else 0.2) / width:.2g}"))
+    choose("optimizer.schedule", "linear")
+    choose("optimizer.warmup_steps", _rounded(min(steps / (50 if is_muon else 10), 2000)))
+    choose("optimizer.weight_decay", 0.0 if is_tuning else 0.12)
+
+
+def _regularisation(choose: Choose, config: Config, passes: float, steps: float) -> None:
+    """The more often each pair is seen, the more there is to prevent."""
+    dropout = choose(
+        "model.dropout", round(float(np.clip(0.05 * math.log2(passes / 3), 0, 0.3)), 2)
+    )
+    if dropout:
+        choose("train.dropout_warmup_steps", _rounded(steps * min(6 / passes, 0.5)))
+    if passes >= 15:
+        choose("data.subword_sampling", 0.1)
+    if passes >= 30 and config.model.has_encoder and not config.data.source_prefix:
+        choose("train.both_directions", 0.4)
+    if passes >= 150 and dropout and config.train.loss == "cross_entropy":
+        choose("train.consistency", 1.0)
+        choose("train.consistency_start", 0.5)
+
+
+def _validation(choose: Choose, config: Config, steps: float) -> None:
+    """It should take a few hundredths of the budget. `tuning.py` improves on the last two."""
+    choose("train.validate_every", max(_rounded(steps / 4), 100))
+    choose("train.checkpoint_every", max(_rounded(steps / 12), 100))
+    choose(
+        "train.validation_pairs", _rounded(np.clip(100 * (config.train.minutes or 20), 200, 2000))
+    )
+    if config.model.has_encoder:
+        choose("decode.beam_size", max(5, config.decode.n_best))
+        choose("decode.length_penalty", 1.0)
+        choose("decode.no_repeat_ngram", 0)
+
+
+def _rounded(number: float) -> int:
+    """To two digits, and at least 1."""
+    return max(int(float(f"{number:.2g}")), 1)

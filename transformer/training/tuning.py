@@ -1,0 +1,81 @@
+"""Chooses a trained run's decoding settings on its validation pairs, for `train.auto`."""
+
+import logging
+import statistics
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from transformer.runtime import hosts
+from transformer.storage.runs import Run
+from transformer.training import validation
+from transformer.training.preparation import Prepared
+
+log = logging.getLogger(__name__)
+
+Settings = dict[str, Any]
+
+# For each setting, the ways that lead away from its first value.
+WAYS: dict[str, Sequence[Sequence[Any]]] = {
+    "no_repeat_ngram": [[4]],
+    "length_penalty": [[1.25, 1.5, 2.0], [0.75, 0.5]],
+}
+COST = 2.0  # Its time, in validations that must compile.
+
+
+def is_wanted(prepared: Prepared) -> bool:
+    """It changes only what the recipe has chosen, and not what the user has set."""
+    is_open = any(f"decode.{name}" in prepared.choices for name in WAYS)
+    return is_open and prepared.config.decode.search == "beam"
+
+
+def tune(prepared: Prepared, run: Run) -> None:
+    """Does nothing if the best weights have had their settings chosen already."""
+    if not is_wanted(prepared):
+        return
+    hosts.wait()  # Until the leader has saved them.
+    step = max(run.best.steps(), default=None)
+    if hosts.largest([run.description().get("decoding_chosen_at") == step])[0]:
+        return
+    log.info("Choosing the decoding settings on validation.")
+    sets = validation.validation_sets(prepared)
+    translator = validation.quiet_translator(prepared, run.load().params)
+
+    def bleu(settings: Settings) -> float:
+        """Not chrF, which would reward an output for being longer."""
+        options = settings | {"n_best": 1, "shortlist": None, "long_lines": "cut"}
+        score = statistics.fmean(
+            one.score(
+                translator.translate(one.text.sources or [], prefix=one.prefix, **options), "bleu"
+            )
+            for one in sets
+        )
+        log.info("  %s: BLEU %.2f", _spelled(settings), score)
+        return hosts.largest([score])[0]
+
+    ways = {name: own for name, own in WAYS.items() if f"decode.{name}" in prepared.choices}
+    best = climb(bleu, {name: getattr(prepared.config.decode, name) for name in ways}, ways)
+    log.info("The run will decode with %s.", _spelled(best))
+    if hosts.is_leader():
+        chosen = {f"decode.{name}": value for name, value in best.items()}
+        run.save_config(run.config().replace(chosen))
+        run.amend(choices=run.description()["choices"] | chosen, decoding_chosen_at=step)
+
+
+def climb(
+    score: Callable[[Settings], float], start: Settings, ways: Mapping[str, Sequence[Sequence[Any]]]
+) -> Settings:
+    """For each setting in turn, follows the first way that helps for as long as it does."""
+    best, highest = start, score(start)
+    for name in ways:
+        for way in ways[name]:
+            for value in (value for value in way if value != start[name]):
+                if (found := score(best | {name: value})) <= highest:
+                    break
+                best, highest = best | {name: value}, found
+            if best[name] != start[name]:
+                break
+    return best
+
+
+def _spelled(settings: Settings) -> str:
+    return " ".join(f"{name}={value}" for name, value in settings.items())

@@ -1,0 +1,107 @@
+"""A run's vocabulary: learned from its corpora, or a trained model's with what that lacks."""
+
+import itertools
+import logging
+import math
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+from flax.traverse_util import flatten_dict, unflatten_dict
+
+from transformer import models, tokenizer
+from transformer.config import DataConfig, ModelConfig
+from transformer.data.parallel import Pair
+from transformer.errors import InputError
+from transformer.interface import Tree
+from transformer.runtime import disk_cache, files
+from transformer.tokenizer import SentencePieceTokenizer, Tokenizer
+from transformer.training.parts import Part
+
+log = logging.getLogger(__name__)
+
+SAMPLE = {"bpe": 250_000, "unigram": 100_000}  # Pairs to learn from. Unigram needs more memory.
+
+
+def sample(parts: Sequence[Part], most: int) -> Iterator[Pair]:
+    """Up to about `most` pairs, from each corpus by its share. A favoured small one is repeated."""
+    total = min(most, sum(part.text.pairs for part in parts))
+    for part in parts:
+        wanted = math.ceil(part.share * total)
+        repeats = max(1, round(wanted / part.text.pairs))
+        for pair in part.text.sample(wanted // repeats):
+            yield from itertools.repeat(pair, repeats)
+
+
+def sample_key(parts: Sequence[Part]) -> tuple[object, ...]:
+    """Stands for `sample` in the cache."""
+    return tuple((part.text.key, part.share) for part in parts)
+
+
+def learn(parts: Sequence[Part], config: DataConfig) -> Tokenizer:
+    """One vocabulary for both sides of all corpora."""
+
+    def build(folder: Path) -> None:
+        if sum(part.text.pairs for part in parts) > SAMPLE[config.subwords]:
+            log.info("Learning the vocabulary.")
+        lines = itertools.chain.from_iterable(sample(parts, SAMPLE[config.subwords]))
+        SentencePieceTokenizer.train(lines, config.vocab_size, config.subwords).save(folder)
+
+    key = (sample_key(parts), config.vocab_size, config.subwords)
+    return tokenizer.load(disk_cache.entry("tokenizers", key, build))
+
+
+def extended(old: Tokenizer, parts: Sequence[Part], config: DataConfig) -> Tokenizer:
+    """`old` with the corpora's tags and, if `config` asks for them, their characters."""
+    tags = list(dict.fromkeys(part.data.tag for part in parts if part.data.tag))
+    if not (tags or config.add_characters):
+        return old
+    characters = "".join(sorted({c for part in parts for c in _characters(part, tags)}))
+    lacking = "".join(
+        c for c in characters if old.unknown_characters(c) or old.unknown_characters(c, target=True)
+    )
+    new = old.extended(tags, lacking if config.add_characters else "")
+    framing = (new.special.start, new.special.end, new.unknown_token, *new.opening)
+    for tag in tags:
+        first = new.encode(f"{tag} a")[0]
+        if new.piece(first) != tag or first in framing or tag in ("<pad>", "<unk>"):
+            raise InputError(
+                f"The tag {tag} clashes with a token that the vocabulary has for something else. "
+                "Choose another."
+            )
+    if added := [new.piece(token) for token in range(old.vocab_size, new.vocab_size)]:
+        more = f" and {len(added) - 40} more" * (len(added) > 40)
+        log.info("Added to the vocabulary: %s%s.", " ".join(added[:40]), more)
+    return new
+
+
+def grown(params: Tree, model: ModelConfig, new_tokens: range) -> Tree:
+    """`params` in the shapes of `model`, in which each new token starts near the average token."""
+    rng, weights = np.random.default_rng(0), flatten_dict(params)
+    other = flatten_dict(models.param_shapes(model.replace(vocab_size=model.vocab_size + 1)))
+    for path, weight in weights.items():
+        if weight.shape[1:] == other[path].shape[1:] and weight.shape != other[path].shape:
+            known, more = np.asarray(weight)[: new_tokens.start], model.vocab_size - len(weight)
+            noise = rng.normal(size=(len(new_tokens), *weight.shape[1:]))
+            result = np.pad(weight, [(0, more)] + [(0, 0)] * (weight.ndim - 1))
+            result[new_tokens.start : new_tokens.stop] = known.mean(0) + known.std(0) * noise / 2
+            weights[path] = result
+    return unflatten_dict(weights)
+
+
+def _characters(part: Part, tags: Sequence[str]) -> str:
+    """Those of its training text, which must not hold any of the tags."""
+
+    def build(folder: Path) -> None:
+        found: set[str] = set()
+        for number, pair in enumerate(part.text.splits.train.pairs, 1):
+            found.update(line := " ".join(pair))
+            for tag in (tag for tag in tags if tag in line):
+                raise InputError(
+                    f"The tag {tag} clashes with the text of {part.text.splits.train.name}, which "
+                    f"has it in pair {number}. Choose another, or take it out of the text."
+                )
+        files.write_json(folder / "characters.json", {"characters": "".join(found)})
+
+    folder = disk_cache.entry("characters", (part.text.splits.train.key, tags), build)
+    return str(files.read_json(folder / "characters.json")["characters"])
