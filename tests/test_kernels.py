@@ -56,12 +56,12 @@ def test_the_product(rows, outputs):
     assert_twins(linear.affine, x, w, normal(outputs))
 
 
-@pytest.mark.parametrize("outputs", [4, 8])
+@pytest.mark.parametrize("outputs", [4, 16, 32])
 def test_narrow_products_are_those_of_rounded_factors(outputs):
     def rounded(x):
         return np.asarray(x.astype(jnp.bfloat16), np.float32)
 
-    x, w, dy = normal(70, 6), normal(outputs, 6), normal(70, outputs)
+    x, w, dy = normal(70, 24), normal(outputs, 24), normal(70, outputs)
     y, pull_back = jax.vjp(narrow.product, x, w)
     expected = (rounded(x) @ rounded(w).T, rounded(dy) @ rounded(w), rounded(dy).T @ rounded(x))
     for found, wanted in zip((y, *pull_back(dy)), expected, strict=True):
@@ -69,12 +69,13 @@ def test_narrow_products_are_those_of_rounded_factors(outputs):
 
 
 @pytest.mark.skipif(not devices.on_cpu(), reason="narrow products are for a CPU")
-def test_a_narrow_loss_and_muon_are_close_to_the_wide_ones():
+@pytest.mark.parametrize("tokens", [3, 136, 300])
+def test_a_narrow_loss_and_muon_are_close_to_the_wide_ones(tokens):
     def everything(x, table):
         loss = lambda *a: losses.cross_entropy(a[0], Projection(a[1], None), labels, True, 0.1)  # noqa: E731
-        return jax.value_and_grad(loss, (0, 1))(x, table), optimizer.orthogonalize(table / 11)
+        return jax.value_and_grad(loss, (0, 1))(x, table), optimizer.orthogonalize(table / 36)
 
-    labels, inputs = np.arange(300) % 13, (normal(300, 8), normal(13, 8))
+    labels, inputs = np.arange(tokens) % 40, (normal(tokens, 32) / 3, normal(40, 32))
     wide = jax.tree.leaves(jax.jit(everything)(*inputs))
     close = jax.tree.leaves(jax.jit(narrow.products(True)(everything))(*inputs))
     for a, b in zip(close, wide, strict=True):

@@ -29,11 +29,11 @@ def test_corpora_are_drawn_by_their_shares_and_each_is_gone_through_evenly():
         assert sum(own) == 2 * WINDOW * share and max(own) - min(own) <= 1
 
 
-def test_a_swapped_pair_keeps_its_opening_token_and_its_tag():
+def test_a_swapped_pair_keeps_its_opening_token_and_loses_its_tag():
     corpus = Ingredient(examples([([0, 9, 5, 6, 7, 1], [0, 8, 1])]), heads=(2, 1))
     stream = Stream([corpus], seed=0, both_directions=True)
     counts = collections.Counter(pairs_of(stream.window(0)))
-    assert set(counts) == {((0, 9, 5, 6, 7, 1), (0, 8, 1)), ((0, 9, 8, 1), (0, 5, 6, 7, 1))}
+    assert set(counts) == {((0, 9, 5, 6, 7, 1), (0, 8, 1)), ((0, 8, 1), (0, 5, 6, 7, 1))}
     assert min(counts.values()) / WINDOW == pytest.approx(0.5, abs=0.02)
     assert stream.lengths().max(axis=0).tolist() == [6, 5]
 

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import transformer
-from tests.helpers import write_lines
+from tests.helpers import TINY_FLAGS, own_files, write_lines
 from transformer.config import presets
 from transformer.storage.runs import Run
 from transformer.training import recipe, tuning
@@ -93,6 +93,16 @@ def test_a_run_on_unspaced_text_stores_its_choices_and_keeps_them(
     assert Run(tmp_path / "run").config() == first.replace({"train.steps": 4})
     code, _, err = train("train.steps=4", "model.heads=2")
     assert code == 2 and "model.heads is 1 there and 2 here" in err
+
+
+def test_a_step_limit_that_the_rules_choose_ends_the_run(cli, tmp_path, corpus, monkeypatch):
+    def for_tokens(choose, *_):
+        return choose("train.steps", 3)
+
+    monkeypatch.setattr(recipe, "for_tokens", for_tokens)
+    flags = [*own_files(tmp_path, corpus), *TINY_FLAGS, "--config.train.minutes=2"]
+    assert cli("train", "--config=auto", "--workdir", tmp_path / "run", *flags)[0] == 0
+    assert Run(tmp_path / "run").checkpoints.steps() == [3]
 
 
 @pytest.mark.parametrize("peak", [(0, 1.0), (4, 1.5), (0, 2.0), (4, 0.5)])

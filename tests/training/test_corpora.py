@@ -10,8 +10,9 @@ import pytest
 
 import transformer
 from tests.helpers import TINY_FLAGS, read_rows, write_lines
+from transformer.config import Config
 from transformer.storage.runs import Run
-from transformer.training import loop
+from transformer.training import loop, parts
 
 LIST = """
 [german]
@@ -101,13 +102,23 @@ def test_everything_at_once_resumes_bit_for_bit(train, cli, tmp_path, monkeypatc
         ("b.de", "lost.de", "[english]: train_source is"),
         ("weight = 2", "weight = 0", "[english]: weight must be a number above 0"),
         ("weight = 2", "wieght = 2", "Did you mean weight"),
-        ("<bt>", "</s>", "The tag </s> clashes with a token"),
-        ("<bt>", "Hund", "The tag Hund clashes with the text"),
+        ("<bt>", "</s>", "The tag '</s>' clashes with a token"),
+        ("<bt>", "Hund", "The tag 'Hund' clashes with the text"),
         ("<bt>", "<b t>", "A tag is one word"),
         ("[english]", "[german]", "is not valid TOML"),
+        ("b.de", r"C:\Users\b.de", "Write paths with /"),
+        ("b.de", r"data\new.de", "Write paths with /"),
         ("[german]", "", "must have a heading"),
     ],
 )
 def test_a_bad_list_is_refused_before_anything_is_written(train, tmp_path, old, new, message):
     code, _, err = train(text=LIST.replace(old, new))
     assert code == 2 and message in err and not (tmp_path / "run").exists()
+
+
+def test_no_corpus_trains_on_what_another_is_validated_on(train, tmp_path):
+    text = LIST.replace("c.en", "a.de").replace("c.de", "a.en")
+    (tmp_path / "list.toml").write_text(text, encoding="utf-8")
+    german, _, turned = parts.read(Config().replace({"data.corpora": tmp_path / "list.toml"}))
+    held, left = set(german.text.valid), {pair[::-1] for pair in turned.text.training_pairs()}
+    assert len(held) == 8 and len(left) == 72 and not held & left

@@ -16,6 +16,7 @@ _FILES = [f"{s}_{kind}" for s in ("train", "valid") for kind in ("source", "targ
 _FIELDS = [*_FILES, *sources.READING, "corpus", "dir", "tfds", "held_out", "bleu_tokenize"]
 _FIELDS += ["tag", "filter", "max_length_ratio"]
 _KEYS = [*_FIELDS, "weight", "validate"]
+_BACKSLASHES = " Write paths with /, since a backslash between double quotes is an escape."
 
 
 class Entry(NamedTuple):
@@ -33,10 +34,12 @@ def entries(data: DataConfig) -> list[Entry]:
         if getattr(data, name):
             raise InputError(f"data.corpora names all the files, so data.{name} cannot be set.")
     path = files.local(data.corpora)
+    lines = text.read_lines(path)
     try:
-        tables = tomllib.loads("\n".join(text.read_lines(path)))
+        tables = tomllib.loads("\n".join(lines))
     except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{path} is not valid TOML: {error}.") from None
+        hint = _BACKSLASHES * any("\\" in line for line in lines)
+        raise InputError(f"{path} is not valid TOML: {error}.{hint}") from None
     if not tables or not all(isinstance(table, dict) for table in tables.values()):
         raise InputError(f"{path} must have a heading, such as [news], above each corpus's keys.")
     found = []
@@ -69,6 +72,9 @@ def _entry(name: str, table: dict[str, Any], data: DataConfig, folder: Path) -> 
         raise InputError("It needs train_source and train_target, or train_table.")
     columns = {key: str(value) for key, value in table.items() if key.endswith("_column")}
     own = data.replace({"corpus": "files"} | table | columns, corpora=None)
+    for key in (key for key in (*_FILES, "dir") if key in table):
+        if not table[key] or re.search(r"[\\\0-\x1f]", table[key]):
+            raise InputError(f"{key} is {table[key]!r}.{_BACKSLASHES * bool(table[key])}")
     paths = {key: folder / files.local(table[key]) for key in (*_FILES, "dir") if key in table}
     for key, path in paths.items():
         if not path.exists():

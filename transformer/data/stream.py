@@ -19,7 +19,7 @@ WINDOW = 8192  # Examples.
 class Ingredient(NamedTuple):
     examples: Examples
     share: float = 1.0  # Of the stream's examples.
-    heads: tuple[int, int] = (0, 0)  # Tokens, such as a tag, that open each source and target.
+    heads: tuple[int, int] = (0, 0)  # How many reserved tokens open a source, and a target.
 
 
 @dataclasses.dataclass
@@ -75,21 +75,20 @@ class Stream:
     def _copied(
         self, examples: Examples, corpus: Ingredient, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Their tokens end to end, and their lengths. A side that is swapped leaves its head."""
+        """Their tokens end to end, and their lengths. A pair that is turned around has no tag."""
         starts = examples.starts[:, None] + examples.lengths.cumsum(axis=1) - examples.lengths
-        heads = np.broadcast_to(corpus.heads[: starts.shape[1]], starts.shape)
+        heads = np.tile(corpus.heads[: starts.shape[1]], (len(starts), 1))
         bodies, sizes = starts + heads, examples.lengths - heads
         if self.both_directions:
             swapped = rng.random(len(examples)) < 0.5
             bodies[swapped], sizes[swapped] = bodies[swapped, ::-1], sizes[swapped, ::-1]
+            heads[swapped] = corpus.heads[1]
         begins, spans = (np.stack(pair, -1).ravel() for pair in ((starts, bodies), (heads, sizes)))
         places = (begins - (spans.cumsum() - spans)).repeat(spans) + np.arange(spans.sum())
         return examples.tokens[places], heads + sizes
 
     def _longest_of(self, corpus: Ingredient) -> np.ndarray:
         longest = corpus.examples.lengths.max(axis=0)
-        return (
-            (longest - corpus.heads).max() + np.array(corpus.heads)
-            if self.both_directions
-            else longest
-        )
+        if not self.both_directions:
+            return longest
+        return np.maximum(longest, (longest - corpus.heads)[::-1] + corpus.heads[1])

@@ -42,6 +42,8 @@ class Splitter:
             split = fresh & (self._counts[tokens] > 0) & (rng.random(len(tokens)) < self._rate)
             split &= (np.bincount(sentence, 1 + split) <= limits)[sentence]
             chosen = self._firsts[tokens[split]] + rng.integers(self._counts[tokens[split]])
-            tokens, sentence, fresh = (x.repeat(1 + split) for x in (tokens, sentence, split))
+            copies = 1 + split
+            tokens, sentence = tokens.repeat(copies), sentence.repeat(copies)
+            fresh = split.repeat(copies)
             tokens[fresh] = self._halves[chosen].ravel()
         return Examples.of(tokens, np.bincount(sentence).reshape(examples.lengths.shape))

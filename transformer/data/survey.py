@@ -33,11 +33,13 @@ class Survey:
     correlation: float | None  # Of the sides' lengths.
     slip: int | None  # The pair near which the lengths stop matching.
     filtered: Filtered | None = None
+    barred: frozenset[Pair] = frozenset()  # What the run's other corpora are validated on.
 
     @property
     def key(self) -> tuple[object, ...]:
         """Stands for `training_pairs` in the cache."""
-        return (self.fingerprint, self.pairs, *([self.filtered.max_ratio] if self.filtered else []))
+        ratio = self.filtered.max_ratio if self.filtered else None
+        return self.fingerprint, self.pairs, ratio, str(Fingerprint(sorted(self.barred)))
 
     @property
     def kept(self) -> int:
@@ -49,7 +51,7 @@ class Survey:
         held, pairs = set(self.valid.sides[0] if self.held_out else ()), self.splits.train.pairs
         if self.filtered:
             pairs = itertools.compress(pairs, self.filtered.reasons == 0)
-        return (pair for pair in pairs if pair[0] not in held)
+        return (pair for pair in pairs if pair[0] not in held and pair not in self.barred)
 
     def sample(self, count: int) -> Iterator[Pair]:
         """Up to `count` training pairs with text, at random but the same each time."""

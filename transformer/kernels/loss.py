@@ -64,6 +64,10 @@ def _derivative(
     return loss, sum(jax.tree.leaves(terms), jnp.zeros(()))
 
 
+def _dot(a: jax.Array, b: jax.Array) -> jax.Array:
+    return jnp.dot(a, b, preferred_element_type=jnp.float32)
+
+
 def _loss_and_gradients(
     features: jax.Array,
     projection: Tree,
@@ -81,15 +85,14 @@ def _loss_and_gradients(
         return x.reshape(chunks, -1, *x.shape[1:])
 
     table = projection.table.astype(factors)
-    is_narrow = factors != features.dtype
-    columns, flip = (
-        (narrow.transposed(table), narrow.transposed) if is_narrow else (table.T, transposed)
-    )
+    dot, flip, columns = _dot, transposed, table.T
+    if factors != features.dtype:
+        dot, flip, columns = narrow.dot, narrow.transposed, narrow.transposed(table)
     mean = jax.tree.map(lambda x: x.mean(0, keepdims=True), projection)  # Gives the mean logit.
 
     def add_chunk(total: Tree, chunk: tuple[jax.Array, ...]) -> tuple[Tree, Tree]:
         x, label, weight = chunk
-        logits = jnp.dot(x.astype(factors), columns, preferred_element_type=jnp.float32)
+        logits = dot(x, columns)
         logits = logits if projection.bias is None else logits + projection.bias
         top = logits.max(-1, keepdims=True)
         unnormalised = jnp.exp(logits - top)
@@ -102,10 +105,10 @@ def _loss_and_gradients(
 
         q = (1 - smoothing) * jax.nn.one_hot(label, vocab) + smoothing / vocab
         d_logits = ((unnormalised * (1 / z) - q) * weight[:, None]).astype(factors)
-        d_table = jnp.dot(flip(x.astype(factors)), d_logits, preferred_element_type=jnp.float32)
+        d_table = dot(flip(x.astype(factors)), d_logits)
         d_bias = None if total.bias is None else total.bias + d_logits.sum(0, jnp.float32)
         total = total._replace(table=total.table + d_table, bias=d_bias)
-        d_x = jnp.dot(d_logits, table, preferred_element_type=x.dtype)
+        d_x = dot(d_logits, table).astype(x.dtype)
         return total, (loss @ weight, d_x, loss)
 
     rows = (features.reshape(-1, width), labels.ravel(), weights.ravel())

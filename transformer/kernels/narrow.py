@@ -13,6 +13,7 @@ import jax.numpy as jnp
 from jax.lax import optimization_barrier as barrier
 
 _WANTED = contextvars.ContextVar("narrow", default=False)
+_THINNEST = 16
 
 
 @contextlib.contextmanager
@@ -31,7 +32,7 @@ def applies_to(x: jax.Array) -> bool:
 def matmul(plain: Callable[..., jax.Array], a: jax.Array, b: jax.Array) -> jax.Array:
     if not applies_to(a):
         return plain(a, b)
-    return _dot(*(_row_by_row(x.astype(jnp.bfloat16)) for x in (a, b)))
+    return dot(*(_row_by_row(x.astype(jnp.bfloat16)) for x in (a, b)))
 
 
 @jax.custom_vjp
@@ -42,15 +43,15 @@ def product(x: jax.Array, w: jax.Array) -> jax.Array:
 
 def _forward(x: jax.Array, w: jax.Array) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
     x, w = x.astype(jnp.bfloat16), w.astype(jnp.bfloat16)
-    return _dot(x, transposed(w)), (x, w)
+    return dot(x, transposed(w)), (x, w)
 
 
 def _backward(factors: tuple[jax.Array, jax.Array], dy: jax.Array) -> tuple[jax.Array, jax.Array]:
     """The gradient by W is dy^T x, for which the narrower factor is laid out anew."""
     (x, w), dy = factors, barrier(dy.astype(jnp.bfloat16))
     if w.shape[0] < w.shape[1]:
-        return _dot(dy, w), _dot(transposed(dy), x)
-    return _dot(dy, w), barrier(_dot(transposed(x), dy)).T
+        return dot(dy, w), dot(transposed(dy), x)
+    return dot(dy, w), dot(transposed(x), dy).T
 
 
 product.defvjp(_forward, _backward)
@@ -65,6 +66,9 @@ def _row_by_row(x: jax.Array) -> jax.Array:
     return barrier(x.ravel()).reshape(x.shape)
 
 
-def _dot(a: jax.Array, b: jax.Array) -> jax.Array:
+def dot(a: jax.Array, b: jax.Array) -> jax.Array:
+    """XLA fails on a narrow product that it has rearranged, or that is too thin for its kernels."""
     a, b = a.astype(jnp.bfloat16), b.astype(jnp.bfloat16)
-    return jnp.matmul(a, b, preferred_element_type=jnp.float32)
+    if min(*a.shape[-2:], b.shape[-1]) < _THINNEST:
+        a, b = a.astype(jnp.float32), b.astype(jnp.float32)
+    return _row_by_row(jnp.matmul(a, b, preferred_element_type=jnp.float32))

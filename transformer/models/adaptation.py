@@ -27,7 +27,8 @@ def with_lora(params: Tree, config: TrainConfig) -> Tree:
         targets = _matching(matrices, config.lora_targets, "lora_targets")
     else:
         targets = {name for name in matrices if name.endswith((".weight", ".kernel"))}
-    factors, key = {}, jax.random.key(config.seed, impl="unsafe_rbg")
+    factors: dict[str, jax.Array] = {}
+    key = jax.random.key(config.seed, impl="unsafe_rbg")
     for index, name in enumerate(sorted(targets)):
         (rows, columns), rank = matrices[name].shape, config.lora_rank
         uniform = jax.random.uniform(jax.random.fold_in(key, index), (rank, columns), minval=-1)
@@ -63,17 +64,27 @@ def trainable(params: Tree, config: TrainConfig) -> Tree:
     return _tree({name: weight for name, weight in named.items() if name not in frozen})
 
 
+def is_frozen(name: str, config: TrainConfig) -> bool:
+    """Whether one of the model's own weights is left as it is."""
+    frozen = config.lora_rank > 0 or any(_matches(name, one) for one in config.freeze)
+    return frozen and not any(_matches(name, one) for one in config.unfreeze)
+
+
 def updated(params: Tree, changed: Tree) -> Tree:
     """`params` with the weights of `changed`, which may be only some of them."""
-    is_whole = jax.tree.structure(params) == jax.tree.structure(changed)
+    is_whole = len(jax.tree.leaves(params)) == len(jax.tree.leaves(changed))
     return changed if is_whole else _tree(_named(params) | _named(changed))
 
 
-def _matching(names: Iterable[str], patterns: Sequence[str], field: str) -> set[str]:
+def _matches(name: str, pattern: str) -> bool:
     """A pattern has the wildcards of a shell, and matches a name or a branch that leads to it."""
+    return fnmatch.fnmatchcase(f"{name}.", f"{pattern}.*")
+
+
+def _matching(names: Iterable[str], patterns: Sequence[str], field: str) -> set[str]:
     found, names = set(), sorted(names)
     for pattern in patterns:
-        own = {name for name in names if fnmatch.fnmatchcase(f"{name}.", f"{pattern}.*")}
+        own = {name for name in names if _matches(name, pattern)}
         if not own:
             branches = dict.fromkeys(name.partition(".")[0] for name in names)
             raise InputError(

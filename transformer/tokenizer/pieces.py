@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 def with_pieces(model: bytes, pieces: Iterable[str], *, reserved: bool) -> bytes:
     """`model` with those of `pieces` that it lacks. No text is ever cut into `reserved` ones."""
-    from sentencepiece.sentencepiece_model_pb2 import ModelProto
+    from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]
 
     proto = ModelProto.FromString(model)
     known, rarest = {one.piece for one in proto.pieces}, min(one.score for one in proto.pieces)

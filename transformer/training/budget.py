@@ -1,5 +1,6 @@
 """How much of a run's steps or minutes is spent."""
 
+import math
 import time
 from collections.abc import Callable
 
@@ -21,8 +22,15 @@ class Budget:
         self._pace = 0.0  # Seconds a step.
         self.last_measured = 0.0  # What `measure` last returned.
         self.reserve = 0.0  # Seconds kept back for the last validation.
-        self.afterwards = 0.0  # The work that follows it, in validations that must compile.
+        self.afterwards = 0.0  # Time for the work after it, as a multiple of the longest one.
         self._longest_reserve = 0.0
+
+    def limit(self, config: TrainConfig) -> None:
+        """Takes other limits, and keeps the clock."""
+        self._config = config
+
+    def has_time(self) -> bool:
+        return self.seconds() < 60 * (self._config.minutes or math.inf)
 
     def resume(self, seconds: float) -> None:
         """Counts the time that earlier processes spent on this run."""

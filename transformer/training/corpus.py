@@ -136,7 +136,8 @@ def _warn_of_losses(unit: str, longest: int, found: Examples, dropped: Dropped) 
             total = lengths.sum() - len(lengths)  # Without the end tokens.
             log.warning(
                 "%s of %s %s tokens (%.3g%%) are unknown, because the vocabulary lacks %s%s. The "
-                "model can neither read nor write these characters.",
+                "model can neither read nor write these characters, unless you set "
+                "data.add_characters=true.",
                 *(f"{tokens:,}", f"{total:,}", side, 100 * tokens / total),
                 *(
                     " ".join(characters[:40]),

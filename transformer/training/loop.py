@@ -67,9 +67,15 @@ def train(config: Config, workdir: str | Path) -> Run:
     run.check_usable()
     with run.locked() if hosts.is_leader() else contextlib.nullcontext():
         prepared = preparation.prepare(config, run)
+        budget.limit(prepared.config.train)  # `train.auto` may have chosen a number of steps.
         budget.afterwards = tuning.COST * tuning.is_wanted(prepared)
         _Trainer(prepared, run, budget).train()
-        tuning.tune(prepared, run)
+        tuning.tune(prepared, run, budget.has_time)
+    if run.best.steps() == [0]:
+        log.warning(
+            "No validation has beaten the weights that fine-tuning began with, so decoding and "
+            "export will use those. --weights average gives the fine-tuned ones."
+        )
     return run
 
 
@@ -79,7 +85,10 @@ class _Trainer:
         hosts.check_same(preparation.identity(prepared, run))
         self.state, self.notes = self._restore() if run.checkpoints.steps() else self._begin()
         self._catch_up()
-        self.flops = utilisation.flops_per_token(self.config.model, prepared.train.lengths)
+        self.flops = sum(
+            part.share * utilisation.flops_per_token(self.config.model, train.lengths)
+            for part, train, _ in prepared.corpora
+        )
         self.peak_flops = utilisation.peak_flops()
 
     def train(self) -> None:
@@ -88,7 +97,8 @@ class _Trainer:
         if hosts.is_leader():
             self._prepare_directory(ended)
         if ended:
-            limit = "train.patience" if self._out_of_patience() else "its budget"
+            limit = "train.steps" if "train.steps" in self.prepared.choices else "its budget"
+            limit = "train.patience" if self._out_of_patience() else limit
             log.info("This run ended at step %d. Raise %s to go on.", notes.step, limit)
             return
         hosts.wait()  # Until the leader has written it.

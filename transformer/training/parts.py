@@ -49,6 +49,7 @@ def read(config: Config, *, match_columns: bool = True) -> list[Part]:
             if not any(map(all, text.training_pairs())):
                 raise InputError(f"data.filter removes every pair of {splits.train.name}.")
         parts.append(Part(name, data, text, weight))
+    parts = [_without_the_validation_of_others(part, parts) for part in parts]
     sizes = [part.weight * part.text.kept ** (1 / config.data.temperature) for part in parts]
     return [part._replace(share=n / sum(sizes)) for part, n in zip(parts, sizes, strict=True)]
 
@@ -73,6 +74,13 @@ def described(parts: Sequence[Part]) -> dict[str, dict[str, Any]]:
         for part in parts
         if part.name
     }
+
+
+def _without_the_validation_of_others(part: Part, parts: Sequence[Part]) -> Part:
+    """One corpus may be a part of another, or the same text in the other direction."""
+    others = [pair for other in parts if other is not part for pair in other.text.valid]
+    barred = frozenset([*others, *(pair[::-1] for pair in others)])
+    return part._replace(text=dataclasses.replace(part.text, barred=barred))
 
 
 def _check_options(config: Config, entries: Sequence[corpus_list.Entry]) -> None:

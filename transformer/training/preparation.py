@@ -71,6 +71,9 @@ def prepare(config: Config, run: Run) -> Prepared:
     if config.train.init_from and not run.checkpoints.steps():
         start = open_model(config.train.init_from)
         config, tokenizer = _fine_tuning(config, start.config), start.tokenizer
+        if start.tags and all(start.tags) and not (config.data.tag or config.data.corpora):
+            known = " ".join(start.tags)
+            log.warning("The model was trained with tags (%s), but data.tag names none.", known)
     if run.has_begun():
         tokenizer = run.tokenizer()
         if config.train.init_from:
@@ -166,6 +169,7 @@ def _fine_tuning(config: Config, origin: Config) -> Config:
             "model": origin.model.replace(own),
             "data.subwords": origin.data.subwords,
             "data.source_prefix": config.data.source_prefix or origin.data.source_prefix,
+            "data.tag": config.data.tag or (None if config.data.corpora else origin.data.tag),
             "decode.banned_tokens": config.decode.banned_tokens or origin.decode.banned_tokens,
         }
     )
@@ -226,7 +230,7 @@ def _check_frozen(config: Config, new_tokens: range) -> None:
             "train.unfreeze=embeddings."
         )
     counts = models.param_count(own), models.param_count(shapes)
-    log.info("%s", "Training {:,} weights, where the model has {:,}.".format(*counts))
+    log.info("%s", "{:,} weights are trained. The model has {:,}.".format(*counts))
 
 
 def _check_extensions(config: Config, run: Run) -> None:

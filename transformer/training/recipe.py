@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from transformer.config import Config
+from transformer.models import adaptation
 from transformer.training.utilisation import Machine
 
 Choose = Callable[[str, Any], Any]
@@ -54,12 +55,13 @@ SHAPES = [
     Shape(1024, 6, 6),
 ]
 MOST_PASSES = 300
+_SETTING_UP = 60  # The seconds of a budget that go to compiling.
 
 
 def for_text(choose: Choose, config: Config, text: Text, machine: Machine) -> None:
     """The vocabulary grows with the root of the corpus. BLEU says little about a tiny one."""
     if config.train.init_from:
-        choose("data.add_characters", not (config.train.freeze or config.train.lora_rank))
+        choose("data.add_characters", not adaptation.is_frozen("embeddings.target", config.train))
     else:
         pieces = min(3 * math.sqrt(text.bytes), 8_000 if machine.is_cpu else 32_000)
         choose("data.vocab_size", _rounded(max(pieces, 500 + 1.5 * text.characters)))
@@ -79,14 +81,15 @@ def for_tokens(choose: Choose, config: Config, tokens: Tokens, machine: Machine)
     def affordable(shape: Shape) -> float:
         """The target tokens that a model of this shape gets through within the budget."""
         each = 6 * (shape.weights + tokens.vocab_size * shape.width)
-        by_time = 60 * (config.train.minutes or math.inf) * machine.flops / each
+        seconds = 60 * (config.train.minutes or math.inf)
+        by_time = max(seconds - _SETTING_UP, seconds / 4) * machine.flops / each
         return min(by_time, (config.train.steps or math.inf) * (1536 if machine.is_cpu else 8192))
 
     model = config.model
     shape = Shape(model.width, model.encoder_layers, model.decoder_layers)
     if not config.train.init_from:
         # The largest that the budget can train, and that the corpus can fill.
-        fitting = [s for s in SHAPES if s.weights <= min(affordable(s) / 5, 15 * tokens.targets)]
+        fitting = [s for s in SHAPES if s.weights <= min(affordable(s) / 2, 15 * tokens.targets)]
         shape = _model(choose, config, max(fitting, default=SHAPES[0]))
 
     seen = min(affordable(shape), MOST_PASSES * tokens.targets)
@@ -131,25 +134,26 @@ def _batch(choose: Choose, seen: float, machine: Machine) -> int:
 
 def _optimizer(choose: Choose, config: Config, width: int, steps: float) -> None:
     """The rate falls with the width, and to zero at the end of the budget."""
-    is_tuning = bool(config.train.init_from)
-    is_muon = choose("optimizer.name", "adam" if is_tuning else "muon") == "muon"
-    is_bold = config.train.lora_rank or (is_muon and not is_tuning)
-    choose("optimizer.learning_rate", float(f"{(2 if is_bold else 0.2) / width:.2g}"))
+    from_scratch = not config.train.init_from
+    is_muon = choose("optimizer.name", "muon" if from_scratch else "adam") == "muon"
+    takes_high_rate = config.train.lora_rank or (is_muon and from_scratch)
+    choose("optimizer.learning_rate", float(f"{(2 if takes_high_rate else 0.2) / width:.2g}"))
     choose("optimizer.schedule", "linear")
     choose("optimizer.warmup_steps", _rounded(min(steps / (50 if is_muon else 10), 2000)))
-    choose("optimizer.weight_decay", 0.0 if is_tuning else 0.12)
+    choose("optimizer.weight_decay", 0.12 if from_scratch else 0.0)
 
 
 def _regularisation(choose: Choose, config: Config, passes: float, steps: float) -> None:
     """The more often each pair is seen, the more there is to prevent."""
     dropout = choose(
-        "model.dropout", round(float(np.clip(0.05 * math.log2(passes / 3), 0, 0.3)), 2)
+        "model.dropout", round(float(np.clip(0.05 * math.log2(passes / 2), 0, 0.3)), 2)
     )
     if dropout:
-        choose("train.dropout_warmup_steps", _rounded(steps * min(6 / passes, 0.5)))
-    if passes >= 15:
+        choose("model.token_dropout", round(dropout / 3, 2))
+        choose("train.dropout_warmup_steps", _rounded(steps * min(5 / passes, 0.5)))
+    if passes >= 25:
         choose("data.subword_sampling", 0.1)
-    if passes >= 30 and config.model.has_encoder and not config.data.source_prefix:
+    if passes >= 60 and config.model.has_encoder and not config.data.source_prefix:
         choose("train.both_directions", 0.4)
     if passes >= 150 and dropout and config.train.loss == "cross_entropy":
         choose("train.consistency", 1.0)

@@ -127,7 +127,11 @@ def make_train_step(
         norm = optax.tree.norm(gradients)
         finite = jnp.isfinite(loss + norm + optax.tree.norm(params))
         new = optax.tree.where(finite, TrainState(params, average, rule_state), old)
-        state = TrainState(*map(adaptation.updated, state[:2], new[:2]), new.optimizer)
+        state = TrainState(
+            adaptation.updated(state.params, new.params),
+            adaptation.updated(state.average, new.average),
+            new.optimizer,
+        )
         return state, StepMetrics(loss, tokens, norm, finite), extras
 
     compiled = devices.parallel(

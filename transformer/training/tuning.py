@@ -1,6 +1,7 @@
 """Chooses a trained run's decoding settings on its validation pairs, for `train.auto`."""
 
 import logging
+import math
 import statistics
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -14,12 +15,14 @@ log = logging.getLogger(__name__)
 
 Settings = dict[str, Any]
 
-# For each setting, the ways that lead away from its first value.
+START: Settings = {"no_repeat_ngram": 0, "length_penalty": 1.0}
+# The values to try for each setting. Each list leads further and further away from the start.
 WAYS: dict[str, Sequence[Sequence[Any]]] = {
     "no_repeat_ngram": [[4]],
     "length_penalty": [[1.25, 1.5, 2.0], [0.75, 0.5]],
 }
-COST = 2.0  # Its time, in validations that must compile.
+COST = 2.0  # About how long it takes, as a multiple of a run's first validation.
+_LEAST_GAIN = 0.1  # In BLEU. Less than this is taken for chance.
 
 
 def is_wanted(prepared: Prepared) -> bool:
@@ -28,7 +31,7 @@ def is_wanted(prepared: Prepared) -> bool:
     return is_open and prepared.config.decode.search == "beam"
 
 
-def tune(prepared: Prepared, run: Run) -> None:
+def tune(prepared: Prepared, run: Run, has_time: Callable[[], bool]) -> None:
     """Does nothing if the best weights have had their settings chosen already."""
     if not is_wanted(prepared):
         return
@@ -36,12 +39,17 @@ def tune(prepared: Prepared, run: Run) -> None:
     step = max(run.best.steps(), default=None)
     if hosts.largest([run.description().get("decoding_chosen_at") == step])[0]:
         return
+    if not has_time():
+        log.info("No time is left to choose the decoding settings. The same command again does it.")
+        return
     log.info("Choosing the decoding settings on validation.")
     sets = validation.validation_sets(prepared)
     translator = validation.quiet_translator(prepared, run.load().params)
 
     def bleu(settings: Settings) -> float:
         """Not chrF, which would reward an output for being longer."""
+        if not has_time():
+            return -math.inf
         options = settings | {"n_best": 1, "shortlist": None, "long_lines": "cut"}
         score = statistics.fmean(
             one.score(
@@ -53,7 +61,7 @@ def tune(prepared: Prepared, run: Run) -> None:
         return hosts.largest([score])[0]
 
     ways = {name: own for name, own in WAYS.items() if f"decode.{name}" in prepared.choices}
-    best = climb(bleu, {name: getattr(prepared.config.decode, name) for name in ways}, ways)
+    best = climb(bleu, {name: START[name] for name in ways}, ways)
     log.info("The run will decode with %s.", _spelled(best))
     if hosts.is_leader():
         chosen = {f"decode.{name}": value for name, value in best.items()}
@@ -68,8 +76,8 @@ def climb(
     best, highest = start, score(start)
     for name in ways:
         for way in ways[name]:
-            for value in (value for value in way if value != start[name]):
-                if (found := score(best | {name: value})) <= highest:
+            for value in way:
+                if (found := score(best | {name: value})) <= highest + _LEAST_GAIN:
                     break
                 best, highest = best | {name: value}, found
             if best[name] != start[name]:

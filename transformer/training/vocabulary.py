@@ -66,8 +66,8 @@ def extended(old: Tokenizer, parts: Sequence[Part], config: DataConfig) -> Token
         first = new.encode(f"{tag} a")[0]
         if new.piece(first) != tag or first in framing or tag in ("<pad>", "<unk>"):
             raise InputError(
-                f"The tag {tag} clashes with a token that the vocabulary has for something else. "
-                "Choose another."
+                f"The tag {tag!r} clashes with a token that the vocabulary has for something "
+                "else. Choose another."
             )
     if added := [new.piece(token) for token in range(old.vocab_size, new.vocab_size)]:
         more = f" and {len(added) - 40} more" * (len(added) > 40)
@@ -98,8 +98,8 @@ def _characters(part: Part, tags: Sequence[str]) -> str:
             found.update(line := " ".join(pair))
             for tag in (tag for tag in tags if tag in line):
                 raise InputError(
-                    f"The tag {tag} clashes with the text of {part.text.splits.train.name}, which "
-                    f"has it in pair {number}. Choose another, or take it out of the text."
+                    f"The tag {tag!r} clashes with the text of {part.text.splits.train.name}, "
+                    f"which has it in pair {number}. Choose another, or take it out of the text."
                 )
         files.write_json(folder / "characters.json", {"characters": "".join(found)})
 
