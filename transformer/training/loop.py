@@ -16,7 +16,7 @@ from transformer.data.packing import Batches, Cursor, prefetched
 from transformer.errors import InputError
 from transformer.interface import Tree
 from transformer.models import adaptation
-from transformer.runtime import devices, hosts
+from transformer.runtime import devices, hosts, process
 from transformer.storage.runs import METRICS, SAMPLES, Run
 from transformer.training import optimizer, preparation, signals, tuning, utilisation
 from transformer.training.budget import Budget
@@ -273,8 +273,10 @@ class _Trainer:
                 raise _Stopped
             show(share)
 
+        process.release_freed_memory()  # Decoding's threads cannot reuse what training has freed.
         with contextlib.suppress(_Stopped):
             result = validator(params, on_progress)
+        process.release_freed_memory()
         if hosts.largest([result is None])[0]:
             self._told_to_stop(logging_now=True)
             return None

@@ -6,7 +6,7 @@ import statistics
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from transformer.runtime import hosts
+from transformer.runtime import hosts, process
 from transformer.storage.runs import Run
 from transformer.training import validation
 from transformer.training.preparation import Prepared
@@ -21,7 +21,7 @@ WAYS: dict[str, Sequence[Sequence[Any]]] = {
     "no_repeat_ngram": [[4]],
     "length_penalty": [[1.25, 1.5, 2.0], [0.75, 0.5]],
 }
-COST = 2.0  # About how long it takes, as a multiple of a run's first validation.
+COST = 3.0  # About how long it takes, as a multiple of a run's first validation.
 _LEAST_GAIN = 0.1  # In BLEU. Less than this is taken for chance.
 
 
@@ -51,6 +51,7 @@ def tune(prepared: Prepared, run: Run, has_time: Callable[[], bool]) -> None:
         if not has_time():
             return -math.inf
         options = settings | {"n_best": 1, "shortlist": None, "long_lines": "cut"}
+        process.release_freed_memory()
         score = statistics.fmean(
             one.score(
                 translator.translate(one.text.sources or [], prefix=one.prefix, **options), "bleu"
