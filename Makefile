@@ -18,7 +18,7 @@ demo: .venv/installed
 	@echo "  $(BIN)/python train.py --config multi30k --workdir runs/m30k"
 
 test: lint
-	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
+	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder --durations 10
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

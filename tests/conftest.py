@@ -31,6 +31,13 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: slow.get(item.path.parent.name, 2))
 
 
+@pytest.fixture(autouse=True, scope="module")
+def _spare_the_collector():
+    """JAX's caches keep millions of objects alive, which each full collection would go through."""
+    yield
+    gc.freeze()
+
+
 def pytest_unconfigure():
     shutil.rmtree(_CACHE, ignore_errors=True)
 

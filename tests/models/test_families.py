@@ -36,7 +36,10 @@ FAMILIES = {
 SOURCES = [[2, 3, 3, 2, 1], [3, 1], [2, 2, 3, 1]]
 TARGETS = [[3, 2, 2, 3, 2, 1], [2, 3, 3, 2, 1], [3, 3, 1]]
 
-pytestmark = pytest.mark.parametrize("family", FAMILIES)
+# The others differ from one of these in a formula alone, and not in how they keep their state.
+searched = pytest.mark.parametrize(
+    "family", ["paper", "t5", "rotary", "lstm", "lstm, concat", "decoder only"]
+)
 
 
 @functools.cache
@@ -58,10 +61,12 @@ def request(config, source, limit):
     return Request(None, [START, *source[:-1]], limit, 1)
 
 
+@pytest.mark.parametrize("family", FAMILIES)
 def test_it_has_no_leak_and_its_steps_equal_the_full_pass(family):
     check_model(FAMILIES[family])
 
 
+@searched
 def test_a_beam_that_prunes_nothing_finds_the_best_of_all_outputs(family):
     config, params, _ = setup(family)
     outputs = [
@@ -85,6 +90,7 @@ def test_a_beam_that_prunes_nothing_finds_the_best_of_all_outputs(family):
     assert best == (found[0].tokens, pytest.approx(found[0].score, abs=1e-5), True)
 
 
+@searched
 def test_an_output_does_not_depend_on_its_batch(family):
     config, params, _ = setup(family)
     search = DecodeConfig(beam_size=3, n_best=3, min_length=4)
@@ -95,6 +101,7 @@ def test_an_output_does_not_depend_on_its_batch(family):
         assert [output.tokens for output in apart] == [output.tokens for output in expected]
 
 
+@searched
 def test_scheduled_teacher_forcing_feeds_the_models_own_choices(family):
     config, params, logits = setup(family)
     rows = [list(zip(SOURCES[:2], TARGETS, strict=False))] * 2
