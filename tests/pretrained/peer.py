@@ -30,17 +30,15 @@ T5_SIZES = {"d_model": 16, "d_kv": 6, "d_ff": 24, "num_heads": 2, "num_layers": 
 
 
 @functools.cache
-def spm(side, size):
+def spm(side, size, kind="unigram", fairseq=False):
     model = io.BytesIO()
     sentencepiece.SentencePieceTrainer.train(
         sentence_iterator=iter(TEXT.sides[side]),
         model_writer=model,
         vocab_size=size,
         minloglevel=2,
-        pad_id=0,
-        eos_id=1,
-        unk_id=2,
-        bos_id=-1,
+        model_type=kind,
+        **({} if fairseq else {"pad_id": 0, "eos_id": 1, "unk_id": 2, "bos_id": -1}),
     )
     return model.getvalue()
 
@@ -131,13 +129,90 @@ def gpt2(folder):
     return transformers.GPT2LMHeadModel(config), tokenizer
 
 
-MAKERS = {maker.__name__: maker for maker in (t5, flan_t5, bart, marian, gpt2)}
+def llama(folder):
+    """With grouped queries, and with Llama 3's stretched waves."""
+    tokenizer = transformers.GPT2Tokenizer(**byte_pairs(["<|endoftext|>"]))
+    tokenizer.chat_template = CHAT
+    rope = {"rope_type": "llama3", "rope_theta": 500.0, "factor": 4.0}
+    rope |= {"original_max_position_embeddings": 64, "low_freq_factor": 1.0}
+    config = transformers.LlamaConfig(
+        hidden_size=16, intermediate_size=24, num_hidden_layers=2, head_dim=8,
+        num_attention_heads=4, num_key_value_heads=2, max_position_embeddings=200,
+        rope_parameters=rope | {"high_freq_factor": 4.0},
+        vocab_size=len(tokenizer),
+        bos_token_id=0,
+        eos_token_id=0,
+    )
+    return transformers.LlamaForCausalLM(config), tokenizer
+
+
+def mt5(folder):
+    """As published, with a SentencePiece file alone."""
+    (folder / "spiece.model").write_bytes(spm(0, 90))
+    (folder / "tokenizer_config.json").write_text('{"extra_ids": 0}')
+    config = transformers.MT5Config(**ONE_LAYER_T5, vocab_size=96, tokenizer_class="T5Tokenizer")
+    model = transformers.MT5ForConditionalGeneration(config)
+    model.lm_head.weight = torch.nn.Parameter(model.lm_head.weight.clone())
+    return model, None
+
+
+def byt5(folder):
+    changes = {"feed_forward_proj": "gated-gelu", "tie_word_embeddings": False}
+    config = transformers.T5Config(**ONE_LAYER_T5, **changes, vocab_size=384)
+    config.decoder_start_token_id = 0
+    return transformers.T5ForConditionalGeneration(config), transformers.ByT5Tokenizer()
+
+
+def fairseq_pieces(kind):
+    return ["<s>", "<pad>", "</s>", "<unk>", *(p for p, _ in pieces(spm(0, 90, kind, True))[3:])]
+
+
+def m2m(folder):
+    (folder / "sentencepiece.bpe.model").write_bytes(spm(0, 90, "bpe", True))
+    ours = fairseq_pieces("bpe")
+    table = {piece: i for i, piece in enumerate(ours[:4] + sorted(ours[4:]))}
+    (folder / "vocab.json").write_text(json.dumps(table))
+    files = (str(folder / name) for name in ("vocab.json", "sentencepiece.bpe.model"))
+    config = transformers.M2M100Config(**ONE_LAYER_BART, vocab_size=len(table) + 108)
+    return transformers.M2M100ForConditionalGeneration(config), transformers.M2M100Tokenizer(*files)
+
+
+def nllb(folder):
+    trained = tokenizers.SentencePieceBPETokenizer()
+    special = ["<s>", "<pad>", "</s>", "<unk>"]
+    trained.train_from_iterator(TEXT.sources, 90, special_tokens=special, show_progress=False)
+    found = json.loads(trained.to_str())["model"]
+    tokenizer = transformers.NllbTokenizer(found["vocab"], list(map(tuple, found["merges"])))
+    config = transformers.M2M100Config(**ONE_LAYER_BART, vocab_size=len(tokenizer))
+    return transformers.M2M100ForConditionalGeneration(config), tokenizer
+
+
+def mbart(folder, languages=25, **changes):
+    """As mBART-50 is published, with a SentencePiece file alone."""
+    (folder / "sentencepiece.bpe.model").write_bytes(spm(0, 90, "unigram", True))
+    size = len(fairseq_pieces("unigram")) + languages + 1
+    config = transformers.MBartConfig(**ONE_LAYER_BART, **changes, vocab_size=size)
+    return transformers.MBartForConditionalGeneration(config), None
+
+
+def mbart50(folder):
+    return mbart(folder, 52, tokenizer_class="MBart50Tokenizer", decoder_start_token_id=2)
+
+
+CHAT = """{% for message in messages %}
+{{ message.role }}: {{ message.content | trim }}{{ eos_token }}
+{% endfor %}
+{% if add_generation_prompt %}assistant:{% endif %}"""
+ONE_LAYER_T5 = T5_SIZES | {"num_layers": 1}
+ONE_LAYER_BART = BART_SIZES | {"encoder_layers": 1, "decoder_layers": 1, "scale_embedding": True}
+MAKERS = {maker.__name__: maker for maker in (t5, flan_t5, bart, marian, gpt2, llama, mt5, byt5)}
+MULTILINGUAL = {maker.__name__: maker for maker in (m2m, nllb, mbart, mbart50)}
 
 
 def save_random(name, folder):
     """Every learned weight is random, and the end token is likely enough to matter."""
     torch.manual_seed(0)
-    model, tokenizer = MAKERS[name](folder)
+    model, tokenizer = (MAKERS | MULTILINGUAL)[name](folder)
     with torch.no_grad():
         for weight_name, weight in model.named_parameters():
             if weight.requires_grad and not (name == "marian" and "positions" in weight_name):
@@ -146,7 +221,8 @@ def save_random(name, folder):
         if hasattr(model, "final_logits_bias"):
             model.final_logits_bias.normal_(0, 0.3)[0, model.config.eos_token_id] = 2
     model.save_pretrained(folder)
-    tokenizer.save_pretrained(folder)
+    if tokenizer is not None:
+        tokenizer.save_pretrained(folder)
     return folder
 
 

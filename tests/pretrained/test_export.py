@@ -8,7 +8,7 @@ from tests.pretrained.peer import MAKERS, SOURCES, TARGETS, Peer
 from transformer.config import Config, presets
 from transformer.data.reading import text
 from transformer.inference.loading import open_model
-from transformer.pretrained.architectures import BART, GPT2, T5
+from transformer.pretrained.architectures import BART, GPT2, LLAMA, T5
 from transformer.pretrained.exporting import counterpart, export
 from transformer.storage.runs import Trained
 from transformer.tokenizer import SentencePieceTokenizer
@@ -20,6 +20,8 @@ OURS = {
     "pegasus": {"norm_position": "pre", "output_bias": True, "tie_embeddings": False},
     "bart": {**BART.fixed, "activation": "gelu"},
     "t5": {**T5.fixed, "gated": True, "activation": "gelu", "head_width": 5},
+    "llama": {**LLAMA.fixed, "key_value_heads": 1, "bias": False, "rotary_stretch": 2.0},
+    "starcoder2": {"family": "decoder_only", "positions": "rotary", "norm_position": "pre"},
     "gpt2": {**GPT2.fixed, "tie_embeddings": False},
 }
 
@@ -88,6 +90,8 @@ def test_the_exported_tokenizer_cuts_real_text_as_ours_does(shared_data, tmp_pat
     [
         ({"gated": True}, "model.gated is True where it needs False"),
         ({"positions": "none"}, "model.positions is none where it needs sinusoidal"),
+        ({"positions": "rotary"}, "trained with model.positions=sinusoidal"),
+        ({"key_value_heads": 1}, "model.key_value_heads is 1 where it needs 2"),
         ({"head_width": 3}, "model.head_width is 3 where it needs 8"),
         ({"family": "decoder_only"}, "nearest is gpt2, but model.norm_position is post"),
     ],

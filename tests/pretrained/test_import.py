@@ -99,7 +99,7 @@ FC1 = "model.decoder.layers.1.fc1.weight"
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (edit_json("config.json", model_type="llama"), "model_type, 'llama', is not supported"),
+        (edit_json("config.json", model_type="mamba"), "model_type, 'mamba', is not supported"),
         (edit_json("config.json", activation_function="mish"), "activation 'mish'"),
         (edit_json("config.json", decoder_ffn_dim=8), "encoder_ffn_dim and decoder_ffn_dim differ"),
         (edit_json("config.json", tie_word_embeddings=False), "lacks the weight lm_head.weight"),
@@ -113,6 +113,7 @@ FC1 = "model.decoder.layers.1.fc1.weight"
         (lambda f: (f / "model.safetensors").unlink(), "has no weights"),
         (edit_json("generation_config.json", num_beams="4"), "num_beams cannot be '4'"),
         (edit_json("generation_config.json", eos_token_id=[]), "eos_token_id cannot be"),
+        (edit_json("config.json", quantization_config={"bits": 4}), "quantised"),
         (lambda f: (f / "tokenizer.json").unlink(), "neither a tokenizer.json"),
         (lambda f: (f / "config.json").write_text("{"), "config.json is not valid JSON"),
     ],
@@ -151,3 +152,14 @@ def test_an_older_checkpoint_keeps_its_generation_settings_in_config_json(checkp
 def test_a_name_that_cannot_be_fetched_gets_a_clear_message(name, message):
     with pytest.raises(transformer.InputError, match=message):  # The tests run offline.
         transformer.load(name)
+
+
+def test_a_chat_is_put_as_transformers_puts_it(checkpoint, caplog):
+    ours, theirs = transformer.load(checkpoint("llama")), Peer(checkpoint("llama")).tokenizer
+    messages = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "A dog?"}]
+    for system, turns in (("Be brief.", messages), (None, messages[1:])):
+        expected = theirs.apply_chat_template(turns, add_generation_prompt=True)["input_ids"]
+        config = ours.decode_config(chat=True, system_prompt=system)
+        assert ours.request("A dog?", config).prompt == expected
+    with pytest.raises(transformer.InputError, match="needs a language model with a chat template"):
+        transformer.load(checkpoint("gpt2")).translate(["a"], chat=True)

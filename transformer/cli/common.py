@@ -94,11 +94,17 @@ def define_model(values: flags.FlagValues) -> None:
     flags.DEFINE_string(
         "model", None, "a run directory, a transformers folder or a Hub name", values
     )
+    flags.DEFINE_string("revision", None, "a branch, tag or commit of a model on the Hub", values)
     which = (
         "best: a run's best weights on validation; average, last: those of its newest checkpoint"
     )
     flags.DEFINE_enum("weights", "best", ["best", "average", "last"], which, values)
     define_import(values)
+
+
+def define_ensemble(values: flags.FlagValues) -> None:
+    purpose = "a further model with the same vocabulary; repeat the flag for more"
+    flags.DEFINE_multi_string("ensemble", None, purpose, values)
 
 
 def define_import(values: flags.FlagValues) -> None:
@@ -121,7 +127,12 @@ def load_model(values: flags.FlagValues) -> "Translator":
 
     process.announce_compilation()
     devices.warn_of_unused_gpu()
-    model = load(values.model, weights=values.weights, encoding=getattr(values, "encoding", None))
+    model = load(
+        [values.model, *(getattr(values, "ensemble", None) or ())],
+        weights=values.weights,
+        encoding=getattr(values, "encoding", None),
+        revision=values.revision,
+    )
     if seams.extensions(model.config.model) and "extensions" not in Run(values.model).description():
         try:  # The run is from before training checked its extensions.
             testing.check_model(model.config.model, quick=True)

@@ -15,6 +15,7 @@ from tqdm import tqdm
 
 from transformer.cli import common, inputs
 from transformer.config import DecodeConfig
+from transformer.data.glossary import Glossary
 from transformer.data.reading import text
 from transformer.errors import InputError, printable
 from transformer.metrics import reported
@@ -32,6 +33,9 @@ def main(arguments: Sequence[str]) -> None:
     values = _flags()
     common.parse(values, arguments, __doc__, required=["model"])
     options = common.given_fields(values, DecodeConfig)
+    if values.alignments and values.format != "jsonl":
+        raise InputError("--alignments needs --format jsonl.")
+    glossary = None if values.glossary is None else Glossary.read(values.glossary, values.encoding)
 
     total, references = None, None
     if values.reference:
@@ -45,12 +49,13 @@ def main(arguments: Sequence[str]) -> None:
     else:
         windows = inputs.windows(values, values.input, _WINDOW)
 
-    others = filter(None, (values.reference, options.get("shortlist")))
+    others = filter(None, (values.reference, values.glossary, options.get("shortlist")))
     best, count, cut_off = [], 0, 0
     with common.output_stream(values.output, [values.input, *others]) as output:
         translator = common.load_model(values)
         n_best = translator.decode_config(**options).n_best
         options |= {"prefix": values.prefix, "target_prefix": values.target_prefix}
+        options |= {"glossary": glossary, "alignments": values.alignments}
         translator.search([], **options)  # Refuses bad options before any input is awaited.
         to_terminal = output.isatty()
         typing_in = values.input is None and references is None and sys.stdin.isatty()
@@ -84,6 +89,7 @@ def main(arguments: Sequence[str]) -> None:
 def _flags() -> flags.FlagValues:
     values = flags.FlagValues()
     common.define_model(values)
+    common.define_ensemble(values)
     flags.DEFINE_string(
         "input", None, "text, plain or gzipped, or a table; default: standard input", values
     )
@@ -95,6 +101,9 @@ def _flags() -> flags.FlagValues:
     )
     flags.DEFINE_string("prefix", None, "text put before each input line", values)
     flags.DEFINE_string("target_prefix", "", "text that each output starts with", values)
+    terms = "a file whose lines have a source term, a tab and the target term that it calls for"
+    flags.DEFINE_string("glossary", None, terms, values)
+    flags.DEFINE_bool("alignments", False, "add word alignments to jsonl, as 0-0 2-1", values)
     inputs.define(values, "source", "target")
     common.define_fields(values, DecodeConfig, DecodeConfig.kinds())
     return values

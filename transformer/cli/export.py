@@ -22,7 +22,7 @@ def main(arguments: Sequence[str]) -> None:
     from transformer.inference.loading import open_model
     from transformer.pretrained.exporting import export
 
-    trained = open_model(values.model, values.weights)
+    trained = open_model(values.model, values.weights, values.revision)
     architecture = export(trained, values.output)
     log.info("Wrote %s, a %s.", values.output, architecture.class_name)
     if prefix := trained.config.data.source_prefix:

@@ -23,7 +23,7 @@ from transformer.runtime import files
 
 log = logging.getLogger(__name__)
 
-_MODEL = ("model", "weights", "import")
+_MODEL = ("model", "revision", "weights", "import")
 _SENTENCE = (*_MODEL, "text", "prefix")
 _FLAGS = {
     "attention": (*_SENTENCE, "target", "kind", "layer", "head"),

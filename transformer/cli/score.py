@@ -17,6 +17,7 @@ from transformer.runtime import files
 def main(arguments: Sequence[str]) -> None:
     values = flags.FlagValues()
     common.define_model(values)
+    common.define_ensemble(values)
     flags.DEFINE_string(
         "source", None, "the sources; for a language model, optional prompts", values
     )
@@ -24,7 +25,7 @@ def main(arguments: Sequence[str]) -> None:
     flags.DEFINE_string("output", None, "default: standard output", values)
     flags.DEFINE_enum("format", "text", ["text", "jsonl"], "jsonl adds each token's", values)
     flags.DEFINE_string("prefix", None, "text put before each source line", values)
-    common.define_fields(values, DecodeConfig, ["tag"])
+    common.define_fields(values, DecodeConfig, DecodeConfig.OF_INPUT)
     inputs.define(values, "source", "target")
     common.parse(values, arguments, __doc__, required=["model", "target"])
     paths = {side: values[side].value for side in ("source", "target") if values[side].value}
@@ -37,7 +38,7 @@ def main(arguments: Sequence[str]) -> None:
 
     with common.output_stream(values.output, list(paths.values())) as output:
         scores = common.load_model(values).score(
-            sources, targets, prefix=values.prefix, tag=values.tag
+            sources, targets, prefix=values.prefix, **common.given_fields(values, DecodeConfig)
         )
         for line, score in enumerate(scores, 1):
             row = {"line": line, **{k: v for k, v in vars(score).items() if v is not None}}

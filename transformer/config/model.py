@@ -71,9 +71,9 @@ class ModelConfig(Section):
         "dot_product", "the attention variant, for all three kinds of attention"
     )
 
-    positions: Literal["sinusoidal", "learned", "rotary", "t5", "disentangled", "none"] | str = (
-        option("sinusoidal", "how the model learns of word order")
-    )
+    positions: (
+        Literal["sinusoidal", "learned", "rotary", "t5", "disentangled", "none", "m2m"] | str
+    ) = option("sinusoidal", "how the model learns of word order")
     relative_buckets: int = option(
         32, "distance buckets of t5 positions", at_least=4, at_most=_LONGEST
     )
@@ -124,6 +124,13 @@ class ModelConfig(Section):
         None,
         "another variant for attention to the encoder, such as diagonal, which aligns sooner",
     )
+    key_value_heads: int | None = option(
+        None, "fewer heads for keys and values, each shared by a group of queries", at_least=1
+    )
+    rotary_base: float = option(10000.0, "the base of rotary positions' wavelengths", above=1)
+    rotary_stretch: float = option(1.0, "multiplies their long wavelengths", at_least=1)
+    rotary_short: float = option(0.0, "up to this wavelength, none is stretched", at_least=0)
+    rotary_long: float = option(0.0, "from this wavelength on, all fully are", at_least=0)
 
     @property
     def depth(self) -> int:
@@ -182,6 +189,13 @@ class ModelConfig(Section):
                 f"model.heads ({self.heads}) must divide model.width ({self.width}), "
                 "unless model.head_width is set."
             )
+        if self.heads % (self.key_value_heads or 1):
+            raise InputError(
+                f"model.key_value_heads ({self.key_value_heads}) must divide model.heads "
+                f"({self.heads})."
+            )
+        if (self.rotary_short or self.rotary_long) and not 0 < self.rotary_short < self.rotary_long:
+            raise InputError("model.rotary_short must lie between 0 and model.rotary_long.")
         if self.positions == "rotary" and self.depth % 2:
             raise InputError(f"Rotary positions need an even model.head_width, not {self.depth}.")
         if self.positions == "t5" and self.relative_max_distance <= self.relative_buckets // 2:

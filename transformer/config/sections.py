@@ -94,6 +94,11 @@ class DataConfig(Section):
     add_characters: bool = option(
         False, "in fine-tuning, give the vocabulary those characters of the corpus that it lacks"
     )
+    source_language: str | None = option(
+        None, "in fine-tuning a model such as NLLB, its code of the sources' language"
+    )
+    target_language: str | None = option(None, "and its code of the targets' language")
+    add_languages: bool = option(False, "give the model those of these codes that it lacks")
 
     def check(self) -> None:
         if self.tag is not None and (self.tag.split() != [self.tag] or not self.tag.isprintable()):
@@ -258,8 +263,10 @@ class DecodeConfig(Section):
     """How output is searched for. Lengths are in generated tokens, the end token included."""
 
     path = "decode."
+    # The fields that shape what the model reads, and so count in scoring too.
+    OF_INPUT = ("tag", "source_language", "target_language", "chat", "system_prompt")
 
-    search: Literal["beam", "greedy", "sample", "exhaustive"] | str = option(
+    search: Literal["beam", "greedy", "sample", "exhaustive", "mbr"] | str = option(
         "beam", "how the output is searched for"
     )
     beam_size: int = option(4, "hypotheses kept at each step", at_least=1, at_most=1024)
@@ -344,13 +351,35 @@ class DecodeConfig(Section):
         False, "split each line into sentences, translate them one by one, and join the results"
     )
     source_language: str | None = option(
-        None, "a code such as de, whose abbreviations guide the split into sentences"
+        None,
+        "the input's language, such as de; its abbreviations guide the split into sentences, and a "
+        "model such as NLLB needs one of its own codes",
     )
     rule: str | None = option(None, "a rule of your own that changes each next token's scores")
     tag: str | None = option(None, "for a model that was trained with tags, the one to use")
+    target_language: str | None = option(
+        None, "for a model such as NLLB, its code of the language to write"
+    )
+    epsilon_cutoff: float | None = option(
+        None,
+        "sample only tokens of at least this probability; by default 0.02 for mbr, and else any",
+        at_least=0,
+        below=1,
+    )
+    mbr_over: Literal["samples", "beams"] = option("samples", "the candidates that mbr compares")
+    mbr_samples: int = option(32, "how many samples mbr draws", at_least=1, at_most=1024)
+    chat: bool = option(False, "put each line into the model's chat template, as a user's message")
+    system_prompt: str | None = option(None, "with chat, the system's message before each line")
 
     def check(self) -> None:
-        if self.search not in _WITHOUT_BEAMS and self.n_best > self.beam_size:
+        if self.system_prompt is not None and not self.chat:
+            raise InputError("system_prompt needs chat.")
+        if self.search == "mbr" and self.mbr_over == "samples":
+            if self.n_best > self.mbr_samples:
+                raise InputError(
+                    f"n_best ({self.n_best}) cannot exceed mbr_samples ({self.mbr_samples})."
+                )
+        elif self.search not in _WITHOUT_BEAMS and self.n_best > self.beam_size:
             raise InputError(f"n_best ({self.n_best}) cannot exceed beam_size ({self.beam_size}).")
         if self.search in ("greedy", "exhaustive") and self.n_best > 1:
             raise InputError(

@@ -19,9 +19,10 @@ def split(line: str, language: str | None = None) -> list[str]:
     import langcodes
     import sentencex
 
-    if not langcodes.tag_is_valid(language or "en"):
+    first = re.split("[-_]", language or "en")[0]  # As in deu_Latn, or in mBART's en_XX.
+    if not langcodes.tag_is_valid(first):
         raise InputError(f"source_language must be a code such as de, not {language!r}.")
-    code = langcodes.Language.get(language or "en").language or "en"
+    code = langcodes.Language.get(first).prefer_macrolanguage().language or "en"
     return [part.strip() for part in sentencex.segment(code, line) if part.strip()] or [line]
 
 

@@ -12,11 +12,12 @@ import numpy as np
 from transformer import kernels, models
 from transformer.config import DecodeConfig, ModelConfig, seams, user_code
 from transformer.data.buckets import fitting_rows, power_of_two
+from transformer.inference.ensemble import Ensemble
 from transformer.inference.pool import Pool, Request, Shape, task_for
 from transformer.inference.shortlist import Shortlist, Shortlisted
 from transformer.interface import Stepper, Tree
 from transformer.runtime import devices, process
-from transformer.search import loop, strategies
+from transformer.search import constrained, loop, strategies
 from transformer.search.exhaustive import Best, ExhaustiveSearch
 
 _SHORT = 128  # Lines of up to so many tokens share a pool. Longer ones go with their like.
@@ -25,16 +26,27 @@ _BRIEF = 16  # unless no limit is above this.
 # Options that no compiled program sees, so that a change of them compiles nothing.
 _ON_THE_HOST = (
     *("max_length", "length_ratio", "length_margin", "batch_size", "shortlist", "long_lines"),
-    *("keep_special_tokens", "sentences", "source_language"),
+    *("keep_special_tokens", "sentences", "source_language", "target_language", "tag"),
+    *("mbr_over", "mbr_samples", "chat", "system_prompt"),
 )
 # Options that are arguments of the compiled programs, each with the value that stands in for it.
 _ARGUMENTS = {"seed": 0, "temperature": 1.0, "length_penalty": 1.0, "top_p": 0.5}
+
+
+# One model, or an ensemble's members, whose params are then a tuple too.
+Models = ModelConfig | tuple[ModelConfig, ...]
+
+
+class Constraints(NamedTuple):
+    terms: Sequence[Sequence[constrained.Term]]  # For each request.
+    letters: constrained.Letters
 
 
 class _Weights(NamedTuple):
     params: Tree
     shortlist: Shortlist | None
     options: dict[str, Any]  # Of _ARGUMENTS.
+    letters: constrained.Letters | None = None
 
 
 class Output(NamedTuple):
@@ -44,13 +56,14 @@ class Output(NamedTuple):
 
 
 def generate(
-    model: ModelConfig,
+    model: Models,
     params: Tree,
     config: DecodeConfig,
     end_token: int,
     requests: Sequence[Request],
     on_done: Callable[[int], object] = lambda lines: None,
     shortlist: Shortlist | None = None,
+    constraints: Constraints | None = None,
 ) -> list[list[Output]]:
     """Each request's `n_best` outputs; fewer only if the limit and the rules allow no more."""
     config_seen = config.replace({name: getattr(DecodeConfig, name) for name in _ON_THE_HOST})
@@ -62,16 +75,20 @@ def generate(
     if "decode.search" in seams.extensions(config):  # It may branch on any of them.
         stand_ins = {}
     options = {name: type(value)(getattr(config, name)) for name, value in stand_ins.items()}
-    weights = _Weights(params, shortlist, devices.replicate(options))
-    pool = _pool(model, config_seen.replace(stand_ins), end_token, user_code.version(model, config))
+    letters = constraints.letters if constraints else None
+    weights = _Weights(params, shortlist, *devices.replicate((options, letters)))
+    version = user_code.version(*_members(model), config)
+    pool = _pool(model, config_seen.replace(stand_ins), end_token, version)
     abandoned, use_kernels = threading.Event(), kernels.enabled()
     outputs: list[list[Output]] = [[] for _ in requests]
 
-    most = config.batch_size or devices.decoding_rows(model.width * config.hypotheses)
+    width = max(member.width for member in _members(model))
+    most = config.batch_size or devices.decoding_rows(width * config.hypotheses)
+    amend = _with_terms(constraints.terms) if constraints else lambda task, keys: task
 
     def work(indices: list[int], shape: Shape) -> None:
         with kernels.switch(use_kernels):  # A new thread does not inherit it.
-            for done in pool.search(weights, {i: requests[i] for i in indices}, shape):
+            for done in pool.search(weights, {i: requests[i] for i in indices}, shape, amend):
                 if abandoned.is_set():
                     return
                 for index, hypotheses in done:
@@ -90,6 +107,17 @@ def generate(
         workers.shutdown(cancel_futures=True)
     process.release_freed_memory()
     return outputs
+
+
+def _members(model: Models) -> tuple[ModelConfig, ...]:
+    return model if isinstance(model, tuple) else (model,)
+
+
+def _with_terms(terms: Sequence[Sequence[constrained.Term]]) -> Callable[..., Any]:
+    count = power_of_two(max([4, *map(len, terms)]))
+    length = power_of_two(max([8, *(len(one) for own in terms for term in own for one in term)]))
+    table = constrained.lay_out([*terms, []], count, length)  # The last is for an empty row.
+    return lambda task, keys: constrained.Task(task.prompt, task.limits, task.lines, table[keys])
 
 
 def _shares(requests: Sequence[Request], most: int) -> list[tuple[list[int], Shape]]:
@@ -123,24 +151,30 @@ def outputs_of(hypotheses: loop.Hypotheses) -> list[Output]:
     ]
 
 
-def _bind(model: ModelConfig, weights: _Weights) -> Stepper:
-    params, shortlist, _ = weights
+def _bind(model: Models, weights: _Weights) -> Stepper:
+    params, shortlist = weights.params, weights.shortlist
+    if isinstance(model, tuple):
+        own = (weights._replace(params=one) for one in params)
+        return Ensemble([_bind(*pair) for pair in zip(model, own, strict=True)])
     bound = models.build(model).bind({"params": params})
     return Shortlisted(bound, shortlist) if shortlist else bound
 
 
 @functools.lru_cache(maxsize=16)
-def _pool(model: ModelConfig, config: DecodeConfig, end_token: int, version: Hashable) -> Pool:
+def _pool(model: Models, config: DecodeConfig, end_token: int, version: Hashable) -> Pool:
     """With the `version` of any extensions in the key, a redefined one is compiled anew."""
 
-    def strategy(weights: _Weights) -> loop.Strategy:
-        return strategies.build(config.traced(weights.options), end_token)
+    def strategy(weights: _Weights) -> Any:
+        traced = config.traced(weights.options)
+        if weights.letters:
+            return constrained.ConstrainedSearch(traced, end_token, weights.letters)
+        return strategies.build(traced, end_token)
 
     return Pool(functools.partial(_bind, model), strategy)
 
 
 def _exhaustively(
-    model: ModelConfig,
+    model: Models,
     weights: _Weights,
     config: DecodeConfig,
     config_seen: DecodeConfig,
@@ -149,7 +183,7 @@ def _exhaustively(
     on_done: Callable[[int], object],
 ) -> list[list[Output]]:
     beam = config.replace(search="beam", beam_size=max(config.beam_size, 2))
-    search = _exhaustive_search(model, config_seen, end_token, user_code.version(model))
+    search = _exhaustive_search(model, config_seen, end_token, user_code.version(*_members(model)))
     outputs = []
     starts = generate(model, weights[0], beam, end_token, requests, shortlist=weights[1])
     for request, found in zip(requests, starts, strict=True):
@@ -162,6 +196,6 @@ def _exhaustively(
 
 @functools.lru_cache(maxsize=4)
 def _exhaustive_search(
-    model: ModelConfig, config: DecodeConfig, end_token: int, version: Hashable
+    model: Models, config: DecodeConfig, end_token: int, version: Hashable
 ) -> ExhaustiveSearch:
     return ExhaustiveSearch(functools.partial(_bind, model), config, end_token)

@@ -9,11 +9,20 @@ from transformer.runtime import files
 from transformer.storage.runs import Run, Trained, Weights
 
 
-def open_model(model: str | Path, weights: Weights = "best") -> Trained:
+def open_model(
+    model: str | Path, weights: Weights = "best", revision: str | None = None
+) -> Trained:
     """Opens a run directory, a transformers folder, or else a model on the Hub."""
     if weights not in typing.get_args(Weights):
         raise InputError(f"weights must be best, average or last, not {weights!r}.")
     run, path = Run(model), files.local(model)
+    if revision and path.exists():
+        raise InputError(f"revision is for a model on the Hub, and {model} is here on disk.")
+    if isinstance(model, str) and "@" in model and not path.exists():
+        name, _, named = model.partition("@")
+        if revision not in (None, named):
+            raise InputError(f"{model} names another revision than {revision!r}.")
+        return open_model(name, weights, named)
     if run.exists():
         return run.load(weights)
     if path.is_file():
@@ -24,7 +33,7 @@ def open_model(model: str | Path, weights: Weights = "best") -> Trained:
         raise InputError(f"There is no directory {model}.")
     if weights != "best":
         raise InputError(f"weights={weights} is for our own runs; {model} has one set of weights.")
-    return importing.load(model)
+    return importing.load(model, revision)
 
 
 def _means_a_path(model: str | Path) -> bool:

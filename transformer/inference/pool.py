@@ -116,15 +116,23 @@ class Pool:
         self._with_room = devices.parallel(with_room, split=(False, True, False), static=(2,))
 
     def search(
-        self, params: Tree, requests: dict[int, Request], shape: Shape
+        self,
+        params: Tree,
+        requests: dict[int, Request],
+        shape: Shape,
+        amend: Callable[[loop.Task, np.ndarray], Any] = lambda task, keys: task,
     ) -> Iterator[list[tuple[int, loop.Hypotheses]]]:
-        """Starts the requests in order, and yields the keys and results of a few at a time."""
+        """Starts the requests in order, and yields the keys and results of a few at a time.
+
+        `amend` may add to a task what a strategy needs, given each row's key or -1.
+        """
         waiting, steps = collections.deque(requests), shape.steps
         holds = np.full((devices.count(), shape.rows), -1)  # Each row's request.
         intake = -(-shape.rows // _INTAKES)
 
         def task(keys: np.ndarray, lengths: Sequence[int] = ()) -> loop.Task:
-            return devices.shard(task_for([requests.get(key) for key in keys.flat], lengths))
+            plain = task_for([requests.get(key) for key in keys.flat], lengths)
+            return devices.shard(amend(plain, keys.ravel()))
 
         searches = self._empty(params, task(holds, shape.lengths), steps)
         while waiting or (holds >= 0).any():

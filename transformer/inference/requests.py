@@ -2,20 +2,28 @@
 
 import dataclasses
 import logging
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from transformer.config import DecodeConfig, ModelConfig
 from transformer.data import sentences, splitting
 from transformer.errors import InputError
 from transformer.inference.pool import Request
-from transformer.tokenizer import Tokenizer
+from transformer.tokenizer import Tokenizer, chat
 
 log = logging.getLogger(__name__)
 
 # Without `max_length`, a language model continues a prompt by at most this many tokens.
 _CONTINUATION = 64
+_ANSWER = 512  # In a chat, which the model ends by itself.
 
 Fate = Literal["cut", "split"] | None
+
+
+class Part(NamedTuple):
+    """A line, or as much of one as the model reads at once."""
+
+    text: str
+    request: Request
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,6 +37,9 @@ class Requester:
     def inputs(self, line: str, target_prefix: str = "") -> tuple[list[int] | None, list[int]]:
         """What the encoder reads, and what the decoder has read before its first prediction."""
         tokenizer, start = self.tokenizer, [self.tokenizer.special.start]
+        if self.config.chat:  # The template has any start token.
+            turns = chat.prompt(tokenizer, self.prefix + line, self.config.system_prompt)
+            return None, tokenizer.encode(turns + target_prefix, target=True)
         if not self.model.has_encoder:
             ids = tokenizer.encode(self.prefix + line + target_prefix, target=True)
             return None, ids if ids and tokenizer.special.bare_prompts else start + ids
@@ -41,29 +52,31 @@ class Requester:
         config, longest = self.config, self.model.max_length
         source, prompt = self.inputs(line, target_prefix)
         if source is None:
-            limit = _CONTINUATION
+            limit = _ANSWER if config.chat else _CONTINUATION
             if len(prompt) > longest:
                 prompt = prompt[-max(longest - (config.max_length or limit) + 1, longest // 2) :]
         else:
-            source = source[:-1][: longest - 1] + source[-1:]
+            closing = len(self.tokenizer.source_frame[1])
+            source = source[:-closing][: longest - closing] + source[-closing:]
             limit = int(config.length_ratio * len(source)) + config.length_margin
         if len(prompt) > longest:
             raise InputError(f"target_prefix has {len(prompt)} tokens; the model takes {longest}.")
         limit = config.max_length or max(limit, config.min_length + 1)
         return Request(source, prompt, min(limit, longest - len(prompt) + 1), number)
 
-    def requests(self, line: str, target_prefix: str, number: int) -> tuple[list[Request], Fate]:
-        """One for each part in which a line is read, and what was done if it was too long."""
+    def parts(self, line: str, target_prefix: str, number: int) -> tuple[list[Part], Fate]:
+        """Those in which a line is read, and what was done if it was too long."""
         if not line:
             return [], None
         config = self.config
-        parts: list[str] = []
+        parts: list[Part] = []
         fate: Fate = None
-        for part in sentences.split(line, config.source_language) if config.sentences else [line]:
-            pieces, own_fate = self._fit(part, number)
-            parts, fate = parts + pieces, own_fate or fate
-        prefixes = [target_prefix] + [""] * len(parts)
-        return [self.request(*pair, number) for pair in zip(parts, prefixes, strict=False)], fate
+        for text in sentences.split(line, config.source_language) if config.sentences else [line]:
+            pieces, own_fate = self._fit(text, number)
+            for piece in pieces:
+                parts.append(Part(piece, self.request(piece, target_prefix * (not parts), number)))
+            fate = own_fate or fate
+        return parts, fate
 
     def _fit(self, line: str, number: int) -> tuple[list[str], Fate]:
         """The parts in which a line is read. One that is too long is reported."""

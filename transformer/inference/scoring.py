@@ -1,7 +1,7 @@
 """The log-probability that a model gives to each token of a given target, on all devices."""
 
 import functools
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -24,25 +24,30 @@ def log_probs(
     model: ModelConfig, params: Tree, pairs: Sequence[Pair], batch_size: int
 ) -> list[list[float]]:
     """log p(target[i] | source, prompt, target[:i]) for each pair."""
+    score = _compiled(model, user_code.version(model))
+    results: list[list[float]] = [[] for _ in pairs]
+    for indices, batch in batches(pairs, batch_size):
+        for row, i in zip(devices.unshard(score(params, batch)), indices, strict=False):
+            results[i] = row[len(pairs[i].prompt) - 1 :][: len(pairs[i].target)].tolist()
+    return results
+
+
+def batches(pairs: Sequence[Pair], batch_size: int) -> Iterator[tuple[list[int], Batch]]:
+    """Pairs of like lengths with their indices, divided among the devices for teacher forcing."""
     texts = [pair.prompt + pair.target for pair in pairs]
     lengths = [
         [len(side) for side in (pair.source, text[1:]) if side is not None]
         for pair, text in zip(pairs, texts, strict=True)
     ]
-    score = _compiled(model, user_code.version(model))
-    results: list[list[float]] = [[] for _ in pairs]
     for indices, rows, shape in buckets(lengths, batch_size, devices.count()):
         padding: list[list[list[int]]] = [[]] * (rows - len(indices))
         sources = [[pairs[i].source or []] for i in indices] + padding
         batch = Batch(
-            lay_out(sources, shape[0]) if model.has_encoder else None,
+            lay_out(sources, shape[0]) if len(shape) > 1 else None,
             lay_out([[texts[i][:-1]] for i in indices] + padding, shape[-1]),
             lay_out([[texts[i][1:]] for i in indices] + padding, shape[-1]).ids,
         )
-        scores = devices.unshard(score(params, devices.shard(batch)))
-        for row, i in zip(scores, indices, strict=False):
-            results[i] = row[len(pairs[i].prompt) - 1 : len(texts[i]) - 1].tolist()
-    return results
+        yield indices, devices.shard(batch)
 
 
 @functools.lru_cache(maxsize=4)

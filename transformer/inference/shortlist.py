@@ -13,11 +13,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from transformer import models
-from transformer.config import ModelConfig
+from transformer.config import DecodeConfig, ModelConfig
+from transformer.data.reading import text
 from transformer.errors import InputError
 from transformer.interface import AnyArray, Prompt, Tree
 from transformer.layers.embeddings import Projection
-from transformer.runtime import devices
+from transformer.runtime import devices, files
 from transformer.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)
@@ -45,6 +46,30 @@ class Shortlist(NamedTuple):
         places = np.full(model.vocab_size, len(listed), np.int32)
         places[listed] = np.arange(len(listed))
         return devices.replicate(cls(jax.tree.map(lambda x: x[listed], whole), places))
+
+
+class Shortlists:
+    """Keeps the last one that was asked for, until its file changes."""
+
+    def __init__(self, encoding: str | None) -> None:
+        self._encoding = encoding
+        self._kept: dict[object, Shortlist] = {}
+
+    def get(
+        self, model: ModelConfig, params: Tree, tokenizer: Tokenizer, config: DecodeConfig
+    ) -> Shortlist | None:
+        if not config.shortlist:
+            return None
+        path = files.local(config.shortlist)
+        version = (path.stat().st_size, path.stat().st_mtime_ns) if path.is_file() else None
+        needed = (tokenizer.special.end, config.forced_first_token, config.forced_last_token)
+        key = (config.shortlist, version, needed)
+        if key not in self._kept:
+            lines = text.stream_lines(config.shortlist, self._encoding)
+            counts = count_tokens(lines, tokenizer, model.vocab_size, config.shortlist)
+            counts[[*tokenizer.opening, *(t for t in needed if t is not None)]] += 2
+            self._kept = {key: Shortlist.of(model, params, counts)}
+        return self._kept[key]
 
 
 def count_tokens(lines: Iterable[str], tokenizer: Tokenizer, size: int, name: str) -> np.ndarray:

@@ -2,61 +2,54 @@
 
 import collections
 import dataclasses
-import logging
-import typing
-from collections.abc import Callable, Iterable, Sequence
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from transformer.config import DecodeConfig, seams
-from transformer.data import sentences
+from transformer.config import DecodeConfig
+from transformer.data.glossary import Glossary, holds
 from transformer.data.reading import text
+from transformer.data.rows import lay_out
 from transformer.errors import InputError
-from transformer.inference import doubts, generation, scoring, shortlist
+from transformer.inference import alignment, doubts, ensemble, scoring, terms
+from transformer.inference import options as settings
+from transformer.inference.encoding import encode
 from transformer.inference.loading import open_model
 from transformer.inference.pool import Request
-from transformer.inference.requests import Fate, Requester
-from transformer.inference.shortlist import Shortlist
-from transformer.runtime import devices, files
+from transformer.inference.requests import Fate, Part, Requester
+from transformer.inference.results import Encoding, Hypothesis, Score, joined
+from transformer.inference.searching import Searcher
+from transformer.inference.shortlist import Shortlists
+from transformer.interface import Tokens
+from transformer.runtime import devices
 from transformer.storage.runs import Trained, Weights
-
-log = logging.getLogger(__name__)
-
-_OUR_SEARCHES = typing.get_args(DecodeConfig.kinds()["search"])
-
-
-@dataclasses.dataclass(frozen=True)
-class Hypothesis:
-    text: str
-    score: float  # The log-probability, normalised for length.
-    tokens: list[int]  # The generated ids, with the end token if there was one.
-    cut_off: bool  # The length limit ended it.
-    exact: bool | None = None  # Of exhaustive search: False if its budget ran out first.
-    long_line: Fate = None  # What was done to an input that was too long for the model.
-    unknown: str | None = None  # Characters of the input that the vocabulary lacks.
-
-
-@dataclasses.dataclass(frozen=True)
-class Score:
-    score: float  # The natural log-probability of the whole target, its end token included.
-    pieces: list[str]
-    piece_scores: list[float]
-    unknown: str | None = None  # Characters of either side that the vocabulary lacks.
 
 
 class Translator:
     """A model with its tokenizer. A decoder-only model continues its input instead."""
 
     def __init__(
-        self, trained: Trained, encoding: str | None = None, *, quiet: bool = False
+        self,
+        trained: Trained,
+        encoding: str | None = None,
+        *,
+        quiet: bool = False,
+        others: Sequence[Trained] = (),
     ) -> None:
-        """With `quiet`, long lines and doubtful input get no warning."""
+        """With `quiet`, long lines and doubtful input get no warning.
+
+        With `others` it is an ensemble, whose config and params are those of its first member.
+        """
         self.config, self.tokenizer = trained.config, trained.tokenizer
         self.params = devices.replicate(trained.params)
+        self._others = [(one.config.model, devices.replicate(one.params)) for one in others]
+        self._prefixes = [
+            dataclasses.replace(one, params=None).prefix for one in (trained, *others)
+        ]
         self._encoding, self._quiet = encoding, quiet
-        self._prefix = dataclasses.replace(trained, params=None).prefix
-        self._doubts = doubts.Doubts(trained.training_text)
-        self._shortlists: dict[object, Shortlist] = {}
+        self._doubts = doubts.Doubts(trained.training_text, trained.tokenizer)
+        self._shortlists, self._speller = Shortlists(encoding), terms.Speller(trained.tokenizer)
 
     def translate(self, lines: Iterable[str], **options: Any) -> list[str]:
         """The best output for each line. It takes the options of `search`."""
@@ -68,6 +61,8 @@ class Translator:
         *,
         prefix: str | None = None,
         target_prefix: str = "",
+        glossary: str | Path | Mapping[str, str] | Glossary | None = None,
+        alignments: bool = False,
         first_line: int = 1,
         on_progress: Callable[[int], object] = lambda lines: None,
         **options: Any,
@@ -78,54 +73,78 @@ class Translator:
             lines: One sentence or prompt each. A blank one gets one empty hypothesis.
             prefix: Put before each line; by default the one that the model was trained with.
             target_prefix: Every output starts with this text.
+            glossary: Source terms and the target terms that they call for, or their file.
+            alignments: Gives each hypothesis the links between the line's words and its own.
             first_line: The number of the first line, for messages and for seeding samples.
             on_progress: Called with the number of lines that were just finished.
             **options: Fields of `DecodeConfig`, in place of the model's own settings.
         """
-        config, lines = self.decode_config(**options), _checked(lines)
-        requester = self._requester(config, prefix)
-        _checked([requester.prefix, target_prefix], "A prefix")
-        if config.sentences and not self.config.model.has_encoder:
-            raise InputError(
-                "sentences is for translators; a language model continues whole lines."
-            )
-        requests: list[Request] = []
-        fates: dict[int, Fate] = {}
-        for number, line in enumerate(lines, first_line):
-            parts, fates[number] = requester.requests(line, target_prefix, number)
-            requests += parts
-        on_progress(len(lines) - len(requests))
-        end, listed = self.tokenizer.special.end, self._shortlist(config)
-        outputs = generation.generate(
-            self.config.model, self.params, config, end, requests, on_progress, listed
-        )
+        requester = self._requester(self.decode_config(**options), prefix)
+        config, numbered = requester.config, dict(enumerate(_checked(lines), first_line))
+        _checked([requester.prefix, target_prefix, config.system_prompt or ""], "A prefix")
+        settings.check_fit(config, self.config, self.tokenizer)
+        if alignments:
+            alignment.check(self.config.model)
+        if isinstance(glossary, str | Path):
+            glossary = Glossary.read(glossary, self._encoding)
+        elif isinstance(glossary, Mapping):
+            glossary = Glossary(glossary)
+        if config.shortlist and self._others:
+            raise InputError("An ensemble cannot use a shortlist.")
 
-        parts_of = collections.defaultdict(list)
-        for request, found in zip(requests, outputs, strict=True):
-            _check_found(request, found, config)
-            hypotheses = [self._hypothesis(request, one, target_prefix, config) for one in found]
-            parts_of[request.line].append(hypotheses)
+        parts: list[Part] = []
+        fates: dict[int, Fate] = {}
+        for number, line in numbered.items():
+            own, fates[number] = requester.parts(line, target_prefix, number)
+            parts += own
+        on_progress(len(numbered) - len(parts))
+        searcher = Searcher(
+            [(self.config.model, self.params), *self._others],
+            requester,
+            target_prefix,
+            self._shortlists.get(self.config.model, self.params, requester.tokenizer, config),
+            on_progress,
+        )
+        if glossary is None:
+            found = searcher.plain(parts)
+        else:
+            beam = terms.search_for(config, options)
+            found = searcher.with_glossary(parts, glossary, self._speller, beam)
+
+        indices = collections.defaultdict(list)  # Of each line's parts.
+        for i, part in enumerate(parts):
+            indices[part.request.line].append(i)
+        links = (
+            alignment.link(self.config.model, self.params, requester, parts, found)
+            if alignments
+            else None
+        )
         blank = Hypothesis("", 0.0, [], False, True if config.search == "exhaustive" else None)
-        unknown = {
-            n: self._unknown(requester.prefix + line, target_prefix) if line else None
-            for n, line in enumerate(lines, first_line)
-        }
-        results = [
-            [
-                _joined(parts, fate, unknown[number])
-                for parts in zip(*parts_of[number], strict=False)
-            ]
-            or [blank]
-            for number, fate in fates.items()
-        ]
+        results: dict[int, list[Hypothesis]] = {}
+        for number, line in numbered.items():
+            unknown = self._unknown(requester.prefix + line, target_prefix) if line else None
+            wanted, results[number] = glossary.targets(line) if glossary else [], []
+            for rank, pieces in enumerate(zip(*(found[i] for i in indices[number]), strict=False)):
+                one = joined(pieces)
+                own_links = [links[i][rank] for i in indices[number]] if links else None
+                facts: dict[str, Any] = {
+                    "long_line": fates[number],
+                    "unknown": unknown,
+                    "unplaced": [term for term in wanted if not holds(one.text, term)] or None,
+                    "alignments": own_links and alignment.spelled(line, one.text, own_links),
+                }
+                results[number].append(dataclasses.replace(one, **facts))
+            if not line:
+                results[number] = [
+                    dataclasses.replace(blank, alignments="" if alignments else None)
+                ]
         if not self._quiet:
-            doubts.warn_of_unknown(unknown)
-            for source, _, _, number in () if config.sentences else requests:
-                if source and len(parts_of[number]) == 1:
-                    line, best = lines[number - first_line], results[number - first_line][0]
-                    ratio = len(best.tokens) / len(source)
-                    self._doubts.about_sentences(number, line, best.text, ratio)
-        return results
+            doubts.warn_of_unknown({n: own[0].unknown for n, own in results.items()})
+            terms.warn_of_unplaced(
+                {n: own[0].unplaced for n, own in results.items()}, self._speller
+            )
+            self._doubts.about(parts, [own[0] for own in found], config)
+        return list(results.values())
 
     def score(
         self,
@@ -133,38 +152,60 @@ class Translator:
         targets: Iterable[str],
         *,
         prefix: str | None = None,
-        tag: str | None = None,
+        **options: Any,
     ) -> list[Score]:
         """How likely each target is, given its source.
 
-        For a language model the sources are prompts, and may be None.
+        For a language model the sources are prompts, and may be None. The options that count are
+        `tag`, `source_language`, `target_language`, `chat` and `system_prompt`.
         """
-        model, targets = self.config.model, _checked(targets)
+        requester, targets = self._reader(prefix, options), _checked(targets)
+        model, tokenizer = requester.model, requester.tokenizer
         if sources is None and model.has_encoder:
             raise InputError("This model translates, so scoring needs a source for each target.")
         sources = [""] * len(targets) if sources is None else _checked(sources)
         if len(sources) != len(targets):
             raise text.misaligned("The source", len(sources), "the target", len(targets))
-        pairs, requester = [], self._requester(self.decode_config(tag=tag) if tag else None, prefix)
+        pairs = []
         for number, (source, target) in enumerate(zip(sources, targets, strict=True), 1):
-            ids = self.tokenizer.sentence(
-                target.strip() if model.has_encoder else target, target=True
-            )
+            ids = tokenizer.sentence(target.strip() if model.has_encoder else target, target=True)
             pair = scoring.Pair(*requester.inputs(source), ids)
             length = max(len(pair.source or ()), len(pair.prompt) + len(ids) - 1)
-            if length > model.max_length:
-                raise InputError(
-                    f"Line {number} has {length} tokens, and the model takes {model.max_length}."
-                )
+            _check_length(number, length, model.max_length)
             pairs.append(pair)
-        results = scoring.log_probs(model, self.params, pairs, self.config.decode.batch_size or 32)
+        each = [
+            scoring.log_probs(*member, pairs, self.config.decode.batch_size or 32)
+            for member in [(self.config.model, self.params), *self._others]
+        ]
+        results = map(ensemble.mean_of_scores, zip(*each, strict=True))
         unknown = list(map(self._unknown, sources, targets))
         if not self._quiet:
             doubts.warn_of_unknown(dict(enumerate(unknown, 1)))
         return [
-            Score(sum(scores), list(map(self.tokenizer.piece, pair.target)), scores, characters)
+            Score(sum(scores), list(map(tokenizer.piece, pair.target)), scores, characters)
             for pair, scores, characters in zip(pairs, results, unknown, strict=True)
         ]
+
+    def encode(
+        self, lines: Iterable[str], *, prefix: str | None = None, **options: Any
+    ) -> Encoding:
+        """The encoder's states and their mask. It takes `tag` and `source_language`."""
+        if self._others:
+            raise InputError("An ensemble has several encoders. Load one of its models alone.")
+        sources = self._sources(lines, prefix, options)
+        return encode(self.config.model, self.params, sources, self.config.decode.batch_size or 32)
+
+    def source_tokens(
+        self,
+        lines: Iterable[str],
+        *,
+        length: int | None = None,
+        prefix: str | None = None,
+        **options: Any,
+    ) -> Tokens:
+        """What the encoder reads, padded to `length` or to the longest, for `models.encode`."""
+        sources = self._sources(lines, prefix, options, length)
+        return lay_out([[ids] for ids in sources], length or max(map(len, sources), default=0))
 
     def decode_config(self, **options: Any) -> DecodeConfig:
         """The model's own settings with `options` over them.
@@ -172,44 +213,9 @@ class Translator:
         Where no search is named, `beam_size` asks for beam search and a sampling option for
         sampling.
         """
-        sampling = sorted(options.keys() & {"temperature", "top_k", "top_p"})
-        search = options.get("search", self.config.decode.search)
-        if search in _OUR_SEARCHES:  # What the options mean to another is its own affair.
-            if "beam_size" in options or sampling:
-                options.setdefault("search", "beam" if "beam_size" in options else "sample")
-            if sampling and options["search"] != "sample":
-                raise InputError(
-                    f"{sampling[0]} is for sampling, not for {options['search']} search."
-                )
-        config = seams.resolved(self.config.decode.replace(options))
+        config = settings.over(self.config.decode, options)
         config.check_tokens(self.config.model.vocab_size)
         return config
-
-    def _unknown(self, source: str, target: str) -> str | None:
-        lacks = self.tokenizer.unknown_characters
-        return "".join(dict.fromkeys(lacks(source) + lacks(target, target=True))) or None
-
-    def _shortlist(self, config: DecodeConfig) -> Shortlist | None:
-        if not config.shortlist:
-            return None
-        path = files.local(config.shortlist)
-        version = (path.stat().st_size, path.stat().st_mtime_ns) if path.is_file() else None
-        needed = (self.tokenizer.special.end, config.forced_first_token, config.forced_last_token)
-        key = (config.shortlist, version, needed)
-        if key not in self._shortlists:
-            lines = text.stream_lines(config.shortlist, self._encoding)
-            model = self.config.model
-            counts = shortlist.count_tokens(
-                lines, self.tokenizer, model.vocab_size, config.shortlist
-            )
-            counts[[*self.tokenizer.opening, *(t for t in needed if t is not None)]] += 2
-            self._shortlists = {key: Shortlist.of(model, self.params, counts)}
-        return self._shortlists[key]
-
-    def _requester(self, config: DecodeConfig | None, prefix: str | None) -> Requester:
-        config = config or self.config.decode
-        prefix = self._prefix(config.tag, prefix)
-        return Requester(self.config.model, self.tokenizer, config, prefix, self._quiet)
 
     def request(
         self,
@@ -225,76 +231,81 @@ class Translator:
         """
         return self._requester(config, prefix).request(line, target_prefix, number)
 
-    def _hypothesis(
+    def _sources(
         self,
-        request: Request,
-        output: generation.Output,
-        target_prefix: str,
-        config: DecodeConfig,
-    ) -> Hypothesis:
-        # With the prompt, because a piece's text can depend on what precedes it.
-        ended = output.tokens[-1] == self.tokenizer.special.end
-        decode, ids = self.tokenizer.decode, request.prompt + output.tokens
-        prompt = request.prompt
-        if config.keep_special_tokens:  # But for those that frame every text.
-            frame = {
-                self.tokenizer.special.start,
-                self.tokenizer.special.end,
-                *self.tokenizer.opening,
-            }
-            decode = self.tokenizer.decode_all
-            ids, prompt = ([token for token in one if token not in frame] for one in (ids, prompt))
-        words = decode(ids)
-        if request.source is None:
-            words = target_prefix + words.removeprefix(decode(prompt))
-        forced = config.forced_last_token is not None and len(output.tokens) == request.limit
-        return Hypothesis(words, output.score, output.tokens, forced or not ended, output.exact)
+        lines: Iterable[str],
+        prefix: str | None,
+        options: Mapping[str, Any],
+        most: int | None = None,
+    ) -> list[list[int]]:
+        if not self.config.model.has_encoder:
+            raise InputError("This is a language model, which has no encoder.")
+        if self.tokenizer.languages:  # The encoder does not see which is to be written.
+            options = {"target_language": next(iter(self.tokenizer.languages)), **options}
+        requester, lines = self._reader(prefix, options), _checked(lines)
+        sources = [requester.inputs(line)[0] or [] for line in lines]
+        for number, ids in enumerate(sources, 1):
+            _check_length(number, len(ids), min(most or len(ids), requester.model.max_length))
+        if not self._quiet:
+            doubts.warn_of_unknown({n: self._unknown(x, "") for n, x in enumerate(lines, 1)})
+        return sources
+
+    def _unknown(self, source: str, target: str) -> str | None:
+        lacks = self.tokenizer.unknown_characters
+        return "".join(dict.fromkeys(lacks(source) + lacks(target, target=True))) or None
+
+    def _reader(self, prefix: str | None, options: Mapping[str, Any]) -> Requester:
+        """For work without a search, which takes only the options that shape the input."""
+        for name in options.keys() - set(DecodeConfig.OF_INPUT):
+            raise TypeError(f"{name} is not among the options: {', '.join(DecodeConfig.OF_INPUT)}.")
+        given = {name: value for name, value in options.items() if value is not None}
+        config = self.config.decode.replace(given, sentences=False)
+        settings.check_fit(config, self.config, self.tokenizer)
+        return self._requester(config, prefix)
+
+    def _requester(self, config: DecodeConfig | None, prefix: str | None) -> Requester:
+        config, tokenizer = settings.with_languages(
+            config or self.config.decode, self.config, self.tokenizer
+        )
+        first, *others = dict.fromkeys(own(config.tag, prefix) for own in self._prefixes)
+        if others:
+            raise InputError(
+                f"The ensemble's models were trained with different prefixes, {first!r} and "
+                f"{others[0]!r}. Give the one to use as prefix."
+            )
+        members = [self.config.model, *(model for model, _ in self._others)]
+        shortest = min(members, key=lambda model: model.max_length)
+        return Requester(shortest, tokenizer, config, first, self._quiet)
 
 
 def load(
-    model: str | Path, *, weights: Weights = "best", encoding: str | None = None
+    model: str | Path | Sequence[str | Path],
+    *,
+    weights: Weights = "best",
+    encoding: str | None = None,
+    revision: str | None = None,
 ) -> Translator:
     """Opens a model.
 
     Args:
-        model: A run directory, a transformers folder, or the name of a model on the Hub.
+        model: A run directory, a transformers folder, or the name of a model on the Hub. A list of
+            them gives an ensemble, which has the first one's settings.
         weights: Of a run: the best on validation, or the latest checkpoint's average or last ones.
-        encoding: Of a shortlist's file, if that is not Unicode.
+        encoding: Of a shortlist's or a glossary's file, if that is not Unicode.
+        revision: A branch, tag or commit on the Hub, of the first model. "name@revision" works too.
     """
-    return Translator(open_model(model, weights), encoding)
+    names = [model] if isinstance(model, str | os.PathLike) else list(model)
+    if not names:
+        raise InputError("An ensemble needs at least one model.")
+    members = [open_model(names[0], weights, revision)]
+    members += [open_model(name, weights) for name in names[1:]]
+    ensemble.check(members, names)
+    return Translator(members[0], encoding, others=members[1:])
 
 
-def _check_found(request: Request, found: list[generation.Output], config: DecodeConfig) -> None:
-    if not found:
-        raise InputError(
-            f"Line {request.line}: the search options rule out every output, "
-            "or the model's weights are not finite."
-            + f" The rule {config.rule} may also have made NaN of -inf."
-            * bool(config.rule)
-        )
-    if found[0].exact is False:
-        log.warning(
-            "Line %d: exhaustive search gave up at its search_budget of %d prefixes, so a "
-            "better output may exist. A lower max_length or length_penalty shortens it.",
-            request.line,
-            config.search_budget,
-        )
-
-
-def _joined(parts: Sequence[Hypothesis], fate: Fate, unknown: str | None) -> Hypothesis:
-    """One hypothesis for the parts of a line. Their scores count by their lengths."""
-    if len(parts) == 1:
-        return dataclasses.replace(parts[0], long_line=fate, unknown=unknown)
-    tokens = [token for part in parts for token in part.tokens]
-    return Hypothesis(
-        sentences.join(part.text for part in parts),
-        sum(part.score * len(part.tokens) for part in parts) / len(tokens),
-        tokens,
-        any(part.cut_off for part in parts),
-        None if parts[0].exact is None else all(part.exact for part in parts),
-        fate,
-        unknown,
-    )
+def _check_length(number: int, length: int, most: int) -> None:
+    if length > most:
+        raise InputError(f"Line {number} has {length} tokens, and the model takes {most}.")
 
 
 def _checked(lines: Iterable[str], name: str = "") -> list[str]:

@@ -26,6 +26,20 @@ def sinusoids(length: int, width: int) -> np.ndarray:
     return np.where(index % 2 == 0, np.sin(angles), np.cos(angles)).astype(np.float32)
 
 
+def rotary_waves(config: ModelConfig) -> np.ndarray:
+    """As `sinusoids`, for one head. Long waves may be stretched, as in Llama 3."""
+    index = np.arange(config.depth)
+    periods = config.rotary_base ** (2 * (index // 2) / config.depth)
+    kept = np.zeros(config.depth)  # 1 for a wave that is not stretched.
+    if config.rotary_long:
+        kept = np.interp(
+            1 / (2 * np.pi * periods), [1 / config.rotary_long, 1 / config.rotary_short], [0, 1]
+        )
+    angles = np.arange(config.max_length)[:, None] / periods
+    angles *= kept + (1 - kept) / config.rotary_stretch
+    return np.where(index % 2 == 0, np.sin(angles), np.cos(angles)).astype(np.float32)
+
+
 @twin(elementwise.rotate)
 def rotate(x: jax.Array, waves: jax.Array) -> jax.Array:
     """Turns each pair of features (2i, 2i + 1) of x by an angle (Su et al., 2021).
@@ -81,6 +95,16 @@ class SinusoidalPositions(Positions):
         return x + jnp.asarray(sinusoids(self.config.max_length, self.config.width))[positions]
 
 
+class M2MPositions(Positions):
+    """The sinusoids of M2M-100: counted from 2, sines first, and with 10000 as the last period."""
+
+    def embed(self, x: jax.Array, positions: jax.Array) -> jax.Array:
+        width = self.config.width
+        angles = np.arange(2, self.config.max_length + 2)[:, None] / np.logspace(0, 4, width // 2)
+        table = np.hstack([np.sin(angles), np.cos(angles), np.zeros((len(angles), width % 2))])
+        return x + jnp.asarray(table, jnp.float32)[positions]
+
+
 class LearnedPositions(Positions):
     @nn.compact
     def embed(self, x: jax.Array, positions: jax.Array) -> jax.Array:
@@ -91,7 +115,7 @@ class LearnedPositions(Positions):
 
 class RotaryPositions(Positions):
     def hooks(self, query_positions: jax.Array, key_positions: jax.Array) -> PositionHooks:
-        table = jnp.asarray(sinusoids(self.config.max_length, self.config.depth))
+        table = jnp.asarray(rotary_waves(self.config))
         # Only new keys pass through the hook, and they stand where the queries do.
         turn = functools.partial(rotate, waves=table[query_positions][:, None])
         return PositionHooks(queries=turn, keys=turn)
@@ -131,10 +155,9 @@ class DisentangledPositions(Positions):
         third, scale = (3**-0.5, config.depth**-0.5) if config.scale_attention else (1.0, 1.0)
 
         def bias(attention: MultiHeadAttention, queries: jax.Array, keys: jax.Array) -> jax.Array:
-            q, k = (
-                split_heads(f(table[None]), config.heads)[0]
-                for f in (attention.query, attention.key)
-            )
+            q = split_heads(attention.query(table[None]), config.heads)[0]
+            k = split_heads(attention.key(table[None]), config.key_value_heads or config.heads)[0]
+            k = k.repeat(len(q) // len(k), axis=0)
             content_to_position = jnp.einsum("bhqd,hrd->bhqr", queries, k)
             position_to_content = jnp.einsum("hrd,bhkd->bhrk", q * third, keys)
             return scale * (
@@ -153,4 +176,5 @@ SCHEMES: dict[str, type[Positions]] = {
     "rotary": RotaryPositions,
     "t5": T5Positions,
     "disentangled": DisentangledPositions,
+    "m2m": M2MPositions,
 }

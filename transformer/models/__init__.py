@@ -6,6 +6,7 @@ import jax
 import numpy as np
 
 from transformer.config import ModelConfig, seams
+from transformer.errors import InputError
 from transformer.interface import Batch, Tokens, Tree
 from transformer.models.decoder_only import DecoderOnly
 from transformer.models.encoder_decoder import EncoderDecoder
@@ -24,6 +25,16 @@ FAMILIES: dict[str, type[Family]] = {
 
 def build(config: ModelConfig) -> Model:
     return seams.find("model.family", config.family)(config)
+
+
+def encode(config: ModelConfig, params: Tree, source: Tokens) -> jax.Array:
+    """The encoder's states, [batch, length, width]. It is pure, so it can be traced."""
+    model = build(config).bind({"params": params})
+    if isinstance(model, LSTM):
+        return model.encode(source, source.segments[:, :1])[0].states
+    if not hasattr(model, "encode"):
+        raise InputError(f"A model of the family {config.family} has no encoder's states to give.")
+    return model.encode(source)
 
 
 def initial_params(config: ModelConfig, seed: int) -> Tree:

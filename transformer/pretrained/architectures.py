@@ -40,6 +40,7 @@ class Architecture:
     prefix: str = ""  # It begins all their weight names but the output layer's.
     transposed: bool = False  # Matrices are [inputs, outputs], unlike ours.
     position_offset: int = 0  # Unused first rows of a position table.
+    tied: bool = True  # The default of their tie_word_embeddings.
 
     def read(self, theirs: Mapping[str, Any]) -> ModelConfig:
         """Our config for their config.json."""
@@ -78,14 +79,15 @@ class Architecture:
 
 class _T5(Architecture):
     def _after_reading(self, ours: dict[str, Any], theirs: Mapping[str, Any]) -> dict[str, Any]:
-        kind = theirs.get("feed_forward_proj", "relu")
+        is_first = self.model_type == "t5"  # mT5 has the changes of T5 1.1 built in.
+        kind = theirs.get("feed_forward_proj", "relu" if is_first else "gated-gelu")
         activation = "gelu_new" if kind == "gated-gelu" else kind.removeprefix("gated-")
         tied = theirs.get("tie_word_embeddings", True)
         return ours | {
             "decoder_layers": ours["decoder_layers"] or ours["encoder_layers"],
             "gated": kind.startswith("gated-"),
             "activation": theirs.get("dense_act_fn", activation),
-            "scale_output": theirs.get("scale_decoder_outputs", tied),
+            "scale_output": is_first and theirs.get("scale_decoder_outputs", tied),
             "max_length": 4096,  # Relative positions have no limit of their own.
         }
 
@@ -103,6 +105,44 @@ class _T5(Architecture):
 class _GPT2(Architecture):
     def _after_reading(self, ours: dict[str, Any], theirs: Mapping[str, Any]) -> dict[str, Any]:
         return ours | {"feed_forward_width": ours["feed_forward_width"] or 4 * ours["width"]}
+
+
+class _Rotary(Architecture):
+    def _after_reading(self, ours: dict[str, Any], theirs: Mapping[str, Any]) -> dict[str, Any]:
+        rope = theirs.get("rope_scaling") or theirs.get("rope_parameters") or {}
+        kind = rope.get("rope_type", rope.get("type", "default"))
+        if kind not in ("default", "linear", "llama3"):
+            raise InputError(f"Rotary positions of the type {kind!r} are not supported.")
+        if (rope.get("partial_rotary_factor") or theirs.get("partial_rotary_factor") or 1) != 1:
+            raise InputError("partial_rotary_factor is not supported.")
+        waves = {"rotary_base": rope.get("rope_theta", theirs.get("rope_theta", 10000.0))}
+        try:
+            if kind != "default":
+                waves["rotary_stretch"] = rope["factor"]
+            if kind == "llama3":
+                trained = rope["original_max_position_embeddings"]
+                waves["rotary_short"] = trained / rope["high_freq_factor"]
+                waves["rotary_long"] = trained / rope["low_freq_factor"]
+        except KeyError as error:
+            raise InputError(f"Its rotary positions lack the setting {error}.") from None
+        # The table of angles is a constant of every compiled program.
+        return ours | waves | {"max_length": min(ours["max_length"], 16384)}
+
+    def write(self, config: ModelConfig) -> dict[str, Any]:
+        rope: dict[str, Any] | None = None
+        if config.rotary_stretch != 1 or config.rotary_long:
+            rope = {"rope_type": "linear", "factor": float(config.rotary_stretch)}
+        if rope and config.rotary_long:
+            trained = round(config.rotary_long)
+            rope |= {"rope_type": "llama3", "original_max_position_embeddings": trained}
+            rope["high_freq_factor"] = trained / config.rotary_short
+            rope["low_freq_factor"] = trained / config.rotary_long
+        return super().write(config) | {
+            "head_dim": config.depth,
+            "num_key_value_heads": config.key_value_heads or config.heads,
+            "rope_theta": float(config.rotary_base),
+            "rope_scaling": rope,
+        }
 
 
 _LEAVES = {r"\.(scale|table)$": ".weight"}
@@ -154,6 +194,19 @@ T5 = _T5(
         **_LEAVES,
     },
     free=("tie_embeddings", "max_length"),
+)
+
+MT5 = dataclasses.replace(
+    T5,
+    model_type="mt5",
+    class_name="MT5ForConditionalGeneration",
+    keys={
+        **T5.keys,
+        "vocab_size": ("vocab_size", 250112),
+        "d_ff": ("feed_forward_width", 1024),
+        "num_heads": ("heads", 6),
+        "num_layers": ("encoder_layers", 8),
+    },
 )
 
 BART = Architecture(
@@ -217,6 +270,32 @@ PEGASUS = dataclasses.replace(
     legacy={"normalize_before": True, "normalize_embedding": False},
 )
 
+MBART = dataclasses.replace(
+    BART,
+    model_type="mbart",
+    class_name="MBartForConditionalGeneration",
+    fixed={**BART.fixed, "norm_position": "pre"},
+    legacy={"normalize_before": True},
+)
+
+# NLLB is one too.
+M2M_100 = dataclasses.replace(
+    BART,
+    model_type="m2m_100",
+    class_name="M2M100ForConditionalGeneration",
+    fixed={"positions": "m2m", "norm_position": "pre"},
+    keys={
+        **BART.keys,
+        "vocab_size": ("vocab_size", 128112),
+        "activation_function": ("activation", "relu"),
+        "scale_embedding": ("scale_embeddings", True),
+        "attention_dropout": ("attention_dropout", 0.1),
+    },
+    requires={"pad_token_id": 1},  # Positions are counted from the one after it.
+    free=("tie_embeddings",),
+    legacy={},
+)
+
 GPT2 = _GPT2(
     model_type="gpt2",
     class_name="GPT2LMHeadModel",
@@ -258,4 +337,68 @@ GPT2 = _GPT2(
     transposed=True,
 )
 
-ARCHITECTURES = {one.model_type: one for one in (T5, BART, MARIAN, PEGASUS, GPT2)}
+_ROTARY_KEYS = {
+    "vocab_size": ("vocab_size", 32000),
+    "hidden_size": ("width", 4096),
+    "intermediate_size": ("feed_forward_width", 11008),
+    "num_hidden_layers": ("decoder_layers", 32),
+    "num_attention_heads": ("heads", 32),
+    "num_key_value_heads": ("key_value_heads", None),
+    "head_dim": ("head_width", None),
+    "max_position_embeddings": ("max_length", 2048),
+    "attention_dropout": ("attention_dropout", 0.0),
+}
+_ROTARY_NAMES = {
+    r"^embeddings\.target": "embed_tokens.weight",
+    r"^embeddings\.output$": "lm_head.weight",
+    r"decoder\.final_norm": "norm",
+    r"decoder\.layers_(\d+)": r"layers.\1",
+    r"self_residual\.norm": "input_layernorm",
+    r"feed_forward_residual\.norm": "post_attention_layernorm",
+    r"self_attention\.(.)\w+": r"self_attn.\1_proj",
+    **_LEAVES,
+}
+
+LLAMA = _Rotary(
+    model_type="llama",
+    class_name="LlamaForCausalLM",
+    fixed={**GPT2.fixed, "positions": "rotary", "norm": "rms", "gated": True, "dropout": 0.0},
+    keys={
+        **_ROTARY_KEYS,
+        "hidden_act": ("activation", "silu"),
+        "rms_norm_eps": ("norm_epsilon", 1e-6),
+        "attention_bias": ("bias", False),
+        "mlp_bias": ("bias", False),
+    },
+    names={
+        **_ROTARY_NAMES,
+        r"feed_forward\.up": "mlp.gate_proj",  # They call the one with the activation the gate.
+        r"feed_forward\.gate": "mlp.up_proj",
+        r"feed_forward\.down": "mlp.down_proj",
+    },
+    prefix="model.",
+    tied=False,
+)
+
+# A plain pre-norm decoder with rotary positions, which our own language models can be.
+STARCODER2 = _Rotary(
+    model_type="starcoder2",
+    class_name="Starcoder2ForCausalLM",
+    fixed={**GPT2.fixed, "positions": "rotary"},
+    keys={
+        **_ROTARY_KEYS,
+        "hidden_act": ("activation", "gelu_pytorch_tanh"),
+        "norm_epsilon": ("norm_epsilon", 1e-5),
+        "use_bias": ("bias", True),
+        "residual_dropout": ("dropout", 0.0),
+    },
+    names={**_ROTARY_NAMES, r"feed_forward\.up": "mlp.c_fc", r"feed_forward\.down": "mlp.c_proj"},
+    requires={"sliding_window": None},
+    prefix="model.",
+)
+
+# Export takes the first that fits.
+ARCHITECTURES = {
+    one.model_type: one
+    for one in (T5, BART, MARIAN, PEGASUS, GPT2, MT5, MBART, M2M_100, LLAMA, STARCODER2)
+}

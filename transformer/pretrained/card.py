@@ -20,6 +20,12 @@ def model_card(trained: Trained) -> str:
         + ", and the tags that it can begin with as `source_tags`" * bool(tags)
         + ".\n"
     )
+    pair = (config.data.source_language, config.data.target_language)
+    about_languages = (
+        f"\nIt is set up to translate from `{pair[0]}` to `{pair[1]}`.\n"
+        if all(pair)
+        else "\nIt has several languages. Mark the source's and the target's as for the original.\n"
+    )
     # As a Python literal, the user's text is one line, so it cannot end the code block.
     return f"""---
 library_name: transformers
@@ -41,6 +47,6 @@ model = AutoModelFor{kind}.from_pretrained(folder)
 inputs = tokenizer([{f"{prefix!r} + " * bool(prefix)}line], return_tensors="pt")
 print(tokenizer.batch_decode(model.generate(**inputs), skip_special_tokens=True)[0])
 ```
-{about_prefix * bool(prefix)}
+{about_prefix * bool(prefix)}{about_languages * bool(trained.tokenizer.languages)}
 Before you publish it, add its languages, its training data, its scores and its licence.
 """

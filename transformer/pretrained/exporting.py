@@ -1,6 +1,8 @@
 """Writes a model as a folder that transformers opens."""
 
+import dataclasses
 import json
+import math
 from pathlib import Path
 from typing import Any
 
@@ -18,11 +20,17 @@ def export(trained: Trained, directory: str | Path) -> Architecture:
     """Writes a new folder, whole or not at all, and returns the architecture that it is in."""
     import safetensors.numpy
 
-    directory, config = files.local(directory), trained.config
+    directory, trained = files.local(directory), _with_plain_embeddings(trained)
+    config, tokenizer, decode = trained.config, trained.tokenizer, trained.config.decode
     if directory.exists() and (not directory.is_dir() or any(directory.iterdir())):
         raise InputError(f"{directory} exists already. Choose another --output.")
     architecture = counterpart(config.model)
-    special = trained.tokenizer.special
+    if _padding(trained) != architecture.requires.get("pad_token_id", _padding(trained)):
+        raise InputError("transformers has model.positions=m2m only with M2M-100's vocabulary.")
+    if config.data.source_language and config.data.target_language:
+        tokenizer = tokenizer.between(config.data.source_language, config.data.target_language)
+        decode = decode.replace(forced_first_token=tokenizer.special.opening)
+    special = tokenizer.special
     start = "decoder_start_token_id" if config.model.has_encoder else "bos_token_id"
     ids = {"eos_token_id": special.end, "pad_token_id": _padding(trained), start: special.start}
     limit = min(config.data.max_length, config.model.max_length - 1)
@@ -34,7 +42,7 @@ def export(trained: Trained, directory: str | Path) -> Architecture:
     more |= {"source_tags": trained.tags} if any(trained.tags) else {}
     documents: dict[str, Any] = {
         "config.json": architecture.write(config.model) | ids | more,
-        "generation_config.json": settings.write(config.decode, config.model, limit) | ids,
+        "generation_config.json": settings.write(decode, config.model, limit) | ids,
     }
     contents = {name: json.dumps(value, indent=2).encode() for name, value in documents.items()}
     contents |= tokenizer_files(trained) | {"README.md": model_card(trained).encode()}
@@ -51,11 +59,20 @@ def counterpart(config: ModelConfig) -> Architecture:
     """The architecture that can say `config`: written in its terms, it reads back the same."""
     for field in seams.extensions(config):
         raise InputError(f"transformers has no counterpart of this model: {field} is an extension.")
+    if config.has_encoder and config.positions == "rotary":
+        raise InputError(
+            "transformers has no counterpart of this model: none of its translators has rotary "
+            "positions with our blocks. One trained with model.positions=sinusoidal has."
+        )
     if config.family == "lstm":
         raise InputError("transformers has no counterpart of this model: model.family is lstm.")
-    obstacles = {name: _obstacles(one, config) for name, one in ARCHITECTURES.items()}
-    related = [name for name in obstacles if not any("model.family" in o for o in obstacles[name])]
-    nearest = min(related, key=lambda name: len(obstacles[name]))
+    obstacles = {
+        name: _obstacles(one, config)
+        for name, one in ARCHITECTURES.items()
+        if one.fixed.get("family", "encoder_decoder") == config.family
+        and (config.depth % 2 == 0 or one.fixed["positions"] != "rotary")
+    }
+    nearest = min(obstacles, key=lambda name: len(obstacles[name]))
     if obstacles[nearest]:
         raise InputError(
             f"transformers has no counterpart of this model. The nearest is {nearest}, but "
@@ -64,9 +81,21 @@ def counterpart(config: ModelConfig) -> Architecture:
     return ARCHITECTURES[nearest]
 
 
+def _with_plain_embeddings(trained: Trained) -> Trained:
+    """Their language models do not scale embeddings, so the scale goes into a table of its own."""
+    model = trained.config.model
+    if model.family != "decoder_only" or not model.scale_embeddings:
+        return trained
+    own = trained.params["embeddings"]
+    tables = {"output": own["target"], **own, "target": own["target"] * math.sqrt(model.width)}
+    changes = {"model.scale_embeddings": False, "model.tie_embeddings": False}
+    params = {**trained.params, "embeddings": tables}
+    return dataclasses.replace(trained, config=trained.config.replace(changes), params=params)
+
+
 def _obstacles(architecture: Architecture, config: ModelConfig) -> list[str]:
     theirs = architecture.write(config)
-    if config.width % config.heads and "d_kv" not in theirs:
+    if config.width % config.heads and not theirs.keys() & {"d_kv", "head_dim"}:
         return [f"model.head_width is {config.head_width} where it needs width / heads"]
     ours, back = _essence(config), _essence(architecture.read(theirs))
     return [
@@ -81,7 +110,10 @@ def _essence(config: ModelConfig) -> dict[str, Any]:
     idle = [*TRAINING_ONLY, *config.unused_fields()]
     if config.positions != "t5":
         idle += ["relative_buckets", "relative_max_distance"]
-    values = config.values() | {"head_width": config.depth}
+    if config.positions != "rotary":
+        idle += [name for name in config.kinds() if name.startswith("rotary_")]
+    groups = config.key_value_heads or config.heads
+    values = config.values() | {"head_width": config.depth, "key_value_heads": groups}
     return {name: value for name, value in values.items() if name not in idle}
 
 

@@ -5,11 +5,16 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from transformer.errors import InputError
+from transformer.runtime import disk_cache, files
 
 log = logging.getLogger(__name__)
 
+_CONVERTER = (
+    "SFconvertbot"  # The Hub's own account, which opens a pull request for each conversion.
+)
 
-def fetch(name: str, patterns: Sequence[str]) -> Path:
+
+def fetch(name: str, patterns: Sequence[str], revision: str | None = None) -> Path:
     """The folder that holds those of the model's files that match. Offline, the cache serves."""
     import huggingface_hub
     from huggingface_hub import errors
@@ -17,12 +22,14 @@ def fetch(name: str, patterns: Sequence[str]) -> Path:
     no_folder = f"{name} is not a folder here"
     try:
         folder = huggingface_hub.snapshot_download(
-            name, allow_patterns=list(patterns), ignore_patterns=["*/*"]
+            name, revision=revision, allow_patterns=list(patterns), ignore_patterns=["*/*"]
         )
     except errors.HFValidationError:
         raise InputError(f"{no_folder}, nor can it be a Hub name, which is owner/model.") from None
     except errors.GatedRepoError:
         raise InputError(f"{name} is gated: accept its terms on the Hub, and log in.") from None
+    except errors.RevisionNotFoundError:
+        raise InputError(f"{name} has no branch, tag or commit {revision!r} on the Hub.") from None
     except errors.RepositoryNotFoundError:
         raise InputError(
             f"{no_folder}, and the Hugging Face Hub has no such model. Check the spelling; "
@@ -35,3 +42,32 @@ def fetch(name: str, patterns: Sequence[str]) -> Path:
             "name and the network, or download the model elsewhere and give its folder."
         ) from None
     return Path(folder)
+
+
+def conversion(name: str, commit: str) -> str | None:
+    """The commit in which the Hub has converted the pickled weights of `commit` to safetensors.
+
+    Only its own converter is trusted, and only directly on top of `commit`. The answer is kept, so
+    that the model opens offline afterwards.
+    """
+    import huggingface_hub
+
+    def find(folder: Path) -> None:
+        api = huggingface_hub.HfApi()
+        for request in api.get_repo_discussions(name, discussion_type="pull_request"):
+            if request.author == _CONVERTER:
+                tip, *earlier = api.list_repo_commits(name, revision=request.git_reference)
+                if earlier and earlier[0].commit_id == commit:
+                    log.info("%s has its safetensors in %s.", name, request.git_reference)
+                    files.write_json(folder / "conversion.json", {"commit": tip.commit_id})
+                    return
+        raise LookupError("there is none")
+
+    try:
+        folder = disk_cache.entry("conversions", (name, commit), find)
+    except Exception as error:  # As in `fetch`.
+        log.info(
+            "Looked for a conversion of %s on the Hub: %s", name, str(error).partition("\n")[0]
+        )
+        return None
+    return str(files.read_json(folder / "conversion.json")["commit"])

@@ -17,6 +17,7 @@ _RENAMED = {  # From the names in transformers to ours.
     "temperature": "temperature",
     "top_k": "top_k",
     "top_p": "top_p",
+    "epsilon_cutoff": "epsilon_cutoff",
     "no_repeat_ngram_size": "no_repeat_ngram",
     "repetition_penalty": "repetition_penalty",
     "forced_bos_token_id": "forced_first_token",
@@ -31,7 +32,7 @@ _TRANSLATED = (
 # Settings that we lack, each with the value at which it does nothing.
 _UNSUPPORTED = {
     **dict.fromkeys(("typical_p", "encoder_repetition_penalty", "num_beam_groups"), 1),
-    **dict.fromkeys(("epsilon_cutoff", "eta_cutoff", "diversity_penalty", "penalty_alpha"), 0),
+    **dict.fromkeys(("eta_cutoff", "diversity_penalty", "penalty_alpha"), 0),
     "guidance_scale": 1,
     "encoder_no_repeat_ngram_size": 0,
     "exponential_decay_length_penalty": None,
@@ -104,7 +105,7 @@ def read(settings: Mapping[str, Any], model: ModelConfig) -> DecodeConfig:
         ignored.append("bad_words_ids (of several tokens)")
     for key in ("eos_token_id", "forced_eos_token_id"):
         if isinstance(theirs.get(key), list) and len(theirs[key]) > 1:
-            ignored.append(f"{key} (all but the first)")
+            ignored.append(f"{key} (all but one)")
     if "forced_last_token" in ours:
         ours["forced_last_token"] = first(ours["forced_last_token"])
 
@@ -119,8 +120,10 @@ def write(config: DecodeConfig, model: ModelConfig, default_limit: int) -> dict[
         log.warning(
             "transformers has no decode.length_form=%s; it will use power.", config.length_form
         )
+    if config.search == "mbr":
+        log.warning("transformers has no decode.search=mbr; it will search greedily.")
     defaults = DecodeConfig()
-    sampling = ("temperature", "top_k", "top_p")
+    sampling = ("temperature", "top_k", "top_p", "epsilon_cutoff")
     skipped = (*sampling * (config.search != "sample"), "max_length")
     theirs = {
         key: getattr(config, field)

@@ -3,14 +3,17 @@
 import json
 
 from transformer.storage.runs import Trained
-from transformer.tokenizer import JsonTokenizer, SentencePieceTokenizer
-from transformer.tokenizer.published import SETTINGS
+from transformer.tokenizer import JsonTokenizer, SentencePieceTokenizer, languages
+from transformer.tokenizer.pieces import merges
+from transformer.tokenizer.published import CHAT_TEMPLATE, M2M_FILES, SETTINGS
 from transformer.tokenizer.trained import SPACE_MARK
 
 
 def tokenizer_files(trained: Trained) -> dict[str, bytes]:
     """A published tokenizer's own files, or ours rewritten as a tokenizer.json."""
     tokenizer, config = trained.tokenizer, trained.config
+    if isinstance(tokenizer, JsonTokenizer) and tokenizer.layout:
+        return _multilingual(trained)
     if isinstance(tokenizer, JsonTokenizer):
         return _published(tokenizer, config.model.has_encoder)
     if not isinstance(tokenizer, SentencePieceTokenizer):
@@ -32,6 +35,31 @@ def tokenizer_files(trained: Trained) -> dict[str, bytes]:
         "tokenizer.json": converted.encode(),
         SETTINGS: json.dumps(settings, indent=2).encode(),
     }
+
+
+def _multilingual(trained: Trained) -> dict[str, bytes]:
+    """Its files, set to the languages of training, if these were one pair."""
+    import tokenizers
+
+    tokenizer, data = trained.tokenizer, trained.config.data
+    settings = json.loads(tokenizer.contents[SETTINGS])
+    contents, is_generic = dict(tokenizer.contents), languages.FAMILY in settings
+    if data.source_language and data.target_language:
+        settings |= {"src_lang": data.source_language, "tgt_lang": data.target_language}
+        tokenizer = tokenizer.between(data.source_language, data.target_language)
+    if is_generic:  # It knows nothing of languages, so the file must frame a source.
+        result = tokenizers.Tokenizer.from_buffer(contents["tokenizer.json"])
+        before, after = ([tokenizer.piece(i) for i in ids] for ids in tokenizer.source_frame)
+        result.post_processor = tokenizers.processors.TemplateProcessing(
+            single=[*before, "$A", *after],
+            special_tokens=[(piece, result.token_to_id(piece)) for piece in before + after],
+        )
+        contents["tokenizer.json"] = result.to_str().encode()
+        settings |= {"eos_token": "</s>", "pad_token": "<pad>", "unk_token": "<unk>"}
+        settings["model_input_names"] = ["input_ids", "attention_mask"]
+    unread = M2M_FILES if is_generic else ["tokenizer.json"] * (M2M_FILES[0] in contents)
+    contents[SETTINGS] = json.dumps(settings, indent=2).encode()
+    return {name: content for name, content in contents.items() if name not in unread}
 
 
 def _published(tokenizer: JsonTokenizer, has_encoder: bool) -> dict[str, bytes]:
@@ -58,6 +86,7 @@ def _published(tokenizer: JsonTokenizer, has_encoder: bool) -> dict[str, bytes]:
     settings.pop("add_bos_token", None)
     settings.setdefault("padding_side", "right" if has_encoder else "left")
     return {
+        **{name: content for name, content in tokenizer.contents.items() if name == CHAT_TEMPLATE},
         "tokenizer.json": result.to_str().encode(),
         SETTINGS: json.dumps(settings, indent=2).encode(),
     }
@@ -70,10 +99,7 @@ def _as_json(tokenizer: SentencePieceTokenizer, algorithm: str, has_encoder: boo
     pieces = tokenizer.scored_pieces()
     ids = {piece: token for token, (piece, _) in enumerate(pieces)}
     if algorithm == "bpe":
-        # SentencePiece joins any two neighbours that spell a piece, the earliest piece first.
-        splits = ((piece[:i], piece[i:]) for piece in ids for i in range(1, len(piece)))
-        merges = [(left, right) for left, right in splits if left in ids and right in ids]
-        result = tokenizers.Tokenizer(models.BPE(ids, merges, byte_fallback=True))
+        result = tokenizers.Tokenizer(models.BPE(ids, merges(list(ids)), byte_fallback=True))
     else:
         result = tokenizers.Tokenizer(models.Unigram(pieces, ids["<unk>"], byte_fallback=True))
         # Or it would take the spelling of a reserved piece, in a text, for that piece.

@@ -24,7 +24,7 @@ _SHARED, _OUTPUT, _OUTPUT_BIAS = "shared.weight", "lm_head.weight", "final_logit
 # What a checkpoint may hold besides: copies of embeddings, and tables that are not learned.
 _REDUNDANT = re.compile(
     r"(shared|embed_tokens|lm_head|embed_positions|EncDecAttention\.relative_attention_bias)"
-    r"\.weight$|\.attn\.(masked_)?bias$"
+    r"\.weights?$|\.attn\.(masked_)?bias$|rotary_emb\.inv_freq$"
 )
 
 
@@ -132,6 +132,8 @@ def _to_ours(
         x = x[0]
     if config.positions == "sinusoidal":
         x = _reorder_width(path, x, np.argsort(_sines_first(config.width)))
+    if config.positions == "rotary":
+        x = _reorder_heads(path, x, np.argsort(_sines_first(config.depth)))
     return np.ascontiguousarray(x, np.float32)
 
 
@@ -140,6 +142,8 @@ def _to_theirs(
 ) -> np.ndarray:
     if config.positions == "sinusoidal":
         x = _reorder_width(path, x, _sines_first(config.width))
+    if config.positions == "rotary":
+        x = _reorder_heads(path, x, _sines_first(config.depth))
     if path.endswith("weight") and architecture.transposed:
         return x.T
     if path.endswith("positions.table"):
@@ -162,6 +166,13 @@ def _reorder_width(path: str, x: np.ndarray, order: np.ndarray) -> np.ndarray:
     if re.search(r"\.(query|key|value|up)\.bias|output_bias", path):
         return x
     return x[..., order]
+
+
+def _reorder_heads(path: str, x: np.ndarray, order: np.ndarray) -> np.ndarray:
+    """They rotate feature i of a head with feature i + depth / 2, and we with its neighbour."""
+    if not re.search(r"\.(query|key)\.", path):
+        return x
+    return x.reshape(-1, len(order), *x.shape[1:])[:, order].reshape(x.shape)
 
 
 def _some(names: list[str]) -> str:

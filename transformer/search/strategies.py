@@ -14,12 +14,13 @@ def _beam(config: DecodeConfig, end_token: int) -> Strategy:
 
 
 # What `decode.search` may name. Exhaustive search starts from a beam search's result, and goes on
-# outside the compiled loop.
+# outside the compiled loop. So does mbr, from samples or beams.
 SEARCHES: dict[str, Callable[..., Strategy]] = {
     "beam": _beam,
     "greedy": GreedySearch,
     "sample": Sampling,
     "exhaustive": _beam,
+    "mbr": Sampling,
 }
 
 

@@ -29,11 +29,11 @@ FORMAT_VERSION = 1
 METRICS, SAMPLES = "metrics.jsonl", "samples.jsonl"
 FILTERED = "filtered.jsonl"
 
+# Early runs lack these.
 _LATER_FIELDS = (
-    "encoder_attention",
-    "decoder_attention",
-    "cross_attention",
-)  # Early runs lack them.
+    *("encoder_attention", "decoder_attention", "cross_attention", "key_value_heads"),
+    *("rotary_base", "rotary_stretch", "rotary_short", "rotary_long"),
+)
 
 Weights = Literal["best", "average", "last"]
 

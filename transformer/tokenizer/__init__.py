@@ -1,14 +1,17 @@
 """Text to token ids and back."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 from transformer.errors import InputError
 from transformer.runtime import files
 from transformer.tokenizer.base import SpecialTokens, Tokenizer
 from transformer.tokenizer.published import JsonTokenizer, MarianTokenizer
+from transformer.tokenizer.raw_bytes import ByteTokenizer
 from transformer.tokenizer.trained import SentencePieceTokenizer
 
 __all__ = [
+    "ByteTokenizer",
     "JsonTokenizer",
     "MarianTokenizer",
     "SentencePieceTokenizer",
@@ -19,16 +22,20 @@ __all__ = [
 ]
 
 KINDS: dict[str, type[Tokenizer]] = {
-    kind.kind: kind for kind in (SentencePieceTokenizer, JsonTokenizer, MarianTokenizer)
+    kind.kind: kind
+    for kind in (SentencePieceTokenizer, JsonTokenizer, MarianTokenizer, ByteTokenizer)
 }
 
 
-def read(kind: str, directory: Path, special: SpecialTokens) -> Tokenizer:
-    """A tokenizer of this kind from its files in `directory`."""
+def read(
+    kind: str, directory: Path, special: SpecialTokens, made: Mapping[str, bytes] | None = None
+) -> Tokenizer:
+    """A tokenizer of this kind from its files in `directory`, but for those that are `made`."""
     optional = [name for name in KINDS[kind].optional_file_names if (directory / name).exists()]
-    names = [*KINDS[kind].file_names, *optional]
+    names, made = [*KINDS[kind].file_names, *optional], dict(made or {})
     try:
-        contents = {name: (directory / name).read_bytes() for name in names}
+        contents = {name: (directory / name).read_bytes() for name in names if name not in made}
+        contents |= made
         if not all(contents.values()):
             raise ValueError("a file is empty.")
         return KINDS[kind](contents, special)

@@ -5,11 +5,13 @@ import copy
 import dataclasses
 import hashlib
 import json
+import types
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import ClassVar, Self
 
 from transformer.runtime import files
+from transformer.tokenizer.languages import Layout, token_of
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,6 +34,11 @@ class Tokenizer(abc.ABC):
         self.special = special
         self.unknown_token: int | None = None  # None if the vocabulary can spell any text.
         self._is_unknown: dict[tuple[str, bool], bool] = {}
+
+    # Of a model such as NLLB: the token of each language's code, and where it stands.
+    languages: Mapping[str, int] = types.MappingProxyType({})
+    layout: Layout | None = None
+    _source_language: int | None = None  # Set by `between`.
 
     @property
     @abc.abstractmethod
@@ -76,10 +83,34 @@ class Tokenizer(abc.ABC):
 
     def sentence(self, text: str, *, target: bool = False) -> list[int]:
         """A whole sentence, as the encoder reads it or the decoder should write it."""
-        return [*self.opening, *self.encode(text, target=target), self.special.end]
+        before, after = (self.opening, [self.special.end]) if target else self.source_frame
+        return [*before, *self.encode(text, target=target), *after]
 
     def sentences(self, texts: Sequence[str], *, target: bool = False) -> list[list[int]]:
         return [self.sentence(text, target=target) for text in texts]
+
+    def between(self, source: str | None, target: str | None, section: str = "") -> Self:
+        """A copy whose sentences are marked with these of its `languages`.
+
+        `section` is that of the config fields that a message is to name.
+        """
+        assert self.layout is not None
+        result = copy.copy(self)
+        result._source_language = token_of(source, self.languages, f"{section}source_language")
+        token = token_of(target, self.languages, f"{section}target_language")
+        if self.layout.target_starts:
+            result.special = dataclasses.replace(self.special, start=token)
+        else:
+            result.special = dataclasses.replace(self.special, opening=token)
+        return result
+
+    @property
+    def source_frame(self) -> tuple[list[int], list[int]]:
+        """The tokens before and after a source."""
+        end, language = self.special.end, self._source_language
+        if language is None or self.layout is None:
+            return self.opening, [end]
+        return ([], [end, language]) if self.layout.after_source else ([language], [end])
 
     def as_trained(self) -> Self:
         """For weights that we trained, which read a start token before every line and prompt."""
@@ -91,6 +122,8 @@ class Tokenizer(abc.ABC):
     def fingerprint(self) -> str:
         """Changes with any of its files."""
         digest = hashlib.sha256(json.dumps(dataclasses.astuple(self.special)).encode())
+        if self._source_language is not None:
+            digest.update(str(self._source_language).encode())
         for name in sorted(self.contents):
             digest.update(self.contents[name])
         return digest.hexdigest()

@@ -1,6 +1,6 @@
-"""Adds pieces to a SentencePiece model."""
+"""The pieces of a SentencePiece model: adding some, and the merges that lead to them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 
 def with_pieces(model: bytes, pieces: Iterable[str], *, reserved: bool) -> bytes:
@@ -14,3 +14,10 @@ def with_pieces(model: bytes, pieces: Iterable[str], *, reserved: bool) -> bytes
         if piece not in known:
             proto.pieces.add(piece=piece, score=rarest, type=kind)
     return bytes(proto.SerializeToString())
+
+
+def merges(pieces: Sequence[str]) -> list[tuple[str, str]]:
+    """SentencePiece's BPE joins any two neighbours that spell a piece, the earliest piece first."""
+    known = set(pieces)
+    splits = ((piece[:i], piece[i:]) for piece in pieces for i in range(1, len(piece)))
+    return [(left, right) for left, right in splits if left in known and right in known]

@@ -8,19 +8,22 @@ from typing import Self
 import sentencepiece
 
 from transformer.errors import InputError
+from transformer.tokenizer import languages
 from transformer.tokenizer.base import SpecialTokens, Tokenizer
 from transformer.tokenizer.pieces import with_pieces
 from transformer.tokenizer.trained import SPACE_MARK
 
-SETTINGS = "tokenizer_config.json"
+SETTINGS, CHAT_TEMPLATE = "tokenizer_config.json", "chat_template.jinja"
+# What transformers reads in the place of a tokenizer.json for M2M-100. They are kept for export.
+M2M_FILES = ("sentencepiece.bpe.model", "vocab.json")
 
 
 class JsonTokenizer(Tokenizer):
-    """A `tokenizer.json`, as T5, BART and GPT-2 have."""
+    """A `tokenizer.json`, as most published models have."""
 
     kind = "json"
     file_names = ("tokenizer.json",)
-    optional_file_names = (SETTINGS,)
+    optional_file_names = (SETTINGS, CHAT_TEMPLATE, *M2M_FILES)
 
     def __init__(self, contents: Mapping[str, bytes], special: SpecialTokens) -> None:
         import tokenizers
@@ -28,6 +31,8 @@ class JsonTokenizer(Tokenizer):
 
         super().__init__(contents, special)
         settings = json.loads(contents.get(SETTINGS, b"{}"))
+        if languages.family(settings) != "M2M100Tokenizer":
+            self.contents = {name: v for name, v in contents.items() if name not in M2M_FILES}
         self._backend = tokenizers.Tokenizer.from_buffer(contents["tokenizer.json"])
         self._backend.no_padding()
         self._backend.no_truncation()
@@ -42,6 +47,9 @@ class JsonTokenizer(Tokenizer):
         unseen = self.encode("\U000e0100\U0010fffd")
         specials = self._backend.get_added_tokens_decoder()
         self.unknown_token = next((token for token in unseen if token in specials), None)
+        if layout := languages.layout(settings):
+            codes = {layout.code(added.content): token for token, added in specials.items()}
+            self.layout, self.languages = layout, {c: token for c, token in codes.items() if c}
 
     @property
     def vocab_size(self) -> int:
@@ -69,6 +77,8 @@ class JsonTokenizer(Tokenizer):
         if SETTINGS in contents:  # With this table, transformers would not look for new tokens.
             settings = json.loads(contents[SETTINGS])
             settings.pop("added_tokens_decoder", None)
+            if self.layout and result.get_vocab_size() > self.vocab_size:
+                settings = languages.after_extension(settings, [*self.languages, *lacking])
             contents[SETTINGS] = json.dumps(settings, indent=2).encode()
         return type(self)(contents, self.special)
 

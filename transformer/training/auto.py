@@ -71,8 +71,14 @@ class Chooser:
             log.info("The recipe is chosen %s. You can set any of these fields:", self._basis)
         for _, own in sorted(sections.items()):
             log.info("  %s", " ".join(own))
-        if self.choices.get("model.positions") == "rotary":
-            log.info("To be able to export this model, set model.positions=sinusoidal.")
+        if (
+            self.choices.get("model.positions") == "rotary"
+            and "model.encoder_layers" in self.choices
+        ):
+            log.info(
+                "This model cannot be exported to transformers. With model.positions=sinusoidal it "
+                "can, but it learns more slowly: a short run lost 6 of 27 BLEU."
+            )
 
     def _choose_in(self, config: Config) -> recipe.Choose:
         values = config.values()

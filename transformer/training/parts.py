@@ -68,7 +68,14 @@ def hashes(parts: Sequence[Part]) -> dict[str, str]:
 
 def described(parts: Sequence[Part]) -> dict[str, dict[str, Any]]:
     """What a list says of its corpora besides their text. A resumed run must keep it."""
-    fields = ("tag", "filter", "max_length_ratio", "bleu_tokenize")
+    fields = (
+        "tag",
+        "filter",
+        "max_length_ratio",
+        "bleu_tokenize",
+        "source_language",
+        "target_language",
+    )
     return {
         part.name: {"weight": part.weight} | {name: getattr(part.data, name) for name in fields}
         for part in parts

@@ -27,7 +27,7 @@ class Phase(NamedTuple):
         return config if self.consistency else config.replace({"train.consistency": 0.0})
 
     def batches(self, prepared: Prepared) -> Batches:
-        config, tokenizer = prepared.config, prepared.tokenizer
+        config, tokenizer = prepared.config, prepared.marking
         opening, rate = len(tokenizer.opening), config.data.subword_sampling
         corpora = [
             Ingredient(train, part.share, (opening + bool(part.data.tag), opening))

@@ -59,6 +59,11 @@ class Prepared:
     def parts(self) -> list[Part]:
         return [one.part for one in self.corpora]
 
+    @property
+    def marking(self) -> Tokenizer:
+        """The tokenizer with the first corpus's languages. All corpora are framed alike."""
+        return vocabulary.marking(self.tokenizer, self.parts[0].data)
+
 
 def prepare(config: Config, run: Run) -> Prepared:
     """Reads and tokenises the corpus, and checks that `run` is free or is this same run."""
@@ -90,6 +95,7 @@ def prepare(config: Config, run: Run) -> Prepared:
         config = chooser.for_text(config, texts)
         tokenizer = tokenizer or vocabulary.learn(texts, config.data)
         tokenizer = vocabulary.extended(tokenizer, texts, config.data)
+        _check_languages(config, texts, tokenizer)
         config = chooser.for_tokens(config, texts, tokenizer)
     new_tokens = range(start.tokenizer.vocab_size, tokenizer.vocab_size) if start else range(0)
     if new_tokens:
@@ -115,7 +121,9 @@ def record(prepared: Prepared, run: Run) -> None:
         run.create(
             parts.hashes(texts),
             prepared.tokenizer,
-            training_text=doubts.profile([pair[0] for pair in itertools.chain(*firsts)]),
+            training_text=doubts.profile(
+                [pair[0] for pair in itertools.chain(*firsts)], prepared.tokenizer
+            ),
             extensions=seams.origins(prepared.config),
             columns=_columns(texts),
             corpora=parts.described(texts),
@@ -146,7 +154,10 @@ def _tokenized(part: Part, tokenizer: Tokenizer, config: Config) -> Tokenized:
         log.info("Corpus %s, %s, is %.1f%% of what is drawn.", part.name, tag, 100 * part.share)
     data = part.data.replace(max_length=config.data.max_length) if part.name else config.data
     part = part._replace(data=data)
-    return Tokenized(part, *corpus.examples(part.text, tokenizer, config.replace(data=data)))
+    return Tokenized(
+        part,
+        *corpus.examples(part.text, vocabulary.marking(tokenizer, data), config.replace(data=data)),
+    )
 
 
 def identity(prepared: Prepared, run: Run) -> dict[str, object]:
@@ -164,8 +175,10 @@ def _fine_tuning(config: Config, origin: Config) -> Config:
     """`config` with the architecture of `origin`, and what else belongs to its vocabulary."""
     unused = origin.model.unused_fields()
     own = {name: getattr(config.model, name) for name in TRAINING_ONLY if name not in unused}
+    sides = () if config.data.corpora else ("source_language", "target_language")
     return config.replace(
         {
+            **{f"data.{x}": getattr(config.data, x) or getattr(origin.data, x) for x in sides},
             "model": origin.model.replace(own),
             "data.subwords": origin.data.subwords,
             "data.source_prefix": config.data.source_prefix or origin.data.source_prefix,
@@ -185,6 +198,16 @@ def _with_vocabulary(config: Config, tokenizer: Tokenizer) -> Config:
         )
     config.decode.check_tokens(size)
     return config.replace({"model.vocab_size": size})
+
+
+def _check_languages(config: Config, texts: Sequence[Part], tokenizer: Tokenizer) -> None:
+    if len({vocabulary.marking(tokenizer, part.data).special.start for part in texts}) > 1:
+        raise InputError("This kind of mBART can be fine-tuned for one target_language at a time.")
+    if config.train.both_directions and tokenizer.languages:
+        raise InputError(
+            "train.both_directions is not for a model with language codes. List both directions "
+            "in data.corpora instead."
+        )
 
 
 def _check_fits(config: Config) -> None:

@@ -106,11 +106,12 @@ def for_tokens(choose: Choose, config: Config, tokens: Tokens, machine: Machine)
 
 
 def _model(choose: Choose, config: Config, shape: Shape) -> Shape:
-    multiple = 2 * config.model.heads if "model.heads" in config.given() else 1
+    groups = config.model.key_value_heads or 1
+    multiple = 2 * (config.model.heads if "model.heads" in config.given() else groups)
     width = choose("model.width", math.ceil(shape.width / multiple) * multiple)
     # Heads of about 64 features. Rotary positions need an even number.
-    counts = [n for n in range(1, width) if width % (2 * n) == 0 and width / n >= 48]
-    choose("model.heads", min(counts, key=lambda n: abs(width / n - 64), default=1))
+    counts = [n for n in range(groups, width, groups) if width % (2 * n) == 0 and width / n >= 48]
+    choose("model.heads", min(counts, key=lambda n: abs(width / n - 64), default=groups))
     choose("model.feed_forward_width", 3 * width)
     choose("model.norm_position", "pre")
     # Rotary positions tell the decoder nothing about where in the source it is.

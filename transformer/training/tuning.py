@@ -54,7 +54,10 @@ def tune(prepared: Prepared, run: Run, has_time: Callable[[], bool]) -> None:
         process.release_freed_memory()
         score = statistics.fmean(
             one.score(
-                translator.translate(one.text.sources or [], prefix=one.prefix, **options), "bleu"
+                translator.translate(
+                    one.text.sources or [], prefix=one.prefix, **options, **one.languages
+                ),
+                "bleu",
             )
             for one in sets
         )

@@ -3,7 +3,7 @@
 import functools
 import math
 import statistics
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -20,6 +20,7 @@ from transformer.storage.runs import Trained
 from transformer.training import corpus
 from transformer.training.preparation import Prepared
 
+_LANGUAGES = ("source_language", "target_language")
 _SAMPLES = 5
 _PROMPT_WORDS = 3
 _LOSS_SHARE = 0.2  # Of a translator's validation, in time.
@@ -44,6 +45,7 @@ class ValidationSet(NamedTuple):
     text: Parallel
     prefix: str
     tokenize: str  # For BLEU.
+    languages: Mapping[str, Any]  # As options of decoding.
 
     def score(self, outputs: list[str], metric: str) -> float:
         if metric == "chrf":
@@ -56,7 +58,8 @@ def validation_sets(prepared: Prepared) -> list[ValidationSet]:
     for part in (part for part in prepared.parts if part.text.valid):
         text = corpus.validation_text(part.text, prepared.config.train)
         tokenize = reported.fitting_tokenizer(text.targets, part.data.bleu_tokenize)
-        sets.append(ValidationSet(part.name, text, part.data.prefix, tokenize))
+        languages = {x: code for x in _LANGUAGES if (code := getattr(part.data, x))}
+        sets.append(ValidationSet(part.name, text, part.data.prefix, tokenize, languages))
     return sets
 
 
@@ -73,7 +76,7 @@ class Validator:
     """
 
     def __init__(self, prepared: Prepared) -> None:
-        config, start = prepared.config, prepared.tokenizer.special.start
+        config, start = prepared.config, prepared.marking.special.start
         self._prepared, self._sets = prepared, validation_sets(prepared)
         tokens = config.train.batch_tokens // (config.train.accumulation * hosts.count())
         self._batches = [
@@ -146,6 +149,7 @@ class Validator:
             shortlist=None,
             long_lines="cut",
             on_progress=lambda lines: on_progress((1 - loss_share) * lines / len(inputs)),
+            **pairs.languages,
         )
         if text.sources:
             metrics |= {f"valid_{name}": pairs.score(outputs, name) for name in ("bleu", "chrf")}

@@ -53,6 +53,7 @@ def learn(parts: Sequence[Part], config: DataConfig) -> Tokenizer:
 
 def extended(old: Tokenizer, parts: Sequence[Part], config: DataConfig) -> Tokenizer:
     """`old` with the corpora's tags and, if `config` asks for them, their characters."""
+    old = _with_languages(old, parts) if config.add_languages else old
     tags = list(dict.fromkeys(part.data.tag for part in parts if part.data.tag))
     if not (tags or config.add_characters):
         return old
@@ -73,6 +74,30 @@ def extended(old: Tokenizer, parts: Sequence[Part], config: DataConfig) -> Token
         more = f" and {len(added) - 40} more" * (len(added) > 40)
         log.info("Added to the vocabulary: %s%s.", " ".join(added[:40]), more)
     return new
+
+
+def marking(vocabulary: Tokenizer, data: DataConfig) -> Tokenizer:
+    """`vocabulary` as it marks the languages of one corpus, if it has any."""
+    if vocabulary.languages:
+        return vocabulary.between(data.source_language, data.target_language, "data.")
+    if data.source_language or data.target_language:
+        raise InputError(
+            "data.source_language and data.target_language are for fine-tuning a model with "
+            "language codes, such as NLLB. To tell another model its languages, use data.tag."
+        )
+    return vocabulary
+
+
+def _with_languages(old: Tokenizer, parts: Sequence[Part]) -> Tokenizer:
+    if not (layout := old.layout):
+        raise InputError("data.add_languages is for a model with language codes, such as NLLB.")
+    codes = (code for p in parts for code in (p.data.source_language, p.data.target_language))
+    new = [code for code in dict.fromkeys(codes) if code and code not in old.languages]
+    for code in new:
+        if layout.code(layout.spelling.format(code)) != code:
+            raise InputError(f"This model's codes look like {layout.example}, and not {code!r}.")
+        log.info("Adding the language %s.", code)
+    return old.extended([layout.spelling.format(code) for code in new]) if new else old
 
 
 def grown(params: Tree, model: ModelConfig, new_tokens: range) -> Tree:

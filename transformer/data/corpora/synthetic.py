@@ -18,6 +18,13 @@ class Phrase(NamedTuple):
     german: str
 
 
+class _Words(NamedTuple):
+    """The same word pairs, in the order of each language."""
+
+    english: list[Phrase]
+    german: list[Phrase]
+
+
 def _table(text: str) -> list[list[str]]:
     return [entry.split() for entry in text.split(",")]
 
@@ -56,7 +63,7 @@ _WITH_DATIVE = _table(
 _PREPOSITIONS = _table("behind hinter, beside neben, under unter")  # Of place: all dative.
 _ADVERBS = _table("today heute, sometimes manchmal, now jetzt")
 _CONJUNCTIONS = _table("because weil, although obwohl, while während, if wenn")
-_OPENINGS = [Phrase("I know that", "ich weiß, dass"), Phrase("we hope that", "wir hoffen, dass")]
+_OPENINGS = [("I know that", "ich weiß, dass"), ("we hope that", "wir hoffen, dass")]
 _UNITS = _table(
     "two zwei, three drei, four vier, five fünf, six sechs, seven sieben, eight acht, nine neun"
 )
@@ -74,7 +81,7 @@ def generate(train: int = 20_000, valid: int = 200, test: int = 500, seed: int =
     rng = random.Random(seed)
     sentences: dict[str, str] = {}
     while len(sentences) < train + valid + test:
-        english, german = _sentence(rng)
+        english, german = _text(_sentence(rng))
         sentences[english] = german
     pairs = Parallel(list(sentences), list(sentences.values()))
     order = rng.sample(range(len(pairs)), len(pairs))
@@ -85,43 +92,64 @@ def generate(train: int = 20_000, valid: int = 200, test: int = 500, seed: int =
     )
 
 
-def _sentence(rng: random.Random) -> Phrase:
-    subject, verb, rest = _clause(rng)
-    english, german = _join(subject, verb, *rest)
-    form = rng.randrange(4)
-    if form == 1:  # The verb stays second.
-        adverb = Phrase(*rng.choice(_ADVERBS))
-        english, german = f"{adverb.english} {english}", _join(adverb, verb, subject, *rest).german
-    elif form == 2:
-        english, german = _join(rng.choice(_OPENINGS), _verb_last(subject, verb, rest))
-    elif form == 3:
-        clause = _join(Phrase(*rng.choice(_CONJUNCTIONS)), _verb_last(*_clause(rng)))
-        english, german = f"{english} {clause.english}", f"{german}, {clause.german}"
+def with_links(count: int, seed: int) -> list[tuple[str, str, set[tuple[int, int]]]]:
+    """Random sentences in both languages, with the numbers of the words that belong together."""
+    rng, found = random.Random(seed), []
+    for words in (_sentence(rng) for _ in range(count)):
+        places = {id(word): j for j, word in enumerate(w for w in words.german if w.english)}
+        english = (word for word in words.english if word.english)
+        found.append((*_text(words), {(i, places[id(word)]) for i, word in enumerate(english)}))
+    return found
+
+
+def _text(words: _Words) -> Phrase:
+    english = " ".join(word.english for word in words.english if word.english)
+    german = " ".join(word.german for word in words.german).replace(" ,", ",")
     return Phrase(*(f"{text[0].upper()}{text[1:]}." for text in (english, german)))
 
 
-def _verb_last(subject: Phrase, verb: Phrase, rest: list[Phrase]) -> Phrase:
-    return Phrase(_join(subject, verb, *rest).english, _join(subject, *rest, verb).german)
+def _sentence(rng: random.Random) -> _Words:
+    subject, verb, rest = _clause(rng)
+    words = _Words(subject + verb + rest, subject + verb + rest)
+    form = rng.randrange(4)
+    if form == 1:  # The verb stays second.
+        adverb = [Phrase(*rng.choice(_ADVERBS))]
+        return _Words(adverb + words.english, adverb + verb + subject + rest)
+    if form == 2:
+        opening = list(map(Phrase, *map(str.split, rng.choice(_OPENINGS))))
+        return _verb_last(opening, subject, verb, rest)
+    if form == 3:
+        comma, conjunction = Phrase("", ","), Phrase(*rng.choice(_CONJUNCTIONS))
+        return _verb_last([*words.english, comma, conjunction], *_clause(rng))
+    return words
 
 
-def _clause(rng: random.Random) -> tuple[Phrase, Phrase, list[Phrase]]:
+def _verb_last(
+    before: list[Phrase], subject: list[Phrase], verb: list[Phrase], rest: list[Phrase]
+) -> _Words:
+    return _Words(before + subject + verb + rest, before + subject + rest + verb)
+
+
+def _clause(rng: random.Random) -> tuple[list[Phrase], list[Phrase], list[Phrase]]:
     """A subject, the verb that agrees with it, and what follows the verb in English."""
     plural = rng.random() < 0.35
     subject = _noun_phrase(rng, _BEINGS, NOMINATIVE, plural)
     verbs = rng.choice([_INTRANSITIVE, _WITH_ACCUSATIVE, _WITH_ACCUSATIVE, _WITH_DATIVE])
     rest = []
     if verbs is _WITH_ACCUSATIVE:
-        rest.append(_noun_phrase(rng, _BEINGS + _THINGS, ACCUSATIVE, rng.random() < 0.35))
+        rest += _noun_phrase(rng, _BEINGS + _THINGS, ACCUSATIVE, rng.random() < 0.35)
     elif verbs is _WITH_DATIVE:
-        rest.append(_noun_phrase(rng, _BEINGS, DATIVE, rng.random() < 0.35))
+        rest += _noun_phrase(rng, _BEINGS, DATIVE, rng.random() < 0.35)
     if rng.random() < 0.25:
         place = _noun_phrase(rng, _PLACES, DATIVE, rng.random() < 0.2)
-        rest.append(_join(Phrase(*rng.choice(_PREPOSITIONS)), place))
+        rest += [Phrase(*rng.choice(_PREPOSITIONS)), *place]
     verb = rng.choice(verbs)
-    return subject, Phrase(verb[plural], verb[2 + plural]), rest
+    return subject, [Phrase(verb[plural], verb[2 + plural])], rest
 
 
-def _noun_phrase(rng: random.Random, nouns: list[list[str]], case: int, plural: bool) -> Phrase:
+def _noun_phrase(
+    rng: random.Random, nouns: list[list[str]], case: int, plural: bool
+) -> list[Phrase]:
     one, many, gender, eins, viele = rng.choice(nouns)
     words = [Phrase(one, eins)]
     if plural:
@@ -135,18 +163,14 @@ def _noun_phrase(rng: random.Random, nouns: list[list[str]], case: int, plural: 
         words.insert(0, Phrase(english, stem + ending))
 
     if definite:
-        return _join(Phrase("the", _DEFINITE[gender].split()[case]), *words)
+        return [Phrase("the", _DEFINITE[gender].split()[case]), *words]
     if plural:
-        return _join(_numeral(rng), *words)
+        return [_numeral(rng), *words]
     article = "an" if words[0].english[0] in "aeiou" else "a"
-    return _join(Phrase(article, _INDEFINITE[gender].split()[case]), *words)
+    return [Phrase(article, _INDEFINITE[gender].split()[case]), *words]
 
 
 def _numeral(rng: random.Random) -> Phrase:
     unit, ten = Phrase(*rng.choice(_UNITS)), Phrase(*rng.choice(_TENS))
     both = Phrase(f"{ten.english}-{unit.english}", f"{unit.german}und{ten.german}")
     return rng.choice([unit, unit, ten, both, both])
-
-
-def _join(*phrases: Phrase) -> Phrase:
-    return Phrase(*(" ".join(side) for side in zip(*phrases, strict=True)))

@@ -1,0 +1,191 @@
+"""Glossaries, ensembles, mbr, alignments, the encoder's states and warnings, on a trained model."""
+
+import dataclasses
+import json
+import re
+
+import jax
+import numpy as np
+import pytest
+import sacrebleu
+
+import transformer
+from tests.helpers import TINY, random_params, write_lines
+from transformer import models
+from transformer.config import Config
+from transformer.data.corpora import synthetic
+from transformer.data.glossary import Glossary
+from transformer.inference import Hypothesis, Translator, doubts, ensemble, scoring
+from transformer.inference.loading import open_model
+from transformer.inference.requests import Part
+from transformer.metrics import pairwise
+from transformer.storage.runs import Trained
+from transformer.tokenizer import SentencePieceTokenizer
+
+LINES = ["The dog sleeps.", "A cat sees the book.", "", "The old dog follows a horse."]
+
+
+def test_terms_are_placed_and_other_lines_are_unchanged(cli, trained_run, translator, tmp_path):
+    glossary = write_lines(tmp_path / "terms", ["dog\tLehrer", "", "horse\tŻóraw", "do\tnie"])
+    flags = ["--model", trained_run, "--input", write_lines(tmp_path / "in", LINES)]
+    code, out, err = cli("decode", *flags, "--glossary", glossary)
+    first, second, blank, last = out.splitlines()
+    assert code == 0 and "not placed" not in err
+    assert first == "Der Lehrer schläft."
+    assert [second, blank] == translator.translate(LINES)[1:3]
+    assert re.search(r"\bLehrer\b", last) and re.search(r"\bŻóraw\b", last)
+
+
+def test_a_term_without_room_is_reported(translator, caplog):
+    terms = {"dog": "Lehrer", "sleeps": "qxjz" * 20}
+    ((found,),) = translator.search(LINES[:1], glossary=terms, max_length=20)
+    assert "Lehrer" in found.text and found.unplaced == ["qxjz" * 20]
+    assert "Line 1: the glossary's term 'qxjz" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        ("New  York is no York.", ["NY", "Y"]),
+        ("Yorkshire and york", []),
+        ("Dog, DOG's dogs", ["Hund"]),
+        ("我在北京住", ["Peking"]),
+        ("서울은 C++", ["Seoul", "Cpp"]),
+    ],
+)
+def test_where_a_source_term_occurs(line, expected):
+    terms = {"New York": "NY", "York": "Y", "dog": "Hund", "北京": "Peking", "서울": "Seoul"}
+    assert Glossary(terms | {"C++": "Cpp"}).targets(line) == expected
+
+
+@pytest.mark.parametrize(
+    ("lines", "message"),
+    [
+        (["a\tb", "dog Hund"], "line 2 must be a source term, a tab"),
+        (["a\tb\tc"], "line 1 .* 3 columns"),
+        (["\tHund"], "line 1 lacks"),
+        (["a\tb", "a\tb", "a\tc"], "line 3 translates 'a' as 'c', but an earlier one as 'b'"),
+        ([""], "has no terms"),
+    ],
+)
+def test_a_malformed_glossary_is_refused(tmp_path, lines, message):
+    with pytest.raises(transformer.InputError, match=message):
+        Glossary.read(write_lines(tmp_path / "terms", lines))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"glossary": {"a": "b"}, "search": "greedy"}, "needs beam search"),
+        ({"glossary": {"a": "b"}, "search": "mbr"}, "needs beam search"),
+        ({"glossary": {"a": "b"}, "beam_size": 1}, "at least 2"),
+        ({"mbr_samples": 4}, "needs search=mbr"),
+        ({"search": "mbr", "beam_size": 4, "top_k": 3}, "beam_size has no use"),
+        ({"search": "mbr", "mbr_samples": 2, "n_best": 3}, "cannot exceed mbr_samples"),
+        ({"system_prompt": "a"}, "needs chat"),
+    ],
+)
+def test_options_that_do_not_fit_together(translator, options, message):
+    with pytest.raises(transformer.InputError, match=message):
+        translator.search([], **options)
+
+
+def test_an_ensemble_of_a_model_with_itself_is_that_model(trained_run, translator, corpus):
+    lines = corpus.test.sources[:4]
+    twice, once = (x.search(lines) for x in (transformer.load([trained_run] * 2), translator))
+    assert [own[0].tokens for own in twice] == [own[0].tokens for own in once]
+    assert [own[0].score for own in twice] == pytest.approx([o[0].score for o in once], abs=1e-5)
+
+
+def test_an_ensemble_of_two_families_has_their_mean_probability(translator):
+    small = TINY.replace(vocab_size=translator.tokenizer.vocab_size, encoder_layers=1)
+    members = [
+        Trained(Config(model=model), translator.tokenizer, random_params(model))
+        for model in (small.replace(decoder_layers=1), small.replace(family="lstm"))
+    ]
+    both = Translator(members[0], others=members[1:])
+    (found,) = both.search(LINES[:1], beam_size=3, n_best=3, max_length=4, length_penalty=0)
+    source = both.request(LINES[0]).source
+    pairs = [scoring.Pair(source, [0], one.tokens) for one in found]
+    each = [scoring.log_probs(x.config.model, x.params, pairs, 4) for x in members]
+    expected = np.log(np.exp(each).mean(axis=0)).sum(axis=1)
+    assert [one.score for one in found] == pytest.approx(expected, abs=1e-4)
+    assert sum(ensemble.mean_of_scores([own[0] for own in each])) == pytest.approx(expected[0])
+
+
+def test_models_with_different_vocabularies_are_refused(trained_run, corpus):
+    first = open_model(trained_run)
+    for size, message in ((330, "one has"), (first.tokenizer.vocab_size, r"token \d+ is")):
+        other = SentencePieceTokenizer.train(corpus.train.targets[:900] + corpus.test.sources, size)
+        with pytest.raises(transformer.InputError, match=f"a and b .* differ, as {message}"):
+            ensemble.check([first, dataclasses.replace(first, tokenizer=other)], "ab")
+
+
+def test_pairwise_chrf_is_sacrebleus(corpus):
+    texts = [*corpus.test.targets[:5], "", "Der", "aaaa aaaa", "aaa", "x"]
+    expected = [[sacrebleu.sentence_chrf(a, [b]).score for b in texts] for a in texts]
+    np.testing.assert_allclose(pairwise.chrf(texts), expected, atol=1e-9)
+
+
+def test_mbr_chooses_the_candidate_that_is_most_like_all(translator):
+    options = {"temperature": 3.0, "epsilon_cutoff": 0.01}
+    (drawn,) = translator.search(LINES[3:], n_best=6, **options)
+    texts = [one.text for one in drawn]
+    means = {a: np.mean([sacrebleu.sentence_chrf(a, [b]).score for b in texts]) for a in texts}
+    ((best,),) = translator.search(LINES[3:], search="mbr", mbr_samples=6, **options)
+    assert len(means) > 2 and best.text == max(means, key=means.get)
+    assert best.score == pytest.approx(means[best.text])
+    beams = translator.search(LINES, n_best=4, beam_size=4)[0]
+    assert translator.translate(LINES, search="mbr", beam_size=4)[0] in [x.text for x in beams]
+
+
+def links_of(text):
+    return {tuple(map(int, link.split("-"))) for link in text.split()}
+
+
+def test_alignments_are_near_the_grammars_true_links(translator):
+    truth = synthetic.with_links(16, seed=5)
+    found = translator.search([english for english, _, _ in truth], alignments=True)
+    same = [
+        (own[0], links)
+        for own, (_, german, links) in zip(found, truth, strict=True)
+        if own[0].text == german
+    ]
+    right = sum(len(links_of(one.alignments) & links) for one, links in same)
+    assert len(same) >= 8 and right > 0.7 * sum(len(links) for _, links in same)
+
+
+def test_the_alignments_of_sentences_count_the_words_of_their_line(cli, trained_run, tmp_path):
+    lines = write_lines(tmp_path / "in", [*LINES[:3], "  ".join(LINES[:2])])
+    flags = ["decode", "--model", trained_run, "--input", lines, "--alignments", "--sentences"]
+    assert "needs --format jsonl" in cli(*flags)[2]
+    rows = map(json.loads, cli(*flags, "--format=jsonl")[1].splitlines())
+    first, second, blank, both = (links_of(row["alignments"]) for row in rows)
+    assert both == first | {(i + 3, j + 3) for i, j in second} and not blank
+
+
+def test_the_encoders_states_are_those_of_the_pure_function(translator):
+    states, mask = translator.encode(LINES)
+    assert mask.sum(axis=1).tolist() == [len(translator.tokenizer.sentence(x)) for x in LINES]
+    pure = jax.jit(lambda params, x: models.encode(translator.config.model, params, x))
+    expected = pure(translator.params, translator.source_tokens(LINES))
+    np.testing.assert_allclose(states, expected * mask[..., None], atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("training", "line", "output", "message"),
+    [
+        ("a dog runs .", "A dog runs .", "", "capital letters"),
+        ("A dog runs .", "A dog runs.", "", "was tokenised"),
+        ("The dog sleeps.", "Собака спит весь день " * 5, "", "times as many tokens"),
+        ("The dog sleeps.", "The dog sleeps.", "Der alte Hund " * 4, "loops, repeating itself, in"),
+        ("The dog sleeps.", "The old dog " * 4, "Der alte Hund " * 4, None),
+        ("The dog sleeps.", "The dog sleeps.", "Der Hund sieht den Hund, 1000000000 Mal.", None),
+    ],
+)
+def test_doubts(translator, caplog, training, line, output, message):
+    tokenizer = translator.tokenizer
+    found = Hypothesis(output, 0.0, tokenizer.sentence(output), False)
+    watcher = doubts.Doubts(doubts.profile([training], tokenizer), tokenizer)
+    watcher.about([Part(line, translator.request(line))], [found], translator.config.decode)
+    assert message in caplog.text if message else not caplog.text

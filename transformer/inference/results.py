@@ -1,0 +1,71 @@
+"""What a `Translator` returns."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from transformer.config import DecodeConfig
+from transformer.data import sentences
+from transformer.inference.generation import Output
+from transformer.inference.pool import Request
+from transformer.inference.requests import Fate
+from transformer.tokenizer import Tokenizer
+
+
+@dataclasses.dataclass(frozen=True)
+class Hypothesis:
+    text: str
+    score: float  # The log-probability, normalised for length. Of mbr, the expected chrF.
+    tokens: list[int]  # The generated ids, with the end token if there was one.
+    cut_off: bool  # The length limit ended it.
+    exact: bool | None = None  # Of exhaustive search: False if its budget ran out first.
+    long_line: Fate = None  # What was done to an input that was too long for the model.
+    unknown: str | None = None  # Characters of the input that the vocabulary lacks.
+    unplaced: list[str] | None = None  # Terms that the glossary asks for, and the text lacks.
+    alignments: str | None = None  # Such as "0-0 2-1": a source word and a word of the text.
+
+
+@dataclasses.dataclass(frozen=True)
+class Score:
+    score: float  # The natural log-probability of the whole target, its end token included.
+    pieces: list[str]
+    piece_scores: list[float]
+    unknown: str | None = None  # Characters of either side that the vocabulary lacks.
+
+
+class Encoding(NamedTuple):
+    states: np.ndarray  # float32 [lines, longest, width], with zeros for padding.
+    mask: np.ndarray  # [lines, longest], True for a line's tokens.
+
+
+def hypothesis(
+    tokenizer: Tokenizer, config: DecodeConfig, request: Request, output: Output, target_prefix: str
+) -> Hypothesis:
+    special = tokenizer.special
+    # With the prompt, because a piece's text can depend on what precedes it.
+    decode, ids, prompt = tokenizer.decode, request.prompt + output.tokens, request.prompt
+    if config.keep_special_tokens:  # But for those that frame every text.
+        decode, frame = tokenizer.decode_all, {special.start, special.end, *tokenizer.opening}
+        ids, prompt = ([token for token in one if token not in frame] for one in (ids, prompt))
+    words = decode(ids)
+    if request.source is None:
+        words = target_prefix + words.removeprefix(decode(prompt))
+    forced = config.forced_last_token is not None and len(output.tokens) == request.limit
+    cut_off = forced or output.tokens[-1] != special.end
+    return Hypothesis(words, output.score, output.tokens, cut_off, output.exact)
+
+
+def joined(parts: Sequence[Hypothesis]) -> Hypothesis:
+    """One hypothesis for the parts of a line. Their scores count by their lengths."""
+    if len(parts) == 1:
+        return parts[0]
+    tokens = [token for part in parts for token in part.tokens]
+    return Hypothesis(
+        sentences.join(part.text for part in parts),
+        sum(part.score * len(part.tokens) for part in parts) / len(tokens),
+        tokens,
+        any(part.cut_off for part in parts),
+        None if parts[0].exact is None else all(part.exact for part in parts),
+    )
