@@ -2,6 +2,7 @@
 
     python -m tests.pretrained.full_size logits [MODEL ...]
     python -m tests.pretrained.full_size text MODEL FILE [--lines N] [--prefix TEXT] [--beams 1 4]
+    python -m tests.pretrained.full_size chat MODEL FILE [--lines N]
 
 MODEL may be one of our runs, which transformers gets as an export.
 """
@@ -25,6 +26,7 @@ MODELS = (
     "google/flan-t5-small",
     "facebook/bart-large-cnn",
     "distilbert/distilgpt2",
+    "HuggingFaceTB/SmolLM2-135M-Instruct",
 )
 TIE = 1e-4
 
@@ -88,11 +90,31 @@ def check_text(flags):
     return passed
 
 
+def check_chat(flags):
+    """Greedy answers to each line, in the model's chat template."""
+    lines, limit = text.read_lines(flags.file)[: flags.lines], flags.max_length
+    found = transformer.load(flags.model).search(
+        lines, chat=True, search="greedy", max_length=limit
+    )
+    peer, same = Peer(flags.model), 0
+    peer.tokenizer.padding_side = "left"
+    for first in range(0, len(lines), 20):
+        chats = [[{"role": "user", "content": line}] for line in lines[first : first + 20]]
+        inputs = peer.tokenizer.apply_chat_template(
+            chats, add_generation_prompt=True, padding=True, return_tensors="pt"
+        )
+        rows = peer.model.generate(**inputs, do_sample=False, max_new_tokens=limit)
+        for (one,), row in zip(found[first:], rows[:, inputs.input_ids.shape[1] :], strict=False):
+            same += one.tokens == row.tolist()[: len(one.tokens)]
+    print(f"{same} of {len(lines)} identical")
+    return same >= 0.99 * len(lines)
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(usage=__doc__)
     commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser("logits").add_argument("models", nargs="*", default=MODELS)
-    generating = commands.add_parser("text")
+    generating = commands.add_parser("text", aliases=["chat"])
     generating.add_argument("model")
     generating.add_argument("file")
     generating.add_argument("--lines", type=int, default=200)
@@ -100,4 +122,5 @@ if __name__ == "__main__":
     generating.add_argument("--beams", type=int, nargs="+", default=[1, 4])
     generating.add_argument("--max_length", type=int, default=128)
     flags = parser.parse_args()
-    sys.exit(not (check_logits(flags.models) if flags.command == "logits" else check_text(flags)))
+    check = {"text": check_text, "chat": check_chat}.get(flags.command)
+    sys.exit(not (check(flags) if check else check_logits(flags.models)))

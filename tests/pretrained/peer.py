@@ -136,8 +136,13 @@ def llama(folder):
     rope = {"rope_type": "llama3", "rope_theta": 500.0, "factor": 4.0}
     rope |= {"original_max_position_embeddings": 64, "low_freq_factor": 1.0}
     config = transformers.LlamaConfig(
-        hidden_size=16, intermediate_size=24, num_hidden_layers=2, head_dim=8,
-        num_attention_heads=4, num_key_value_heads=2, max_position_embeddings=200,
+        hidden_size=16,
+        intermediate_size=24,
+        num_hidden_layers=2,
+        head_dim=8,
+        num_attention_heads=4,
+        num_key_value_heads=2,
+        max_position_embeddings=200,
         rope_parameters=rope | {"high_freq_factor": 4.0},
         vocab_size=len(tokenizer),
         bos_token_id=0,
@@ -174,7 +179,9 @@ def m2m(folder):
     (folder / "vocab.json").write_text(json.dumps(table))
     files = (str(folder / name) for name in ("vocab.json", "sentencepiece.bpe.model"))
     config = transformers.M2M100Config(**ONE_LAYER_BART, vocab_size=len(table) + 108)
-    return transformers.M2M100ForConditionalGeneration(config), transformers.M2M100Tokenizer(*files)
+    tokenizer = transformers.M2M100Tokenizer(*files)
+    tokenizer.add_special_tokens({"extra_special_tokens": list(tokenizer.lang_token_to_id)})
+    return transformers.M2M100ForConditionalGeneration(config), tokenizer
 
 
 def nllb(folder):

@@ -74,10 +74,16 @@ def test_a_new_language_is_learned_and_exported(cli, checkpoint, corpus, tmp_pat
     source = write_lines(tmp_path / "source", corpus.train.sources[:20])
     target = write_lines(tmp_path / "target", corpus.train.targets[:20])
     fields = {
-        "data.train_source": source, "data.train_target": target,
-        "data.source_language": PAIRS[name][0], "data.target_language": new,
-        "train.init_from": checkpoint(name), "train.steps": 2, "train.batch_tokens": 128,
-        "data.add_characters": True, "decode.max_length": 6, "decode.search": "greedy",
+        "data.train_source": source,
+        "data.train_target": target,
+        "data.source_language": PAIRS[name][0],
+        "data.target_language": new,
+        "train.init_from": checkpoint(name),
+        "train.steps": 2,
+        "train.batch_tokens": 128,
+        "data.add_characters": True,
+        "decode.max_length": 6,
+        "decode.search": "greedy",
     }
     command = ["train", "--config=text", "--workdir", tmp_path / "run"]
     command += [f"--config.{field}={value}" for field, value in fields.items()]

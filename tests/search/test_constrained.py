@@ -8,6 +8,7 @@ import pytest
 
 from tests.helpers import END
 from tests.search import markov
+from transformer import kernels
 from transformer.config import DecodeConfig
 from transformer.search import constrained, loop
 from transformer.search.constrained import AFTER_WORD, BEFORE_WORD, Letters
@@ -41,12 +42,13 @@ def holds(tokens, patterns):
     return all(re.search(pattern, "".join(map(TEXT.get, tokens))) for pattern in patterns)
 
 
-@pytest.mark.parametrize("length_penalty", [0.0, 1.0])
-def test_a_wide_beam_finds_the_best_outputs_that_hold_the_terms(length_penalty):
+@pytest.mark.parametrize(("length_penalty", "twins"), [(0.0, False), (1.0, True)])
+def test_a_wide_beam_finds_the_best_outputs_that_hold_the_terms(length_penalty, twins):
     cases, limit = CASES * 3, 5
     tables = markov.random_chains(len(cases), 4)
     config = DecodeConfig(beam_size=128, n_best=3, stop="exact", length_penalty=length_penalty)
-    found = search(config, tables, [terms for terms, _ in cases], limit)
+    with kernels.switch(twins):  # Logits are not normalised, which a twin must allow for.
+        found = search(config, tables + 1, [terms for terms, _ in cases], limit)
     for table, (_, patterns), own in zip(tables, cases, found, strict=True):
         allowed = [tokens for tokens in markov.all_outputs(4, limit) if holds(tokens, patterns)]
         scores = [markov.log_prob(table, x) / len(x) ** length_penalty for x in allowed]

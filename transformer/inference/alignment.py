@@ -55,7 +55,7 @@ def link(
             targets = _target_words(requester.tokenizer, (prompt + target)[1:], one.text)
             by_word = targets @ weights[: targets.shape[1], : sources.shape[1]] @ sources.T
             words = np.flatnonzero(by_word.any(axis=1))
-            best = by_word[words].argmax(axis=1) if len(words) else words
+            best = strongest(by_word[words]) if len(words) else words
             starts = np.stack([_starts(part.text)[best], _starts(one.text)[words]], axis=1)
             links[i] = Links(starts, (_size(part.text), _size(one.text)))
     in_order = (links[i] for i in range(len(cases)))
@@ -73,13 +73,13 @@ def spelled(line: str, output: str, parts: Sequence[Links]) -> str:
     return " ".join(f"{i}-{j}" for i, j in sorted(set(zip(source, target, strict=True))))
 
 
-def token_weights(layers: jax.Array) -> jax.Array:
-    """[layers, batch, heads, target, source] -> how much each target token owes each source token.
+def strongest(weights: np.ndarray) -> np.ndarray:
+    """For each target word of [target words, source words], its source word.
 
-    The early layers attend to the source of the token that they read, and the later ones to that
-    of the token that they predict (Chen et al., 2020).
+    Some source words draw attention from everywhere, so each one's weights count as shares.
     """
-    return layers.mean((0, 2))
+    shares = weights / weights.sum(axis=1, keepdims=True)
+    return np.argmax(shares / (shares.sum(axis=0) + 1e-9), axis=1)
 
 
 @functools.lru_cache(maxsize=4)
@@ -90,7 +90,8 @@ def _compiled(model: ModelConfig, version: Hashable) -> Any:
         paths = sorted((p for p in weights if "cross_attention" in p), key=lambda p: (len(p), p))
         if not paths:
             raise InputError("alignments need a model whose cross_attention sows its weights.")
-        return token_weights(jnp.stack([weights[path][0] for path in paths]))
+        # Early layers look at the token that they read, not at the next (Chen et al., 2020).
+        return jnp.stack([weights[path][0] for path in paths[len(paths) // 2 :]]).mean((0, 2))
 
     return devices.parallel(attend, split=(False, True))
 

@@ -93,7 +93,7 @@ def generate(
                     return
                 for index, hypotheses in done:
                     found = outputs_of(hypotheses)
-                    if config.search != "sample":
+                    if config.search != "sample" and not constraints:
                         found.sort(key=lambda output: -output.score)
                     outputs[index] = found[: config.n_best]
                 on_done(len(done))

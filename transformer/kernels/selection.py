@@ -17,6 +17,25 @@ def best_continuations(
     return top_sums(scores - jax.nn.logsumexp(logits, axis=-1), rules(logits), count)
 
 
+def best_tokens(
+    plain: Callable[..., Any], logits: jax.Array, rules: Any, barred: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """Normalising changes no order, so it is left out."""
+    if not rules.only_ban:
+        return plain(logits, rules, barred)
+    scores = rules(logits)
+    return top_k(scores, 1)[1], top_k(scores + jnp.where(barred, -jnp.inf, 0), 1)[1]
+
+
+def log_probs_of(
+    plain: Callable[..., jax.Array], tokens: jax.Array, logits: jax.Array, rules: Any
+) -> jax.Array:
+    if not rules.only_ban:
+        return plain(tokens, logits, rules)
+    chosen = jnp.take_along_axis(rules(logits), tokens, axis=-1)
+    return chosen - jax.nn.logsumexp(logits, axis=-1)[..., None]
+
+
 def fast_top_k(plain: Callable[..., Any], x: jax.Array, k: int) -> tuple[jax.Array, jax.Array]:
     return top_k(x, k)
 

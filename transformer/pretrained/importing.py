@@ -55,7 +55,7 @@ def _load(name: str, folder: Path, is_local: bool) -> Trained:
         )
 
     # Only now, so that an unsupported model costs no large download.
-    shards = _shards(folder) if is_local else _download(name, folder.name)
+    shards = _shards(folder) if is_local else _download(name, folder)
     if not any(shard.exists() for shard in shards):
         if is_local and not any(folder.glob("*model*.bin")):
             raise InputError(f"It has no weights: {shards[0].name} is missing.")
@@ -80,13 +80,14 @@ def _shards(folder: Path) -> list[Path]:
     ]
 
 
-def _download(name: str, commit: str) -> list[Path]:
-    """The weights of that commit, or else those of its conversion."""
-
-    def of(commit: str) -> list[Path]:
+def _download(name: str, folder: Path) -> list[Path]:
+    """The weights of the commit whose small files are in `folder`, or those of its conversion."""
+    shards = _shards(folder)
+    hub.fetch(name, [shard.name for shard in shards], folder.name)
+    if not shards[0].exists() and (commit := hub.conversion(name, folder.name)):
         shards = _shards(hub.fetch(name, ["config.json", _INDEX], commit))
         hub.fetch(name, [shard.name for shard in shards], commit)
-        return shards
+    return shards
 
     shards = of(commit)
     if not shards[0].exists() and (converted := hub.conversion(name, commit)):

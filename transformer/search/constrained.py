@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from transformer.interface import AnyArray, Prompt
+from transformer.kernels import selection, twin
 from transformer.search import beam, loop
 from transformer.search.loop import Hypotheses, Progress
 from transformer.search.ranking import top_k
@@ -52,6 +53,8 @@ class Live(NamedTuple):
     # [batch, beams, terms, 2, length]: the hypothesis ends with that spelling up to that place.
     # The last place stays True, to say that the term has occurred.
     matched: jax.Array
+    # [batch]: the length at which the best hypothesis of all would have ended, once that is known.
+    natural: jax.Array
 
 
 def lay_out(rows: Sequence[Sequence[Term]], terms: int, length: int) -> np.ndarray:
@@ -69,7 +72,8 @@ class ConstrainedSearch(beam.BeamSearch):
     def begin(self, task: Task) -> Progress:  # type: ignore[override]
         step, empty, finished, done = super().begin(loop.Task(*task[:3]))
         matched = (task.terms == PAD) | (task.terms == BEFORE_WORD)
-        live = Live(*empty, jnp.repeat(matched[:, None], self.config.beam_size, axis=1))
+        matched = jnp.repeat(matched[:, None], self.config.beam_size, axis=1)
+        live = Live(*empty, matched, natural=jnp.asarray(task.limits))
         # To wait for a whole beam of finished hypotheses would mostly be to wait for the limit.
         finished = jax.tree.map(lambda x: x[:, : self.config.n_best], finished)
         return Progress(step, cast(Hypotheses, live), finished, done)
@@ -78,10 +82,12 @@ class ConstrainedSearch(beam.BeamSearch):
         self, task: Task, progress: Progress, logits: jax.Array
     ) -> tuple[Progress, jax.Array]:
         (step, _, finished, done), live = progress, cast(Live, progress.live)
+        config, size = self.config, self.config.beam_size
         length, at_limit = step + 1, step + 1 >= task.limits
         rules = Rules(loop.Task(*task[:3]), progress, self.config, self.end_token)
 
-        scores, parents, tokens = self._candidates(task, live, rules(jax.nn.log_softmax(logits)))
+        free, after_word = best_tokens(logits, rules, jnp.asarray(self.letters.first))
+        scores, parents, tokens = self._candidates(task, live, logits, rules, free, after_word)
         sequences = loop.extended(beam.take(live.tokens, parents), step, tokens)
         matched = self._read(task, beam.take(live.matched, parents), tokens)
         # At the limit the text ends, and so does its last word.
@@ -90,36 +96,60 @@ class ConstrainedSearch(beam.BeamSearch):
         lacking = _lacking(task, matched)
         ends = (tokens == self.end_token) | at_limit[:, None]
 
+        # Where the model would rather end, it has translated all. What follows is a ramble with
+        # the terms thrown in, which would win by spreading their cost over more tokens. So unless
+        # the search is to be exact, length counts only that far, and a ramble is a last resort.
+        would_end = (free[:, :, 0] == self.end_token) & (config.stop != "exact")
+        best_would_end = beam.take(would_end, live.scores.argmax(axis=1))
+        natural = jnp.where(best_would_end, jnp.minimum(length, live.natural), live.natural)
+
         # As in a plain beam, a hypothesis finishes only from among the best K, here of its bank.
-        size, complete = self.config.beam_size, jnp.where(lacking == 0, scores, -jnp.inf)
+        complete = jnp.where(lacking == 0, scores, -jnp.inf)
         finishing = ends & ~done[:, None] & (complete >= top_k(complete, size)[0][:, -1:])
-        final = loop.normalise(complete, length[:, None], self.config)
-        finished, _ = beam.keep_best(
+        final = jnp.where(finishing, loop.normalise(complete, length[:, None], config), -jnp.inf)
+        finished = Hypotheses(
             jnp.concatenate([finished.tokens, sequences], axis=1),
-            jnp.concatenate([finished.scores, jnp.where(finishing, final, -jnp.inf)], axis=1),
-            self.config.n_best,
+            jnp.concatenate([finished.scores, final], axis=1),
         )
+        merits, kept = top_k(self._merits(finished, natural), config.n_best)
+        finished = Hypotheses(*(beam.take(x, kept) for x in finished))
 
         scores = jnp.where(ends, -jnp.inf, scores)
+        is_needed = (lacking == _furthest(scores, lacking)) & (merits[:, -1:] == -jnp.inf)
+        scores = jnp.where(beam.take(would_end, parents) & ~is_needed, -jnp.inf, scores)
         chosen = _allocate(scores, lacking, size)
-        live = Live(*(beam.take(x, chosen) for x in (sequences, scores, matched)))
-        best = Hypotheses(live.tokens, live.scores.max(axis=1, keepdims=True))
-        done |= at_limit | self._settled(best, finished, length, task.limits)
+        sequences, scores, matched = (beam.take(x, chosen) for x in (sequences, scores, matched))
+        done |= at_limit | self._settled(
+            Hypotheses(sequences, scores.max(axis=1, keepdims=True)),
+            finished._replace(scores=merits),
+            jnp.minimum(length, natural),
+            task.limits,
+        )
+        live = Live(sequences, scores, matched, natural)
         return Progress(length, cast(Hypotheses, live), finished, done), beam.take(parents, chosen)
 
-    def _candidates(self, task: Task, live: Live, log_probs: jax.Array) -> tuple[jax.Array, ...]:
+    def _merits(self, finished: Hypotheses, natural: jax.Array) -> jax.Array:
+        """Their scores, if no length counted as more than `natural`."""
+        lengths = jnp.maximum((finished.tokens != loop.NO_TOKEN).sum(axis=-1), 1)
+        log_probs = finished.scores / loop.normalise(jnp.ones(()), lengths, self.config)
+        return loop.normalise(log_probs, jnp.minimum(lengths, natural[:, None]), self.config)
+
+    def _candidates(
+        self,
+        task: Task,
+        live: Live,
+        logits: jax.Array,
+        rules: Rules,
+        free: jax.Array,
+        after_word: jax.Array,
+    ) -> tuple[jax.Array, ...]:
         """Their scores, beams and tokens, [batch, candidates].
 
         They are the best 2K of all, and for each beam: its best token, the next token of each term
         that it lacks, and the end token.
         """
-        batch, size, _ = log_probs.shape
-        totals = live.scores[:, :, None] + log_probs
-        best, index = top_k(totals.reshape(batch, -1), 2 * size)
-        parents, tokens = jnp.divmod(index, totals.shape[-1])
-
-        free = top_k(log_probs, 1)[1]
-        after_word = top_k(jnp.where(self.letters.first, -jnp.inf, log_probs), 1)[1]
+        batch, size, _ = logits.shape
+        best, parents, tokens = beam.best_continuations(live.scores, logits, rules, 2 * size)
         place = _reached(live.matched)[..., None]
         needed = jnp.take_along_axis(task.terms[:, None, :, 0], place, -1, mode="clip")[..., 0]
         needed = jnp.where(needed == AFTER_WORD, after_word, needed)
@@ -129,7 +159,7 @@ class ConstrainedSearch(beam.BeamSearch):
         scores, parents, tokens = (
             jnp.concatenate([x, jnp.broadcast_to(more, own.shape).reshape(batch, -1)], axis=1)
             for x, more in (
-                (best, jnp.take_along_axis(totals, own, axis=-1)),
+                (best, live.scores[:, :, None] + log_probs_of(own, logits, rules)),
                 (parents, jnp.arange(size)[:, None]),
                 (tokens, own),
             )
@@ -145,6 +175,18 @@ class ConstrainedSearch(beam.BeamSearch):
         fits |= (terms == AFTER_WORD) & ~jnp.asarray(self.letters.first)[token]
         moved = fits & jnp.roll(matched, 1, axis=-1).at[..., 0].set(True)
         return moved.at[..., -1].max(matched[..., -1])
+
+
+@twin(selection.best_tokens)
+def best_tokens(logits: jax.Array, rules: Rules, barred: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Each beam's best token, and its best of those not `barred` [vocab]. [batch, beams, 1]."""
+    log_probs = rules(jax.nn.log_softmax(logits))
+    return top_k(log_probs, 1)[1], top_k(jnp.where(barred, -jnp.inf, log_probs), 1)[1]
+
+
+@twin(selection.log_probs_of)
+def log_probs_of(tokens: jax.Array, logits: jax.Array, rules: Rules) -> jax.Array:
+    return jnp.take_along_axis(rules(jax.nn.log_softmax(logits)), tokens, axis=-1)
 
 
 def _has_occurred(matched: jax.Array) -> jax.Array:
@@ -168,11 +210,22 @@ def _lacking(task: Task, matched: jax.Array) -> jax.Array:
 def _allocate(scores: jax.Array, lacking: jax.Array, size: int) -> jax.Array:
     """Which candidates go on. [batch, size].
 
-    The paper shares the beam evenly, which in a small beam leaves most banks empty. Here a bank
-    gets places as it deserves them: a candidate's rank is the number of others that score better
-    and lack no more. The best of the furthest bank always goes on, so the terms do get placed.
+    The paper shares the beam evenly, which in a small beam leaves most banks empty. Here the best
+    of the furthest bank goes on, so that the terms do get placed, and so does the best of all. The
+    others follow by how few beat them while lacking no more, and then by their score less the
+    going price of the tokens that they lack.
     """
     beaten = (scores[:, None] > scores[:, :, None]) & (lacking[:, None] <= lacking[:, :, None])
-    rank, is_alive = beaten.sum(axis=-1), scores > -jnp.inf
-    furthest = jnp.min(lacking, axis=1, keepdims=True, where=is_alive, initial=2**30)
-    return jnp.lexsort((-scores, lacking > furthest, rank, ~is_alive))[:, :size]
+    rank, furthest = beaten.sum(axis=-1), _furthest(scores, lacking)
+    best = scores.max(axis=1, keepdims=True)
+    is_best, is_lead = scores == best, (lacking == furthest) & (rank == 0)
+    lead = jnp.max(scores, axis=1, keepdims=True, where=is_lead, initial=-jnp.inf)
+    gap = _furthest(jnp.where(is_best, scores, -jnp.inf), lacking) - furthest
+    price = (best - lead) / jnp.maximum(gap, 1)
+    last_to_first = (price * lacking - scores, rank, ~is_best, ~is_lead, scores == -jnp.inf)
+    return jnp.lexsort(last_to_first)[:, :size]
+
+
+def _furthest(scores: jax.Array, lacking: jax.Array) -> jax.Array:
+    """The least that any candidate lacks. [batch, 1]."""
+    return jnp.min(lacking, axis=1, keepdims=True, where=scores > -jnp.inf, initial=2**30)
