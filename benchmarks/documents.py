@@ -69,7 +69,7 @@ def glossary(task: Task) -> None:
         rare = sorted(word for word in set(own) - set(common) if word.isalpha())
         terms[line] = rng.sample(rare, min(2, len(rare)))
     for name, own_terms in (("plain", None), ("glossary", _OwnTerms(terms))):
-        options = task.options | task.beam | {"glossary": own_terms}
+        options: dict[str, Any] = task.options | task.beam | {"glossary": own_terms}
         task.model.search(task.sources, **options)  # Compiles.
         start = time.perf_counter()
         outputs = task.model.translate(task.sources, **options)

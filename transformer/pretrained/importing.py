@@ -89,11 +89,6 @@ def _download(name: str, folder: Path) -> list[Path]:
         hub.fetch(name, [shard.name for shard in shards], commit)
     return shards
 
-    shards = of(commit)
-    if not shards[0].exists() and (converted := hub.conversion(name, commit)):
-        return of(converted)
-    return shards
-
 
 def _tensors(path: Path) -> dict[str, np.ndarray]:
     import safetensors
