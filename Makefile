@@ -2,8 +2,11 @@ PYTHON ?= python3
 PYTHONS ?= python3.11 python3.13
 BIN := .venv/bin
 DEMO := runs/quickstart
+PYTEST := $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
+# The tests start many processes, and pip is told not to compile the thousands of unused modules.
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test lint check-install parity
+.PHONY: install demo test test-all lint check-install parity
 
 install: .venv/installed
 
@@ -17,8 +20,12 @@ demo: .venv/installed
 	@echo "or train on a real corpus, for 30 minutes:"
 	@echo "  $(BIN)/python train.py --config multi30k --workdir runs/m30k"
 
+# Without the few long tests that are marked slow, such as those with kills and several hosts.
 test: lint
-	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder --durations 10
+	$(PYTEST) -m "not slow"
+
+test-all: lint
+	$(PYTEST)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -40,5 +47,5 @@ $(BIN)/python:
 	@touch $@
 
 .venv/installed-dev: requirements-dev.txt .venv/installed
-	$(BIN)/python -m pip install --quiet -r requirements-dev.txt
+	$(BIN)/python -m pip install --quiet --no-compile -r requirements-dev.txt
 	@touch $@

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import jax
 import numpy as np
+import pytest
 
 from transformer import models
 from transformer.config import ModelConfig
@@ -45,6 +46,11 @@ def random_params(config, seed=0):
         return values + (path[-1].key == "scale")
 
     return jax.tree.map_with_path(draw, models.param_shapes(config))
+
+
+def slow(*values):
+    """Parameters of a test that only `make test-all` runs."""
+    return [pytest.param(value, marks=pytest.mark.slow) for value in values]
 
 
 def write_lines(path, lines):

@@ -54,6 +54,7 @@ def train(cli, tmp_path, corpus):
     return lambda *flags, steps=2: cli("train", *common, f"--config.train.steps={steps}", *flags)
 
 
+@pytest.mark.slow
 def test_the_guides_models_pass_the_check_and_its_files_are_short(tmp_path):
     sys.path.append(str(tmp_path))
     exec(page_script(ROOT / "docs" / "extending.md", tmp_path), {})

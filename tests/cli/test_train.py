@@ -127,6 +127,7 @@ def test_a_loss_that_is_not_finite_reaches_no_checkpoint(train, tmp_path):
     assert not Run(tmp_path / "run").checkpoints.steps()
 
 
+@pytest.mark.slow
 def test_a_run_of_format_1_goes_on_with_a_larger_budget(cli, trained_run, tmp_path):
     run = Run(shutil.copytree(trained_run, tmp_path / "moved"))
     stored = json.loads((trained_run / "config.json").read_text())
@@ -153,6 +154,7 @@ def test_fine_tuning_starts_from_a_runs_weights_and_resumes_without_it(
     assert "Resuming from step 1" in cli(*command, "--config.train.steps=2")[2]
 
 
+@pytest.mark.slow
 def test_an_lstm_trains_with_a_falling_share_of_gold_inputs(cli, tmp_path, corpus):
     command = ["train", "--config", "multi30k_lstm", *own_files(tmp_path, corpus)]
     command += [flag for flag in TINY_FLAGS if "heads" not in flag and "feed" not in flag]

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 import pytest
 
-from tests.helpers import END, START, TINY, random_params
+from tests.helpers import END, START, TINY, random_params, slow
 from transformer import models
 from transformer.config import DecodeConfig
 from transformer.data.rows import teacher_forcing
@@ -40,7 +40,7 @@ TARGETS = [[3, 2, 2, 3, 2, 1], [2, 3, 3, 2, 1], [3, 3, 1]]
 
 # The others differ from one of these in a formula alone, and not in how they keep their state.
 searched = pytest.mark.parametrize(
-    "family", ["paper", "t5", "rotary", "lstm", "lstm, concat", "decoder only"]
+    "family", ["rotary", "lstm, concat", "decoder only", *slow("paper", "t5", "lstm")]
 )
 
 

@@ -56,6 +56,7 @@ def test_sharded_bfloat16_weights_load(checkpoint, tmp_path):
     assert logit_error(transformer.load(tmp_path), Peer(tmp_path), SOURCES, TARGETS) < 1e-4
 
 
+@pytest.mark.slow
 def test_a_fine_tuned_checkpoint_learns_and_exports(cli, checkpoint, tmp_path, corpus):
     flags = [f"--config.train.init_from={checkpoint('bart')}", *own_files(tmp_path, corpus, 20)]
     flags += ["--config.train.steps=8", "--config.decode.max_length=6"]

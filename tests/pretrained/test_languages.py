@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import transformer
-from tests.helpers import write_lines
+from tests.helpers import slow, write_lines
 from tests.pretrained.compare import assert_same_search, logit_error
 from tests.pretrained.peer import SOURCES, TARGETS, Peer
 from transformer.inference.loading import open_model
@@ -69,8 +69,9 @@ def test_a_mistaken_language_gets_the_list(checkpoint, translator):
         translator.translate(["a"], target_language="de")
 
 
-@pytest.mark.parametrize(("name", "new"), [("nllb", "xyz_Latn"), ("m2m", "xyz")])
-def test_a_new_language_is_learned_and_exported(cli, checkpoint, corpus, tmp_path, name, new):
+@pytest.mark.parametrize("name", ["nllb", *slow("m2m", "mbart", "mbart50")])
+def test_a_new_language_is_learned_and_exported(cli, checkpoint, corpus, tmp_path, name):
+    new = {"nllb": "xyz_Latn", "m2m": "xyz"}.get(name, "xy_XY")
     source = write_lines(tmp_path / "source", corpus.train.sources[:20])
     target = write_lines(tmp_path / "target", corpus.train.targets[:20])
     fields = {
@@ -95,5 +96,6 @@ def test_a_new_language_is_learned_and_exported(cli, checkpoint, corpus, tmp_pat
     ours, peer = transformer.load(tmp_path / "run"), Peer(tmp_path / "out")
     lines = ["schläft Kühe", SOURCES[0]]  # The first has characters that were added.
     (first,), _ = assert_same_search(ours, peer, lines)
-    assert first.tokens[0] == ours.tokenizer.languages[new] and first.unknown is None
+    assert ours.tokenizer.languages[new] in ours.request(lines[0]).prompt + first.tokens[:1]
+    assert first.unknown is None
     assert transformer.load(tmp_path / "out").request(lines[0]) == ours.request(lines[0])

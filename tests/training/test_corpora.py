@@ -50,6 +50,7 @@ def train(cli, tmp_path, corpus):
     return run
 
 
+@pytest.mark.slow
 def test_everything_at_once_resumes_bit_for_bit(train, cli, tmp_path, monkeypatch):
     options = [
         *("data.temperature=2", "data.filter=true", "data.subword_sampling=0.2"),

@@ -47,6 +47,7 @@ def test_rematerialisation_changes_no_gradient_even_with_dropout():
     assert "remat" in other and "remat" not in program
 
 
+@pytest.mark.slow
 def test_dropout_warms_up_through_the_constant_rates():
     def losses(rate, warmup):
         rates = {f"{kind}dropout": rate for kind in ("", "attention_", "activation_", "token_")}
