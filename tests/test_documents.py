@@ -13,6 +13,7 @@ import transformer
 from tests.helpers import TINY, random_params, write_lines
 from transformer import models
 from transformer.config import Config
+from transformer.data import sentences
 from transformer.data.corpora import synthetic
 from transformer.data.glossary import Glossary
 from transformer.inference import Hypothesis, Translator, doubts, ensemble, scoring
@@ -36,6 +37,27 @@ def test_terms_are_placed_and_other_lines_are_unchanged(cli, trained_run, transl
     assert re.search(r"\bLehrer\b", last) and re.search(r"\bŻóraw\b", last)
 
 
+def test_a_term_is_neither_repeated_nor_put_inside_a_word(translator):
+    found = translator.translate(LINES[:1], glossary={"dog": "Hund"}, target_prefix="Der Hund")
+    assert found == ["Der Hund schläft."]
+    assert re.search(r"C\+\+(?!\w)", translator.translate(LINES[:1], glossary={"dog": "C++"})[0])
+
+
+@pytest.mark.parametrize(
+    ("language", "parts"),
+    [
+        ("en", ['He said: "It rains.', 'We stay."', '"Why?" she asked Mr. Li.', "It's O.K., no?"]),
+        ("deu_Latn", ["„Es ist z. B. kalt.“", "Am 3. Mai kommt er."]),
+        ("fr_XX", ["« Il pleut.", "Je reste. »", "Il part."]),
+        ("zh", ["他说：“下雨了。", "我们不走。”", "「好。」"]),
+        ("ns", ["One is here.", "Two is here."]),
+    ],
+)
+def test_quotations_are_split_and_keep_their_marks(language, parts):
+    line = ("" if language == "zh" else " ").join(parts)
+    assert sentences.split(line, language) == parts
+
+
 def test_a_term_without_room_is_reported(translator, caplog):
     terms = {"dog": "Lehrer", "sleeps": "qxjz" * 20}
     ((found,),) = translator.search(LINES[:1], glossary=terms, max_length=20)
@@ -51,11 +73,12 @@ def test_a_term_without_room_is_reported(translator, caplog):
         ("Dog, DOG's dogs", ["Hund"]),
         ("我在北京住", ["Peking"]),
         ("서울은 C++", ["Seoul", "Cpp"]),
+        ("남서울, 서 울; I don't, 1,000", []),
     ],
 )
 def test_where_a_source_term_occurs(line, expected):
     terms = {"New York": "NY", "York": "Y", "dog": "Hund", "北京": "Peking", "서울": "Seoul"}
-    assert Glossary(terms | {"C++": "Cpp"}).targets(line) == expected
+    assert Glossary(terms | {"C++": "Cpp", "don": "D", "1": "eins"}).targets(line) == expected
 
 
 @pytest.mark.parametrize(

@@ -1,13 +1,16 @@
 """M2M-100, NLLB and mBART, whose languages are tokens."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 import torch
 
 import transformer
-from tests.helpers import slow, write_lines
+from tests.helpers import page_script, slow, write_lines
 from tests.pretrained.compare import assert_same_search, logit_error
 from tests.pretrained.peer import SOURCES, TARGETS, Peer
+from transformer.inference.introspection import attention_maps
 from transformer.inference.loading import open_model
 from transformer.pretrained.exporting import export
 from transformer.storage.runs import Trained
@@ -99,3 +102,24 @@ def test_a_new_language_is_learned_and_exported(cli, checkpoint, corpus, tmp_pat
     assert ours.tokenizer.languages[new] in ours.request(lines[0]).prompt + first.tokens[:1]
     assert first.unknown is None
     assert transformer.load(tmp_path / "out").request(lines[0]) == ours.request(lines[0])
+
+
+def test_pictures_show_the_pass_with_the_languages(checkpoint):
+    options = {"source_language": "eng_Latn", "target_language": "deu_Latn"}
+    maps = attention_maps(transformer.load(checkpoint("nllb")), "The dog", "a cat", **options)
+    assert (maps["cross"].keys[0], maps["cross"].queries[0]) == ("eng_Latn", "deu_Latn")
+
+
+def test_the_card_of_an_export_with_new_tokens_gives_the_languages(
+    checkpoint, tmp_path, monkeypatch
+):
+    trained = open_model(checkpoint("mbart50"))
+    # The model has no row for the new token, which this text does not need.
+    export(
+        dataclasses.replace(trained, tokenizer=trained.tokenizer.extended(characters="ź")), tmp_path
+    )
+    monkeypatch.chdir(tmp_path)
+    exec(page_script(tmp_path / "README.md", tmp_path), names := {})
+    ours = trained.tokenizer.between("ar_AR", "sl_SI")
+    assert [names["source"], *names["ids"], names["end"]] == ours.sentence(names["line"])
+    assert names["output"][0, 1] == ours.special.opening

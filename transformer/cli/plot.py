@@ -17,6 +17,7 @@ from matplotlib.figure import Figure
 
 from transformer import masks
 from transformer.cli import common
+from transformer.config import DecodeConfig
 from transformer.errors import InputError
 from transformer.plots import graphs, grids, saving
 from transformer.runtime import files
@@ -24,7 +25,7 @@ from transformer.runtime import files
 log = logging.getLogger(__name__)
 
 _MODEL = ("model", "revision", "weights", "import")
-_SENTENCE = (*_MODEL, "text", "prefix")
+_SENTENCE = (*_MODEL, "text", "prefix", *DecodeConfig.OF_INPUT)
 _FLAGS = {
     "attention": (*_SENTENCE, "target", "kind", "layer", "head"),
     "beam": (*_SENTENCE, "beam_size", "max_length"),
@@ -42,6 +43,7 @@ def main(arguments: Sequence[str]) -> None:
     flags.DEFINE_string("output", None, "a .png, .svg or .pdf file", values)
     flags.DEFINE_string("text", None, "the source sentence, or a prompt", values)
     flags.DEFINE_string("prefix", None, "text put before it", values)
+    common.define_fields(values, DecodeConfig, DecodeConfig.OF_INPUT)
     flags.DEFINE_string("target", None, "its translation; default: the model's own", values)
     flags.DEFINE_enum("kind", None, ["encoder", "decoder", "cross"], "default: all", values)
     flags.DEFINE_integer("layer", None, "counted from 1; default: all", 1, flag_values=values)
@@ -76,7 +78,8 @@ def main(arguments: Sequence[str]) -> None:
 def _attention(values: flags.FlagValues) -> Figure:
     from transformer.inference.introspection import attention_maps
 
-    maps = attention_maps(common.load_model(values), values.text, values.target, values.prefix)
+    model, options = common.load_model(values), common.given_fields(values, DecodeConfig)
+    maps = attention_maps(model, values.text, values.target, values.prefix, **options)
     if not maps:
         raise InputError("This model has no attention to draw (model.lstm_attention is none).")
     if values.kind and values.kind not in maps:
@@ -102,7 +105,7 @@ def _attention(values: flags.FlagValues) -> Figure:
 def _beam(values: flags.FlagValues) -> Figure:
     from transformer.inference.introspection import beam_trace
 
-    options = {n: values[n].value for n in ("beam_size", "max_length") if values[n].present}
+    options = common.given_fields(values, DecodeConfig)
     trace = beam_trace(common.load_model(values), values.text, values.prefix, **options)
     return graphs.beam_tree(*trace)
 

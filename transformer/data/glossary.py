@@ -13,25 +13,33 @@ _UNSPACED = "".join(
     rf"\p{{scx={script}}}"
     for script in ("Han", "Hiragana", "Katakana", "Thai", "Lao", "Khmer", "Myanmar", "Tibetan")
 )
-# What goes on a word. Korean has spaces, but attaches its particles, so its words are left open.
-_LETTER = regex.compile(rf"(?V1)[[\p{{L}}\p{{M}}\p{{N}}]--[{_UNSPACED}\p{{Hangul}}]]")
-_UNIT = regex.compile(rf"{_LETTER.pattern}+|\S")
-_IS_UNSPACED = regex.compile(f"[{_UNSPACED}]")
+# What goes on a word. Korean has spaces, but attaches particles, so any syllable may end a term.
+_GOES_ON = rf"[[\p{{L}}\p{{M}}\p{{N}}\u200c\u200d]--[{_UNSPACED}\p{{Hangul}}]]"
+_LETTER = regex.compile(f"(?V1){_GOES_ON}")
+# A word, with such inner marks as in 1,000 and don't; or one other character.
+_UNIT = regex.compile(rf"(?V1){_GOES_ON}+(?:(?:(?<=\d)[.,](?=\d)|(?<=n)'(?=t\b)){_GOES_ON}+)*|\S")
+_HANGUL, _IS_UNSPACED = regex.compile(r"\p{Hangul}"), regex.compile(f"[{_UNSPACED}]")
 
 
 def is_letter(character: str) -> bool:
-    """Whether it belongs to a script in which a term must be a whole word."""
+    """Whether it would make a term before it a part of a longer word."""
     return bool(_LETTER.match(character))
 
 
-def follows_a_space(term: str) -> bool:
-    return not _IS_UNSPACED.match(term)
+def is_spaced(character: str) -> bool:
+    """Whether its script has spaces between words."""
+    return not _IS_UNSPACED.match(character)
 
 
 def holds(output: str, term: str) -> bool:
-    """Whether the term occurs, and not only inside a longer word."""
-    units = " ".join(_UNIT.findall(text.clean(output)))
-    return f" {' '.join(_UNIT.findall(term))} " in f" {units} "
+    """Whether the term occurs as it is spelled, and not only inside a longer word."""
+    output = f" {' '.join(text.clean(output).split())} "
+    return any(
+        not (is_letter(term[0]) and is_letter(output[start - 1]))
+        and not (is_letter(term[-1]) and is_letter(output[start + len(term)]))
+        for start in range(len(output))
+        if output.startswith(term, start)
+    )
 
 
 class Glossary:
@@ -94,7 +102,12 @@ class Glossary:
 
 def _units(phrase: str) -> tuple[str, ...]:
     """Its words and other characters. Both apostrophes count as one."""
-    return tuple(_UNIT.findall(text.clean(phrase).replace("’", "'")))
+    phrase = text.clean(phrase).replace("’", "'")
+    # A Korean syllable that begins a word is marked, since a term may begin only there.
+    return tuple(
+        " " * bool(_HANGUL.match(x[0]) and not _HANGUL.match(phrase[: x.start()][-1:])) + x[0]
+        for x in _UNIT.finditer(phrase)
+    )
 
 
 def _unquoted(cell: str) -> str:

@@ -53,6 +53,9 @@ def mean_of_scores(scores: Sequence[Sequence[float]]) -> list[float]:
 
 
 def check(members: Sequence[Trained], names: Sequence[object]) -> None:
+    pairs = [(x.config.data.source_language, x.config.data.target_language) for x in members]
+    if len({pair for pair in pairs if all(pair)}) > 1:
+        raise InputError("An ensemble's models must be trained for the same pair of languages.")
     first = members[0].tokenizer
     for other, name in zip(members[1:], names[1:], strict=True):
         both, second = f"{names[0]} and {name} cannot form an ensemble", other.tokenizer

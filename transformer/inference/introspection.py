@@ -40,16 +40,21 @@ def spell(tokenizer: Tokenizer, ids: list[int]) -> list[str]:
 
 
 def attention_maps(
-    translator: Translator, line: str, target: str | None = None, prefix: str | None = None
+    translator: Translator,
+    line: str,
+    target: str | None = None,
+    prefix: str | None = None,
+    **options: Any,
 ) -> dict[str, AttentionMap]:
     """Those of "encoder", "decoder" and "cross" attention that the model has.
 
     Without a `target`, for the model's own output. Queries of cross attention are labelled with
     the piece that they predict, and the others with the piece that they read.
     """
-    tokenizer, request = translator.tokenizer, translator.request(line, prefix=prefix)
+    requester = translator.requester(translator.decode_config(**options), prefix)
+    tokenizer, request = requester.tokenizer, requester.request(line, "", 1)
     if target is None:
-        output = translator.search([line], prefix=prefix)[0][0].tokens
+        output = translator.search([line], prefix=prefix, **options)[0][0].tokens
     else:
         output = tokenizer.sentence(target, target=True)
     ids = (request.prompt + output)[: translator.config.model.max_length + 1]
@@ -81,8 +86,8 @@ def beam_trace(
     translator: Translator, line: str, prefix: str | None = None, **options: Any
 ) -> BeamTrace:
     """Runs beam search a step at a time, and notes each step's beams."""
-    config = translator.decode_config(**options, search="beam")
-    request = translator.request(line, config, prefix=prefix)
+    requester = translator.requester(translator.decode_config(**options, search="beam"), prefix)
+    config, request = requester.config, requester.request(line, "", 1)
     task, module = task_for([request]), models.build(translator.config.model)
     strategy = BeamSearch(config, translator.tokenizer.special.end)
 

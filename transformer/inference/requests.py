@@ -94,6 +94,8 @@ class Requester:
             raise InputError(f"The prefix has {length('')} tokens, and the model takes {longest}.")
         if self.config.long_lines == "fail":
             raise InputError(f"{cause}. long_lines=cut or split would read it.")
+        if self.config.chat:
+            raise InputError(f"{cause}. A chat cannot be cut, since it would lose its template.")
         if self.config.long_lines == "cut":
             log.log(level, "%s: it is cut (see --long_lines).", cause)
             return [line], "cut"

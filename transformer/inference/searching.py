@@ -5,7 +5,7 @@ import logging
 from collections.abc import Callable, Sequence
 
 from transformer.config import DecodeConfig, ModelConfig
-from transformer.data.glossary import Glossary
+from transformer.data.glossary import Glossary, holds
 from transformer.errors import InputError
 from transformer.inference import generation, mbr, results, terms
 from transformer.inference.pool import Request
@@ -42,7 +42,8 @@ class Searcher:
         """Parts with no terms, and those whose terms are out of reach, get the plain search."""
         bound: dict[int, tuple[Request, list[Term]]] = {}
         for i, (text, request) in enumerate(parts):
-            wanted = [speller.spell(term) for term in glossary.targets(text)]
+            begun = self.target_prefix if request.prompt[1:] else ""
+            wanted = [speller.spell(x) for x in glossary.targets(text) if not holds(begun, x)]
             room = beam.max_length or request.limit + sum(len(term[0]) for term in wanted if term)
             room = min(room, self.requester.model.max_length - len(request.prompt) + 1)
             if placeable := terms.placeable(wanted, room, beam):

@@ -43,8 +43,8 @@ class Speller:
     def _spell(self, term: str) -> Term | None:
         """After a space, and after none. None if the vocabulary cannot spell it."""
         spaced, bare = (self._after_mark(gap + term) for gap in (" ", ""))
-        closing = [AFTER_WORD] * glossary.is_letter(term[-1])
-        first = spaced if glossary.follows_a_space(term) else bare or spaced
+        closing = [AFTER_WORD] * glossary.is_spaced(term[-1])
+        first = spaced if glossary.is_spaced(term[0]) else bare or spaced
         if not (first and glossary.holds(self._text(first), term)):
             return None
         if first is bare or not bare:

@@ -79,7 +79,7 @@ class Translator:
             on_progress: Called with the number of lines that were just finished.
             **options: Fields of `DecodeConfig`, in place of the model's own settings.
         """
-        requester = self._requester(self.decode_config(**options), prefix)
+        requester = self.requester(self.decode_config(**options), prefix)
         config, numbered = requester.config, dict(enumerate(_checked(lines), first_line))
         _checked([requester.prefix, target_prefix, config.system_prompt or ""], "A prefix")
         settings.check_fit(config, self.config, self.tokenizer)
@@ -89,6 +89,8 @@ class Translator:
             glossary = Glossary.read(glossary, self._encoding)
         elif isinstance(glossary, Mapping):
             glossary = Glossary(glossary)
+        elif not isinstance(glossary, Glossary | None):
+            raise TypeError("glossary must be a file, or a dictionary of source and target terms.")
         if config.shortlist and self._others:
             raise InputError("An ensemble cannot use a shortlist.")
 
@@ -229,7 +231,7 @@ class Translator:
 
         Of a source that is too long it keeps the start, and of a language model's prompt the end.
         """
-        return self._requester(config, prefix).request(line, target_prefix, number)
+        return self.requester(config, prefix).request(line, target_prefix, number)
 
     def _sources(
         self,
@@ -261,9 +263,10 @@ class Translator:
         given = {name: value for name, value in options.items() if value is not None}
         config = self.config.decode.replace(given, sentences=False)
         settings.check_fit(config, self.config, self.tokenizer)
-        return self._requester(config, prefix)
+        return self.requester(config, prefix)
 
-    def _requester(self, config: DecodeConfig | None, prefix: str | None) -> Requester:
+    def requester(self, config: DecodeConfig | None = None, prefix: str | None = None) -> Requester:
+        """What turns lines into requests. Its tokenizer and config are set to the languages."""
         config, tokenizer = settings.with_languages(
             config or self.config.decode, self.config, self.tokenizer
         )

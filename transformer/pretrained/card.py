@@ -24,7 +24,7 @@ def model_card(trained: Trained) -> str:
     about_languages = (
         f"\nIt is set up to translate from `{pair[0]}` to `{pair[1]}`.\n"
         if all(pair)
-        else "\nIt has several languages. Mark the source's and the target's as for the original.\n"
+        else _marking(trained)
     )
     # As a Python literal, the user's text is one line, so it cannot end the code block.
     return f"""---
@@ -49,4 +49,25 @@ print(tokenizer.batch_decode(model.generate(**inputs), skip_special_tokens=True)
 ```
 {about_prefix * bool(prefix)}{about_languages * bool(trained.tokenizer.languages)}
 Before you publish it, add its languages, its training data, its scores and its licence.
+"""
+
+
+def _marking(trained: Trained) -> str:
+    """How to tell it its languages, in a way that works with any class of tokenizer."""
+    if not (layout := trained.tokenizer.layout):
+        return ""
+    tokens = [trained.tokenizer.piece(token) for token in trained.tokenizer.languages.values()]
+    frame = "*ids, end, source" if layout.after_source else "source, *ids, end"
+    role = "decoder_start_token_id" if layout.target_starts else "forced_bos_token_id"
+    return f"""
+It has several languages, so the code above is not enough. Give it a token for each side:
+
+```python
+import torch
+
+source, target = tokenizer.convert_tokens_to_ids({[tokens[0], tokens[-1]]!r})
+ids, end = tokenizer(line, add_special_tokens=False).input_ids, tokenizer.eos_token_id
+output = model.generate(torch.tensor([[{frame}]]), {role}=target)
+print(tokenizer.decode(output[0], skip_special_tokens=True))
+```
 """

@@ -1,12 +1,15 @@
 """A model's tokenizer as the files that transformers' AutoTokenizer opens."""
 
 import json
+import logging
 
 from transformer.storage.runs import Trained
 from transformer.tokenizer import JsonTokenizer, SentencePieceTokenizer, languages
 from transformer.tokenizer.pieces import merges
 from transformer.tokenizer.published import CHAT_TEMPLATE, M2M_FILES, SETTINGS
 from transformer.tokenizer.trained import SPACE_MARK
+
+log = logging.getLogger(__name__)
 
 
 def tokenizer_files(trained: Trained) -> dict[str, bytes]:
@@ -47,6 +50,11 @@ def _multilingual(trained: Trained) -> dict[str, bytes]:
     if data.source_language and data.target_language:
         settings |= {"src_lang": data.source_language, "tgt_lang": data.target_language}
         tokenizer = tokenizer.between(data.source_language, data.target_language)
+    elif is_generic:
+        log.warning(
+            "With new tokens, the exported tokenizer has no src_lang. The export's README.md shows "
+            "how to give the languages in transformers."
+        )
     if is_generic:  # It knows nothing of languages, so the file must frame a source.
         result = tokenizers.Tokenizer.from_buffer(contents["tokenizer.json"])
         before, after = ([tokenizer.piece(i) for i in ids] for ids in tokenizer.source_frame)

@@ -176,6 +176,10 @@ class Run:
         seams.extensions(config.model)  # Names any that must be imported first.
         description, params = self.description(), self._params(weights, config)
         tags = [own.get("tag") for own in description.get("corpora", {}).values()]
+        sides = ("source_language", "target_language")
+        pairs = {tuple(map(own.get, sides)) for own in description.get("corpora", {}).values()}
+        if len(pairs) == 1:  # All its corpora have these languages, which are thus the default.
+            config = config.replace(data=config.data.replace(dict(zip(sides, *pairs, strict=True))))
         distinct = dict.fromkeys(tag or "" for tag in tags or [config.data.tag])
         return Trained(config, vocabulary, params, description["training_text"], tuple(distinct))
 

@@ -137,7 +137,9 @@ def _optimizer(choose: Choose, config: Config, width: int, steps: float) -> None
     """The rate falls with the width, and to zero at the end of the budget."""
     from_scratch = not config.train.init_from
     is_muon = choose("optimizer.name", "muon" if from_scratch else "adam") == "muon"
-    takes_high_rate = config.train.lora_rank or (is_muon and from_scratch)
+    # LoRA's new matrices can take a rate that would damage any trained weights beside them.
+    only_new = config.train.lora_rank and not config.train.unfreeze
+    takes_high_rate = only_new or (is_muon and from_scratch)
     choose("optimizer.learning_rate", float(f"{(2 if takes_high_rate else 0.2) / width:.2g}"))
     choose("optimizer.schedule", "linear")
     choose("optimizer.warmup_steps", _rounded(min(steps / (50 if is_muon else 10), 2000)))
