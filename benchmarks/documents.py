@@ -10,6 +10,7 @@ docs/results.md has the results.
 
 import argparse
 import collections
+import itertools
 import logging
 import random
 import re
@@ -41,13 +42,20 @@ class Task:
 
 
 def sentences(task: Task) -> None:
+    """Also without the fives in which a line, such as a headline, has no mark at its end."""
+
     def in_fives(lines: list[str]) -> list[str]:
         return [" ".join(five) for five in text.windows(lines, 5)]
 
     options, references = task.options | task.beam, in_fives(task.references)
-    task.report("one by one", in_fives(task.model.translate(task.sources, **options)), references)
-    outputs = task.model.translate(in_fives(task.sources), sentences=True, **options)
-    task.report("in fives, with sentences", outputs, references)
+    apart = in_fives(task.model.translate(task.sources, **options))
+    together = task.model.translate(in_fives(task.sources), sentences=True, **options)
+    fives = text.windows(task.sources, 5)
+    marked = [all(re.search(r"[.!?]\W*$", line) for line in five[:-1]) for five in fives]
+    for name, outputs in (("one by one", apart), ("in fives, with sentences", together)):
+        task.report(name, outputs, references)
+        some = (list(itertools.compress(lines, marked)) for lines in (outputs, references))
+        task.report(f"  the {sum(marked)} of {len(marked)} fives with marks", *some)
 
 
 class _OwnTerms(Glossary):

@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 
 import numpy as np
@@ -8,7 +9,7 @@ import torch
 from transformers.models.t5.modeling_t5 import T5Attention
 
 import transformer
-from tests.helpers import own_files, read_rows
+from tests.helpers import own_files, read_rows, slow
 from tests.pretrained.compare import assert_same_search, logit_error
 from tests.pretrained.peer import MAKERS, SOURCES, TARGETS, Peer
 from transformer.layers.positions import relative_buckets
@@ -56,9 +57,10 @@ def test_sharded_bfloat16_weights_load(checkpoint, tmp_path):
     assert logit_error(transformer.load(tmp_path), Peer(tmp_path), SOURCES, TARGETS) < 1e-4
 
 
-@pytest.mark.slow
-def test_a_fine_tuned_checkpoint_learns_and_exports(cli, checkpoint, tmp_path, corpus):
-    flags = [f"--config.train.init_from={checkpoint('bart')}", *own_files(tmp_path, corpus, 20)]
+@pytest.mark.parametrize("name", slow("bart", "byt5", "llama"))
+def test_a_fine_tuned_checkpoint_learns_and_exports(cli, checkpoint, tmp_path, corpus, name):
+    files = own_files(tmp_path, corpus, 20)[name == "llama" :]
+    flags = [f"--config.train.init_from={checkpoint(name)}", *files]
     flags += ["--config.train.steps=8", "--config.decode.max_length=6"]
     assert (
         cli(
@@ -164,3 +166,10 @@ def test_a_chat_is_put_as_transformers_puts_it(checkpoint, caplog):
         assert ours.request("A dog?", config).prompt == expected
     with pytest.raises(transformer.InputError, match="needs a language model with a chat template"):
         transformer.load(checkpoint("gpt2")).translate(["a"], chat=True)
+
+
+@pytest.mark.parametrize("name", ["byt5", *slow("bart", "marian", "gpt2")])
+def test_a_glossary_works_with_each_kind_of_vocabulary(checkpoint, name):
+    ours = transformer.load(checkpoint(name))
+    (found,) = ours.translate(["The dog"], glossary={"dog": "Hund"}, max_length=12)
+    assert re.search(r"(?<![^\W_])Hund(?![^\W_])", found)
