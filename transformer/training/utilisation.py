@@ -30,7 +30,8 @@ _PEAKS = {
     "TPU v5": 459,
     "TPU v6": 918,
 }
-_CORE_FLOPS, _USEFUL_CORES = 7e10, 16
+# What a core gives a small model in training: with bfloat16 products (Zen 5), and without (Zen 3).
+_CORE_FLOPS, _USEFUL_CORES = {True: 5e10, False: 2.5e10}, 16
 _MODEST_ACCELERATOR, _SMALL_MODELS_SHARE = 5e13, 0.05
 
 
@@ -65,9 +66,8 @@ def machine() -> Machine:
     """From the kind of device and not from a timing, so that it is the same each time."""
     if devices.on_cpu():
         cores = int(hosts.largest([process.cores()])[0]) * hosts.count()
-        return Machine(
-            True, jax.device_count(), _CORE_FLOPS * min(cores, _USEFUL_CORES * hosts.count())
-        )
+        each = _CORE_FLOPS[bool(hosts.largest([devices.cpu_multiplies_bfloat16()])[0])]
+        return Machine(True, jax.device_count(), each * min(cores, _USEFUL_CORES * hosts.count()))
     peak = peak_flops() or _MODEST_ACCELERATOR * jax.device_count()
     return Machine(False, jax.device_count(), peak * _SMALL_MODELS_SHARE)
 
