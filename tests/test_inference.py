@@ -132,8 +132,8 @@ def test_one_string_is_not_taken_for_a_list_of_characters(translator):
 def test_an_error_or_an_interrupt_stops_the_work_that_is_still_queued(translator, monkeypatch):
     started = []
 
-    def search(self, params, requests, shape):
-        started.append(shape)
+    def search(self, *arguments):
+        started.append(arguments)
         if len(started) == 1:
             raise KeyboardInterrupt
         while True:
