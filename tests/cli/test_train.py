@@ -86,6 +86,7 @@ def test_an_interrupted_run_resumes_to_the_same_weights(train, tmp_path, monkeyp
     assert contents(tmp_path / "run") == before
 
 
+@pytest.mark.slow
 def test_a_raised_budget_survives_a_crash_and_lost_checkpoints_cost_no_weights(
     train, tmp_path, monkeypatch
 ):
@@ -139,6 +140,7 @@ def test_a_run_of_format_1_goes_on_with_a_larger_budget(cli, trained_run, tmp_pa
     assert read_rows(run.directory / "metrics.jsonl")[-1]["valid_bleu"] > 80
 
 
+@pytest.mark.slow
 def test_fine_tuning_starts_from_a_runs_weights_and_resumes_without_it(
     cli, trained_run, tmp_path, corpus
 ):
@@ -230,6 +232,7 @@ def test_bad_input_gets_one_message_and_nothing_is_compiled_or_written(
     assert contents(tmp_path) == before and not (tmp_path / "run").exists()
 
 
+@pytest.mark.slow
 def test_a_damaged_checkpoint_costs_only_the_steps_since_the_one_before(train, tmp_path):
     flags = ["--config.train.checkpoint_every=2", "--config.train.profile_steps=1"]
     assert train(*flags)[0] == 0
@@ -260,6 +263,7 @@ def test_help_shows_the_presets_own_values(capfd, cli):
     assert "config text has 256)" in " ".join(capfd.readouterr().out.split())
 
 
+@pytest.mark.slow
 def test_a_signal_ends_a_validation_which_is_then_done_on_resuming(train, tmp_path, monkeypatch):
     def signalled(self, *arguments):
         assert Run(tmp_path / "run").checkpoints.steps() == [6]
@@ -277,6 +281,7 @@ def test_a_signal_ends_a_validation_which_is_then_done_on_resuming(train, tmp_pa
     assert len(read_rows(tmp_path / "run" / "samples.jsonl")) == 2
 
 
+@pytest.mark.slow
 def test_a_damaged_log_is_named_and_costs_no_run(train, tmp_path):
     assert train(steps=1)[0] == 0
     for name, damage in (("metrics.jsonl", '{"loss": \n[]\n'), ("samples.jsonl", "\n")):
@@ -302,6 +307,7 @@ def test_the_report_says_what_is_lost_and_obeys_no_escape_code(train, tmp_path, 
     assert "would mean nothing. Validation uses zh" in err
 
 
+@pytest.mark.slow
 def test_later_tables_are_read_in_the_direction_of_training(cli, tmp_path, corpus):
     pairs = list(corpus.train)[:30]
     train = write_lines(tmp_path / "train.tsv", ["hsb\tde", *map("\t".join, pairs)])

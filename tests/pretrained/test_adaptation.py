@@ -36,6 +36,7 @@ def train(cli, checkpoint, tmp_path, corpus):
     return run
 
 
+@pytest.mark.slow
 def test_lora_with_new_tokens_resumes_and_exports_merged(train, cli, checkpoint, tmp_path):
     options = ["train.lora_rank=2", "train.freeze=encoder", "data.add_characters=true"]
     options += ["data.tag=<2pl>", "optimizer.name=adam", "optimizer.learning_rate=0.05"]

@@ -20,6 +20,7 @@ def test_decoding_names_the_lines_and_characters(cli, checkpoint, tmp_path, name
     assert "line 2: Ł ź" in err
 
 
+@pytest.mark.slow
 def test_training_names_the_characters_and_their_share(cli, checkpoint, tmp_path, corpus):
     source = write_lines(tmp_path / "source", corpus.train.sources[:20])
     target = write_lines(tmp_path / "target", ["the dog ż"] * 20)

@@ -71,6 +71,7 @@ def test_fields_keep_their_defaults_and_choices_and_presets_their_values(release
         assert presets.load_config(name) == Config().replace(changes), name
 
 
+@pytest.mark.slow
 def test_its_forking_guide_runs(release, tmp_path):
     run_page(release / "forking.md", tmp_path)
     assert (tmp_path / "runs" / "cosine" / "metrics.jsonl").exists()

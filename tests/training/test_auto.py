@@ -95,6 +95,7 @@ def test_a_run_on_unspaced_text_stores_its_choices_and_keeps_them(
     assert code == 2 and "model.heads is 1 there and 2 here" in err
 
 
+@pytest.mark.slow
 def test_a_step_limit_that_the_rules_choose_ends_the_run(cli, tmp_path, corpus, monkeypatch):
     def for_tokens(choose, *_):
         return choose("train.steps", 3)
