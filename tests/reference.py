@@ -66,9 +66,19 @@ def stack(p, table, ids, heads, pre_norm, encoded=None):
     return layer_norm(p["final_norm"], x) if pre_norm else x
 
 
+def lexicon(p, x, encoded, embeddings):
+    keys, values = linear(p["key"], encoded), layer_norm(p["norm"], embeddings)
+    words = np.array([attention(q, keys, values) for q in linear(p["query"], x)])
+    copy, translate = (1 / (1 + np.exp(-linear(p["gates"], x)))).T[..., None]
+    return x + copy * words + translate * linear(p["translation"], words)
+
+
 def transformer(params, source, decoder_input, heads, pre_norm):
     tables = params["embeddings"]
     target = tables["target"]
     encoded = stack(params["encoder"], tables.get("source", target), source, heads, pre_norm)
     decoded = stack(params["decoder"], target, decoder_input, heads, pre_norm, encoded)
+    if "lexicon" in params:
+        words = tables.get("source", target)[source] * math.sqrt(target.shape[1])
+        decoded = lexicon(params["lexicon"], decoded, encoded, words)
     return decoded @ tables.get("output", target).T

@@ -23,7 +23,9 @@ FAMILIES = {
         positions="t5", norm="rms", norm_position="pre", gated=True, bias=False, head_width=5
     ),
     "no positions": SMALL.replace(positions="none", decoder_layers=1),
-    "rotary": SMALL.replace(positions="rotary", cross_attention="diagonal", key_value_heads=1),
+    "rotary": SMALL.replace(
+        positions="rotary", cross_attention="diagonal", key_value_heads=1, lexicon=True
+    ),
     "disentangled": SMALL.replace(
         positions="disentangled", relative_max_distance=3, key_value_heads=1
     ),

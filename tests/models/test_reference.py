@@ -13,12 +13,13 @@ PAIRS = [([3, 4, 5, 1], [6, 7, 1]), ([8, 1], [9, 10, 2, 3, 1])]
 
 
 @pytest.mark.parametrize("norm_position", ["post", "pre"])
-@pytest.mark.parametrize("shared", [True, False])
-def test_a_whole_pass_agrees_with_numpy(norm_position, shared):
+@pytest.mark.parametrize(("shared", "lexicon"), [(True, False), (False, False), (False, True)])
+def test_a_whole_pass_agrees_with_numpy(norm_position, shared, lexicon):
     config = TINY.replace(
-        norm_position=norm_position, share_embeddings=shared, tie_embeddings=shared
+        norm_position=norm_position, share_embeddings=shared, tie_embeddings=shared, lexicon=lexicon
     )
     params = random_params(config)
+    assert ("lexicon" in params) == lexicon
     batch = teacher_forcing([PAIRS], (9, 10), START)  # Packed into one row, and padded.
     logits = jax.jit(models.build(config).apply)({"params": params}, batch)[0]
     expected = [

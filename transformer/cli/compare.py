@@ -75,7 +75,8 @@ def _on_validation(runs: Mapping[str, Run]) -> dict[str, Scores]:
     def measure(run: Run) -> object:
         config = run.config()
         text = run.description()["corpus"]["validation"]
-        return text, config.train.validation_pairs, config.data.bleu_tokenize
+        limits = config.train.validation_pairs, config.train.validation_length
+        return text, limits, config.data.bleu_tokenize
 
     scores, first = {}, next(iter(runs))
     for name, run in runs.items():

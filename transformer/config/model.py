@@ -15,7 +15,9 @@ SPEED_ONLY = ("dtype", "fused_attention", "rematerialize")
 # The fields of ModelConfig that may change without changing what its weights mean.
 TRAINING_ONLY = ("dropout", "attention_dropout", "activation_dropout", "token_dropout", *SPEED_ONLY)
 _OUR_FAMILIES = ("encoder_decoder", "decoder_only", "lstm")
-_ENCODER_ONLY = ("encoder_layers", "share_embeddings", "encoder_attention", "cross_attention")
+_ENCODER_ONLY = (
+    *("encoder_layers", "share_embeddings", "encoder_attention", "cross_attention", "lexicon"),
+)
 _LSTM_ONLY = ("bidirectional", "reverse_source", "lstm_attention")
 _ANY_FAMILY = (
     *("family", "vocab_size", "width", "encoder_layers", "decoder_layers", "max_length"),
@@ -131,6 +133,9 @@ class ModelConfig(Section):
     rotary_stretch: float = option(1.0, "multiplies their long wavelengths", at_least=1)
     rotary_short: float = option(0.0, "up to this wavelength, none is stretched", at_least=0)
     rotary_long: float = option(0.0, "from this wavelength on, all fully are", at_least=0)
+    lexicon: bool = option(
+        False, "add a short path from the source's embeddings to the output, for rare words"
+    )
 
     @property
     def depth(self) -> int:

@@ -240,6 +240,11 @@ class TrainConfig(Section):
     lora_targets: tuple[str, ...] = option(
         (), "patterns for the matrices that LoRA changes, by default all but the embeddings"
     )
+    validation_length: int | None = option(
+        None,
+        "validation reads and writes at most so many tokens of a line, which saves compiling",
+        at_least=16,
+    )
 
     def check(self) -> None:
         if self.consistency and self.loss != "cross_entropy":

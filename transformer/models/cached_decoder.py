@@ -65,13 +65,17 @@ class CachedDecoder(nn.Module):
         x, layers = self.decoder(
             self.embeddings.embed_target(tokens), positions, state.visible, context, state
         )
-        return self._scaled(x), state._replace(layers=layers)
+        return self._output(x, context), state._replace(layers=layers)
 
     def grow(self, state: Cache, steps: int) -> Cache:
         return state.grow(steps)
 
     def reorder(self, state: Cache, parents: jax.Array) -> Cache:
         return state.reorder(parents)
+
+    def _output(self, x: jax.Array, context: Context) -> jax.Array:
+        """From the last layer's output to the features that give the logits."""
+        return self._scaled(x)
 
     def _scaled(self, x: jax.Array) -> jax.Array:
         return x / math.sqrt(self.config.width) if self.config.scale_output else x

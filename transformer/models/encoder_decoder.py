@@ -6,7 +6,9 @@ import jax
 
 from transformer import masks
 from transformer.interface import Batch, Tokens
+from transformer.layers.blocks import Encoded
 from transformer.layers.embeddings import Embeddings, Projection
+from transformer.layers.lexicon import Lexicon
 from transformer.layers.stack import Stack
 from transformer.models.cached_decoder import CachedDecoder, Context
 
@@ -20,6 +22,7 @@ class EncoderDecoder(CachedDecoder):
         self.embeddings = Embeddings(self.config)
         self.encoder = Stack(self.config, self.config.encoder_layers, causal=False)
         self.decoder = Stack(self.config, self.config.decoder_layers, causal=True)
+        self.lexicon = Lexicon(self.config)
 
     def encode(self, source: Tokens) -> jax.Array:
         """The encoder's output, [batch, source length, width]."""
@@ -32,14 +35,19 @@ class EncoderDecoder(CachedDecoder):
         """The encoder's output, as the keys and values that each decoder layer attends to."""
         assert source is not None, "an encoder-decoder needs a source"
         mask = masks.segment_mask(target_segments, source.segments)
-        return self.decoder.attend_to(self.encode(source), mask)
+        states = self.encode(source)
+        layers = self.decoder.attend_to(states, mask)
+        if not self.config.lexicon:
+            return layers
+        words = self.lexicon.project(states, self.embeddings.embed_source(source.ids))
+        return (*layers, Encoded(words, mask))
 
     def decode(self, source: Tokens | None, target: Tokens) -> jax.Array:
         """The decoder's output, [batch, target length, width]."""
         x = self.embeddings.embed_target(target.ids)
         encoded = self.context(source, target.segments)
         output, _ = self.decoder(x, target.positions, masks.decoder_mask(target.segments), encoded)
-        return self._scaled(output)
+        return self._output(output, encoded)
 
     def features(self, batch: Batch) -> tuple[jax.Array, Projection]:
         """The decoder's output, and the output layer, which a loss may apply in parts."""
@@ -49,3 +57,8 @@ class EncoderDecoder(CachedDecoder):
         """Teacher-forced logits, [batch, target length, vocab]."""
         features, projection = self.features(batch)
         return projection.logits(features)
+
+    def _output(self, x: jax.Array, context: Context) -> jax.Array:
+        if context and self.config.lexicon:
+            x = self.lexicon(x, context[self.config.decoder_layers])
+        return self._scaled(x)

@@ -32,7 +32,7 @@ FILTERED = "filtered.jsonl"
 # Early runs lack these.
 _LATER_FIELDS = (
     *("encoder_attention", "decoder_attention", "cross_attention", "key_value_heads"),
-    *("rotary_base", "rotary_stretch", "rotary_short", "rotary_long"),
+    *("rotary_base", "rotary_stretch", "rotary_short", "rotary_long", "lexicon"),
 )
 
 Weights = Literal["best", "average", "last"]

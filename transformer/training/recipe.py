@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from transformer.config import Config
+from transformer.data.buckets import power_of_two
 from transformer.models import adaptation
 from transformer.training.utilisation import Machine
 
@@ -76,7 +77,9 @@ def for_tokens(choose: Choose, config: Config, tokens: Tokens, machine: Machine)
     """Chooses all the rest, and returns the passes over the corpus that it expects."""
     # Every packed row is as long as the longest pair, and attention's cost grows with its square.
     longest = np.percentile(tokens.lengths.max(axis=1), 99 if machine.is_cpu else 99.9)
-    choose("data.max_length", min(max(math.ceil(longest), 48), config.model.max_length))
+    length = choose("data.max_length", min(max(math.ceil(longest), 48), config.model.max_length))
+    # Each doubling of a line's length is compiled anew, which a few lines do not repay.
+    choose("train.validation_length", power_of_two(max(length, 128)))
 
     def affordable(shape: Shape) -> float:
         """The target tokens that a model of this shape gets through within the budget."""
@@ -115,8 +118,11 @@ def _model(choose: Choose, config: Config, shape: Shape) -> Shape:
     choose("model.feed_forward_width", 3 * width)
     choose("model.norm_position", "pre")
     # Rotary positions tell the decoder nothing about where in the source it is.
-    if choose("model.positions", "rotary") == "rotary" and config.model.attention == "dot_product":
+    is_rotary = choose("model.positions", "rotary") == "rotary"
+    if is_rotary and config.model.attention == "dot_product":
         choose("model.cross_attention", "diagonal")
+    if is_rotary and config.model.family == "encoder_decoder":  # Others can be exported.
+        choose("model.lexicon", True)
     encoder = choose("model.encoder_layers", shape.encoder_layers) * config.model.has_encoder
     layers = shape.decoder_layers + shape.encoder_layers * (not config.model.has_encoder)
     return Shape(width, encoder, choose("model.decoder_layers", layers))

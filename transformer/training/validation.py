@@ -1,5 +1,6 @@
 """Measures weights on the validation set."""
 
+import dataclasses
 import functools
 import math
 import statistics
@@ -13,6 +14,7 @@ from transformer import losses, models
 from transformer.data.packing import Batches
 from transformer.data.parallel import Parallel
 from transformer.inference import Translator
+from transformer.inference.requests import Requester
 from transformer.interface import Batch, Tree
 from transformer.metrics import reported
 from transformer.runtime import devices, hosts
@@ -63,10 +65,19 @@ def validation_sets(prepared: Prepared) -> list[ValidationSet]:
     return sets
 
 
+class _Capped(Translator):
+    """Takes `train.validation_length` for the model's own limit."""
+
+    def requester(self, *args: Any, **kwargs: Any) -> Requester:
+        own = super().requester(*args, **kwargs)
+        longest = min(self.config.train.validation_length or math.inf, own.model.max_length)
+        return dataclasses.replace(own, model=own.model.replace(max_length=longest))
+
+
 def quiet_translator(prepared: Prepared, params: Tree) -> Translator:
     """Training has reported long lines and unknown characters already. Prefixes bring the tags."""
     config = prepared.config.replace({"decode.tag": None})
-    return Translator(Trained(config, prepared.tokenizer.as_trained(), params), quiet=True)
+    return _Capped(Trained(config, prepared.tokenizer.as_trained(), params), quiet=True)
 
 
 class Validator:
