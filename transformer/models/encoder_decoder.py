@@ -32,7 +32,7 @@ class EncoderDecoder(CachedDecoder):
         return output
 
     def context(self, source: Tokens | None, target_segments: jax.Array) -> Context:
-        """The encoder's output, as the keys and values that each decoder layer attends to."""
+        """The encoder's output, as keys and values for each decoder layer, then for any lexicon."""
         assert source is not None, "an encoder-decoder needs a source"
         mask = masks.segment_mask(target_segments, source.segments)
         states = self.encode(source)

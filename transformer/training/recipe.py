@@ -121,7 +121,8 @@ def _model(choose: Choose, config: Config, shape: Shape) -> Shape:
     is_rotary = choose("model.positions", "rotary") == "rotary"
     if is_rotary and config.model.attention == "dot_product":
         choose("model.cross_attention", "diagonal")
-    if is_rotary and config.model.family == "encoder_decoder":  # Others can be exported.
+    # A lexicon prevents export, which rotary positions have ruled out already.
+    if is_rotary and config.model.family == "encoder_decoder":
         choose("model.lexicon", True)
     encoder = choose("model.encoder_layers", shape.encoder_layers) * config.model.has_encoder
     layers = shape.decoder_layers + shape.encoder_layers * (not config.model.has_encoder)
