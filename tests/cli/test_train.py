@@ -35,6 +35,30 @@ def assert_same_weights(first, second):
         jax.tree.map(np.testing.assert_array_equal, *trees)
 
 
+def test_a_validation_length_is_checked_and_reported_and_may_change(train, tmp_path):
+    short = "--config.train.validation_length=16"
+    code, _, err = train(short, "--config.data.source_prefix=" + "dog " * 16)
+    assert code == 2 and "train.validation_length is 16" in err and not (tmp_path / "run").exists()
+    code, _, err = train(short)
+    assert code == 0 and "warning: Validation cuts" in err, err
+    code, _, err = train("--config.train.validation_length=512", steps=7)
+    assert code == 0 and "measured again" in err and "Validation cuts" not in err, err
+
+
+def test_a_preparation_that_eats_the_budget_is_named(train, monkeypatch):
+    prepare, budgets = loop.preparation.prepare, []
+
+    def slowly(*arguments):
+        budgets[0].resume(600)
+        return prepare(*arguments)
+
+    real = loop.Budget
+    monkeypatch.setattr(loop, "Budget", lambda x: budgets.append(real(x)) or budgets[0])
+    monkeypatch.setattr(loop.preparation, "prepare", slowly)
+    code, _, err = train("--config.train.minutes=5")
+    assert code == 0 and "which count towards train.minutes=5" in err, err
+
+
 def test_an_interrupted_run_resumes_to_the_same_weights(train, tmp_path, monkeypatch):
     rhythm = ["--config.train.validate_every=4", "--config.train.log_every=1"]
     code, out, err = train(*rhythm, workdir="straight")

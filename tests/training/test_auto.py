@@ -81,7 +81,7 @@ def test_a_run_on_unspaced_text_stores_its_choices_and_keeps_them(
         flags = [f"--config.{setting}" for setting in (*own, *more)]
         return cli("train", "--config=auto", "--workdir", tmp_path / "run", *flags)
 
-    def climb(score, start, ways):
+    def climb(score, start, ways, pairs):
         assert score(start) >= 0
         return start | {"length_penalty": 1.25}
 
@@ -117,5 +117,11 @@ def test_the_climb_finds_the_peak_of_a_hill(peak):
     def score(settings):
         return -np.abs(np.subtract(list(settings.values()), peak)).sum()
 
-    best = tuning.climb(score, {"no_repeat_ngram": 0, "length_penalty": 1.0}, tuning.WAYS)
+    best = tuning.climb(score, {"no_repeat_ngram": 0, "length_penalty": 1.0}, tuning.WAYS, 1000)
     assert tuple(best.values()) == peak
+
+
+@pytest.mark.parametrize(("pairs", "chosen"), [(100, 0), (1000, 4)])
+def test_a_small_gain_on_few_pairs_is_taken_for_chance(pairs, chosen):
+    best = tuning.climb(lambda settings: settings["x"] / 20, {"x": 0}, {"x": [[4]]}, pairs)
+    assert best == {"x": chosen}

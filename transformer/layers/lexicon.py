@@ -14,8 +14,8 @@ class Lexicon(nn.Module):
     """Lexicon(x) = x + g_1 e + g_2 e W, where e = Attention(x W^Q, H W^K, E), g = sigmoid(x W^G).
 
     H is the encoder's output, and E holds the source's embeddings, which know no context. With
-    tied embeddings, e by itself votes for copying a source token, and e W for its translation. A
-    rare word is thus learned from fewer examples than it takes to pass through all the layers.
+    shared and tied embeddings, e by itself votes for copying a source token, and e W for its
+    translation. A rare word is thus learned from fewer examples than all the layers would need.
     """
 
     config: ModelConfig

@@ -39,6 +39,7 @@ class EncoderDecoder(CachedDecoder):
         layers = self.decoder.attend_to(states, mask)
         if not self.config.lexicon:
             return layers
+        # Token dropout is drawn anew, so the lexicon and the encoder miss different words.
         words = self.lexicon.project(states, self.embeddings.embed_source(source.ids))
         return (*layers, Encoded(words, mask))
 

@@ -61,7 +61,8 @@ class Chooser:
         teacher_width = taught.width if (taught := parts[0].taught) else None
         tokens = recipe.Tokens(count, lengths, tokenizer.vocab_size, teacher_width)
         plan = recipe.for_tokens(self._choose_in(config), config, tokens, machine)
-        self._basis = f"for {count:,} pairs and about {plan:,.1f} passes over them"
+        passes = f"{plan:,.1f}" if plan >= 1 else f"{plan:.2g}"
+        self._basis = f"for {count:,} pairs and about {passes} passes over them"
         return config.replace(self.choices)
 
     def announce(self) -> None:

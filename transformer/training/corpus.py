@@ -50,6 +50,7 @@ def examples(survey: Survey, pieces: Tokenizer, config: Config) -> tuple[Example
     log.info("  The first: %s", " -> ".join(pieces.decode(s.tolist()) for s in train[0][0]))
     if survey.valid:
         _report_validation(survey, text, config, longest, *valid)
+        _check_validation_length(text, pieces, config)
     paths = getattr(survey.splits.train.pairs, "paths", ())
     for path, lines in zip(paths, survey.valid.sides, strict=False):
         if tables.looks_like_table(path, lines):
@@ -119,6 +120,23 @@ def _report_validation(
             "The targets have no spaces between their words, so BLEU with data.bleu_tokenize=%s "
             "would mean nothing. Validation uses %s.",
             *(given, fitting),
+        )
+
+
+def _check_validation_length(text: Parallel, pieces: Tokenizer, config: Config) -> None:
+    if not (most := config.train.validation_length):
+        return
+    if (needed := len(pieces.sentence(config.data.prefix))) >= most:
+        raise InputError(
+            f"train.validation_length is {most}, but the prefix and the end of a line take "
+            f"{needed} tokens. Raise it."
+        )
+    if text.sources and (cut := tokenize(text, pieces, most, config.data.prefix)[1].too_long):
+        log.log(
+            logging.WARNING if 10 * cut > len(text) else logging.INFO,
+            "Validation cuts %d of its %d pairs at %d tokens (train.validation_length), which "
+            "lowers its BLEU and chrF.",
+            *(cut, len(text), most),
         )
 
 

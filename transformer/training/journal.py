@@ -46,7 +46,7 @@ class Journal:
         self._record(row)
         self._figures = f"loss {row['loss']:.3f}  {row['tokens_per_second']:,.0f} tokens/s"
         if "epoch" in row:
-            self._figures += f"  epoch {row['epoch']:.1f}"
+            self._figures += f"  epoch {row['epoch']:.{3 if row['epoch'] < 0.1 else 1}f}"
         if "flop_utilisation" in row:
             self._figures += f"  MFU {row['flop_utilisation']:.0%}"
         if self._bar.disable:

@@ -70,6 +70,7 @@ def train(config: Config, workdir: str | Path) -> Run:
         prepared = preparation.prepare(config, run)
         budget.exempt(prepared.taught.seconds if prepared.taught else 0)
         budget.limit(prepared.config.train)  # `train.auto` may have chosen a number of steps.
+        _warn_of_long_preparation(budget.seconds(), prepared.config.train.minutes)
         budget.afterwards = tuning.COST * tuning.is_wanted(prepared)
         _Trainer(prepared, run, budget).train()
         tuning.tune(prepared, run, budget.has_time)
@@ -79,6 +80,15 @@ def train(config: Config, workdir: str | Path) -> Run:
             "export will use those. --weights average gives the fine-tuned ones."
         )
     return run
+
+
+def _warn_of_long_preparation(seconds: float, minutes: float | None) -> None:
+    if minutes and seconds > max(15 * minutes, 60):
+        log.warning(
+            "Preparing took %.1f minutes, which count towards train.minutes=%g. The cache now has "
+            "the corpus, so the same command with another --workdir would train for longer.",
+            *(seconds / 60, minutes),
+        )
 
 
 class _Trainer:

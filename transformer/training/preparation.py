@@ -35,7 +35,7 @@ _MAY_CHANGE = (
     *("data.corpus", "data.corpora", "data.dir", "data.tfds", "data.train_", "data.valid_"),
     *(f"data.{name}" for name in sources.READING),
     *(f"model.{name}" for name in SPEED_ONLY),
-    *("train.shard_weights", "data.teacher_sources", "decode."),
+    *("train.validation_length", "train.shard_weights", "data.teacher_sources", "decode."),
 )
 
 

@@ -78,9 +78,10 @@ def for_tokens(choose: Choose, config: Config, tokens: Tokens, machine: Machine)
     """Chooses all the rest, and returns the passes over the corpus that it expects."""
     # Every packed row is as long as the longest pair, and attention's cost grows with its square.
     longest = np.percentile(tokens.lengths.max(axis=1), 99 if machine.is_cpu else 99.9)
-    length = choose("data.max_length", min(max(math.ceil(longest), 48), config.model.max_length))
+    choose("data.max_length", min(max(math.ceil(longest), 48), config.model.max_length))
     # Each doubling of a line's length is compiled anew, which a few lines do not repay.
-    choose("train.validation_length", power_of_two(max(length, 128)))
+    usual = math.ceil(np.percentile(tokens.lengths.max(axis=1), 95))
+    choose("train.validation_length", power_of_two(max(usual, 128)))
 
     def affordable(shape: Shape) -> float:
         """The target tokens that a model of this shape gets through within the budget."""

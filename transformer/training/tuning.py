@@ -22,7 +22,8 @@ WAYS: dict[str, Sequence[Sequence[Any]]] = {
     "length_penalty": [[1.25, 1.5, 2.0], [0.75, 0.5]],
 }
 COST = 3.0  # About how long it takes, as a multiple of a run's first validation.
-_LEAST_GAIN = 0.1  # In BLEU. Less than this is taken for chance.
+# A gain in BLEU of less than this is taken for chance, on so many pairs. Fewer pairs need more.
+_LEAST_GAIN, _ENOUGH_PAIRS = 0.1, 1000
 
 
 def is_wanted(prepared: Prepared) -> bool:
@@ -67,7 +68,8 @@ def tune(prepared: Prepared, run: Run, has_time: Callable[[], bool]) -> None:
         return hosts.largest([score])[0]
 
     ways = {name: own for name, own in WAYS.items() if f"decode.{name}" in prepared.choices}
-    best = climb(bleu, {name: START[name] for name in ways}, ways)
+    pairs = sum(len(one.text) for one in sets)
+    best = climb(bleu, {name: START[name] for name in ways}, ways, pairs)
     log.info("The run will decode with %s.", _spelled(best))
     if hosts.is_leader():
         chosen = {f"decode.{name}": value for name, value in best.items()}
@@ -76,14 +78,18 @@ def tune(prepared: Prepared, run: Run, has_time: Callable[[], bool]) -> None:
 
 
 def climb(
-    score: Callable[[Settings], float], start: Settings, ways: Mapping[str, Sequence[Sequence[Any]]]
+    score: Callable[[Settings], float],
+    start: Settings,
+    ways: Mapping[str, Sequence[Sequence[Any]]],
+    pairs: int,
 ) -> Settings:
     """For each setting in turn, follows the first way that helps for as long as it does."""
+    chance = _LEAST_GAIN * math.sqrt(max(_ENOUGH_PAIRS / pairs, 1))
     best, highest = start, score(start)
     for name in ways:
         for way in ways[name]:
             for value in way:
-                if (found := score(best | {name: value})) <= highest + _LEAST_GAIN:
+                if (found := score(best | {name: value})) <= highest + chance:
                     break
                 best, highest = best | {name: value}, found
             if best[name] != start[name]:

@@ -113,6 +113,8 @@ class Validator:
             x for p in parts for x in (len(p.text.valid.without_empty()), p.data.bleu_tokenize)
         ]
         own = [x for one in self._sets for x in (len(one.text), one.tokenize)]
+        if length := self._prepared.config.train.validation_length:
+            own.append(length)
         return None if own == usual else own
 
     @property
