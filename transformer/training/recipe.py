@@ -106,7 +106,7 @@ def for_tokens(choose: Choose, config: Config, tokens: Tokens, machine: Machine)
     passes = steps * batch / tokens.targets
     _optimizer(choose, config, shape.width, steps)
     if not config.train.init_from:  # A teacher's translations hold little noise to be learned.
-        _regularisation(choose, config, passes / (3 if config.data.teacher else 1), steps)
+        _regularisation(choose, passes / (3 if config.data.teacher else 1), steps)
     _validation(choose, config, steps)
     return passes
 
@@ -158,7 +158,7 @@ def _optimizer(choose: Choose, config: Config, width: int, steps: float) -> None
     choose("optimizer.weight_decay", 0.12 if from_scratch else 0.0)
 
 
-def _regularisation(choose: Choose, config: Config, passes: float, steps: float) -> None:
+def _regularisation(choose: Choose, passes: float, steps: float) -> None:
     """The more often each pair is seen, the more there is to prevent."""
     dropout = choose(
         "model.dropout", round(float(np.clip(0.05 * math.log2(passes / 2), 0, 0.3)), 2)
@@ -168,11 +168,6 @@ def _regularisation(choose: Choose, config: Config, passes: float, steps: float)
         choose("train.dropout_warmup_steps", _rounded(steps * min(5 / passes, 0.5)))
     if passes >= 25:
         choose("data.subword_sampling", 0.1)
-    if passes >= 60 and config.model.has_encoder and not config.data.source_prefix:
-        choose("train.both_directions", 0.4)
-    if passes >= 150 and dropout and config.train.loss == "cross_entropy":
-        choose("train.consistency", 1.0)
-        choose("train.consistency_start", 0.5)
 
 
 def _validation(choose: Choose, config: Config, steps: float) -> None:
