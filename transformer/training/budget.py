@@ -32,6 +32,10 @@ class Budget:
     def has_time(self) -> bool:
         return self.seconds() < 60 * (self._config.minutes or math.inf)
 
+    def is_much(self, seconds: float) -> bool:
+        """Whether they are worth a warning: over a minute, and over a quarter of the budget."""
+        return seconds > max(60 * (self._config.minutes or math.inf) / 4, 60)
+
     def resume(self, seconds: float) -> None:
         """Counts the time that earlier processes spent on this run."""
         self._origin -= seconds

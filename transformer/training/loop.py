@@ -70,7 +70,7 @@ def train(config: Config, workdir: str | Path) -> Run:
         prepared = preparation.prepare(config, run)
         budget.exempt(prepared.taught.seconds if prepared.taught else 0)
         budget.limit(prepared.config.train)  # `train.auto` may have chosen a number of steps.
-        _warn_of_long_preparation(budget.seconds(), prepared.config.train.minutes)
+        _warn_of_long_preparation(budget, prepared.config.train.minutes)
         budget.afterwards = tuning.COST * tuning.is_wanted(prepared)
         _Trainer(prepared, run, budget).train()
         tuning.tune(prepared, run, budget.has_time)
@@ -82,8 +82,8 @@ def train(config: Config, workdir: str | Path) -> Run:
     return run
 
 
-def _warn_of_long_preparation(seconds: float, minutes: float | None) -> None:
-    if minutes and seconds > max(15 * minutes, 60):
+def _warn_of_long_preparation(budget: Budget, minutes: float | None) -> None:
+    if budget.is_much(seconds := budget.seconds()):
         log.warning(
             "Preparing took %.1f minutes, which count towards train.minutes=%g. The cache now has "
             "the corpus, so the same command with another --workdir would train for longer.",
@@ -266,7 +266,7 @@ class _Trainer:
             return
         needed = seconds if taken == 1 else self.budget.reserve + seconds * validator.cost / tokens
         self.budget.reserve = min(needed, 30 * minutes)
-        if taken == 2 and needed > max(15 * minutes, 60):
+        if taken == 2 and self.budget.is_much(needed):
             log.warning(
                 "A validation may take %.0f minutes of the %g. train.validation_pairs shortens it.",
                 *(needed / 60, minutes),
