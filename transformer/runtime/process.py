@@ -26,13 +26,14 @@ log = logging.getLogger(__name__)
 
 # Parameters of glibc's mallopt.
 _TRIM_THRESHOLD, _TOP_PAD, _MMAP_MAX, _ARENA_MAX = -1, -2, -4, -8
+_FEW_CORES = 8  # Training's threads share one heap on so many. More might queue for it.
 _ANEW = contextvars.ContextVar("compiling anew", default=False)
 
 
 def tune(*, decoding: bool = False) -> None:
     gc.set_threshold(100_000)  # Importing and tracing make many objects, and little garbage.
     atexit.register(gc.freeze)  # Nor need the interpreter sift them all as it exits.
-    keep_freed_memory(one_heap=decoding)
+    keep_freed_memory(one_heap=decoding or cores() <= _FEW_CORES)
     keep_compiled_programs()
 
 
@@ -40,9 +41,9 @@ def keep_freed_memory(*, one_heap: bool = False) -> None:
     """Has glibc reuse large blocks, instead of returning them to the system.
 
     XLA frees a step's scratch memory after each step. Mapping it again, page by page, takes a
-    sixth of a small model's training time on a CPU. This works for blocks of up to 64 MiB, the
-    size of a thread's heap. Decoding has larger ones, which many threads allocate in turn, so
-    each heap would come to hold a copy. `one_heap` avoids that, but threads then queue for malloc.
+    sixth of a small model's training time on a CPU. A thread's own heap keeps blocks of up to
+    64 MiB only, which most steps exceed, and each such heap comes to hold a copy of decoding's
+    blocks. `one_heap` mends both, but threads then queue for malloc.
     """
     settings = {_TRIM_THRESHOLD: 2**31 - 1, _MMAP_MAX: 0, _TOP_PAD: 2**26}
     if platform.libc_ver()[0] == "glibc":
