@@ -8,8 +8,10 @@ from hypothesis import strategies as st
 import transformer
 from tests.helpers import TINY_FLAGS, own_files, write_lines
 from transformer.config import presets
+from transformer.inference import Translator
 from transformer.storage.runs import Run
 from transformer.training import recipe, tuning
+from transformer.training.budget import Budget
 from transformer.training.utilisation import Machine
 
 CPU, GPU = Machine(True, 2, 1.4e11), Machine(False, 8, 4e14)
@@ -110,6 +112,35 @@ def test_a_step_limit_that_the_rules_choose_ends_the_run(cli, tmp_path, corpus, 
     flags = [*own_files(tmp_path, corpus), *TINY_FLAGS, "--config.train.minutes=2"]
     assert cli("train", "--config=auto", "--workdir", tmp_path / "run", *flags)[0] == 0
     assert Run(tmp_path / "run").checkpoints.steps() == [3]
+
+
+def test_tuning_leaves_out_cut_pairs_and_is_repeated_if_time_ran_out(
+    cli, tmp_path, corpus, monkeypatch
+):
+    sources, targets = corpus.train.sources[:4], corpus.train.targets[:4]
+    long = " ".join(targets * 20)
+    valid = {"source": [*sources, long, sources[0]], "target": [*targets, targets[0], long]}
+    flags = [*own_files(tmp_path, corpus), *TINY_FLAGS, "--config.train.steps=2"]
+    for side, lines in valid.items():
+        flags.append(f"--config.data.valid_{side}={write_lines(tmp_path / f'own.{side}', lines)}")
+    scored, time_left = [], [True, True]
+
+    def translate(_, lines, search="beam", **__):
+        scored.extend([lines] * (search == "beam"))
+        return lines
+
+    monkeypatch.setattr(Translator, "translate", translate)
+    monkeypatch.setattr(Budget, "has_time", lambda _: bool(time_left and time_left.pop()))
+
+    def train():
+        code, _, err = cli("train", "--config=auto", "--workdir", tmp_path / "run", *flags)
+        assert code == 0, err
+        return err
+
+    assert "No time was left for some" in train() and scored == [sources]
+    time_left += [True] * 9
+    assert "No time" not in train() and len(scored) > 2
+    assert "Choosing the decoding" not in train()
 
 
 @pytest.mark.parametrize("peak", [(0, 1.0), (4, 1.5), (0, 2.0), (4, 0.5)])

@@ -81,6 +81,18 @@ def validation_text(survey: Survey, config: TrainConfig) -> Parallel:
     return whole.select(i * len(whole) // count for i in range(count))
 
 
+def longest_validated(config: Config) -> int:
+    """The tokens at which validation cuts a line."""
+    return min(config.train.validation_length or config.model.max_length, config.model.max_length)
+
+
+def uncut(text: Parallel, pieces: Tokenizer, prefix: str, longest: int) -> Parallel:
+    """The pairs that have at most `longest` tokens on each side."""
+    sources = pieces.sentences([prefix + source for source in text.sources or []])
+    pairs = zip(sources, pieces.sentences(text.targets, target=True), strict=True)
+    return text.select(i for i, pair in enumerate(pairs) if max(map(len, pair)) <= longest)
+
+
 def _report_filter(survey: Survey) -> None:
     if not survey.filtered:
         return
@@ -131,7 +143,8 @@ def _check_validation_length(text: Parallel, pieces: Tokenizer, config: Config) 
             f"train.validation_length is {most}, but the prefix and the end of a line take "
             f"{needed} tokens. Raise it."
         )
-    if text.sources and (cut := tokenize(text, pieces, most, config.data.prefix)[1].too_long):
+    most = longest_validated(config)
+    if text.sources and (cut := len(text) - len(uncut(text, pieces, config.data.prefix, most))):
         log.log(
             logging.WARNING if 10 * cut > len(text) else logging.INFO,
             "Validation cuts %d of its %d pairs at %d tokens (train.validation_length), which "

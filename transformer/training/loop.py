@@ -70,7 +70,8 @@ def train(config: Config, workdir: str | Path) -> Run:
         prepared = preparation.prepare(config, run)
         budget.exempt(prepared.taught.seconds if prepared.taught else 0)
         budget.limit(prepared.config.train)  # `train.auto` may have chosen a number of steps.
-        _warn_of_long_preparation(budget, prepared.config.train.minutes)
+        if not run.checkpoints.steps():
+            _warn_of_long_preparation(budget, prepared.config.train.minutes)
         budget.afterwards = tuning.COST * tuning.is_wanted(prepared)
         _Trainer(prepared, run, budget).train()
         tuning.tune(prepared, run, budget.has_time)
@@ -281,7 +282,7 @@ class _Trainer:
                 raise _Stopped
             show(share)
 
-        process.release_freed_memory()  # Decoding's threads cannot reuse what training has freed.
+        process.release_freed_memory()  # Decoding's threads may not reuse what training has freed.
         with contextlib.suppress(_Stopped):
             result = validator(params, on_progress)
         process.release_freed_memory()

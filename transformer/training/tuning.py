@@ -8,7 +8,7 @@ from typing import Any
 
 from transformer.runtime import hosts, process
 from transformer.storage.runs import Run
-from transformer.training import validation
+from transformer.training import corpus, validation
 from transformer.training.preparation import Prepared
 
 log = logging.getLogger(__name__)
@@ -45,13 +45,16 @@ def tune(prepared: Prepared, run: Run, has_time: Callable[[], bool]) -> None:
     if not has_time():
         log.info("No time is left to choose the decoding settings. The same command again does it.")
         return
+    if not (sets := _uncut_sets(prepared)):
+        return
     log.info("Choosing the decoding settings on validation.")
-    sets = validation.validation_sets(prepared)
     translator = validation.quiet_translator(prepared, run.load().params)
+    untried = []
 
     def bleu(settings: Settings) -> float:
         """Not chrF, which would reward an output for being longer."""
         if not has_time():
+            untried.append(settings)
             return -math.inf
         options = settings | {"n_best": 1, "shortlist": None, "long_lines": "cut"}
         process.release_freed_memory()
@@ -68,13 +71,27 @@ def tune(prepared: Prepared, run: Run, has_time: Callable[[], bool]) -> None:
         return hosts.largest([score])[0]
 
     ways = {name: own for name, own in WAYS.items() if f"decode.{name}" in prepared.choices}
-    pairs = sum(len(one.text) for one in sets)
+    # A mean over corpora is as noisy as one set of so many pairs.
+    pairs = round(len(sets) * statistics.harmonic_mean([len(one.text) for one in sets]))
     best = climb(bleu, {name: START[name] for name in ways}, ways, pairs)
     log.info("The run will decode with %s.", _spelled(best))
+    if untried:
+        log.info("No time was left for some settings. The same command again tries them all.")
     if hosts.is_leader():
         chosen = {f"decode.{name}": value for name, value in best.items()}
         run.save_config(run.config().replace(chosen))
-        run.amend(choices=run.description()["choices"] | chosen, decoding_chosen_at=step)
+        choices = run.description()["choices"] | chosen
+        run.amend(choices=choices, decoding_chosen_at=None if untried else step)
+
+
+def _uncut_sets(prepared: Prepared) -> list[validation.ValidationSet]:
+    """Cut lines would incur BLEU's brevity penalty, and so reward padding the other lines."""
+    longest = corpus.longest_validated(prepared.config)
+    sets = (
+        one._replace(text=corpus.uncut(one.text, prepared.marking, one.prefix, longest))
+        for one in validation.validation_sets(prepared)
+    )
+    return [one for one in sets if one.text]
 
 
 def climb(

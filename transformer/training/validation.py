@@ -70,7 +70,7 @@ class _Capped(Translator):
 
     def requester(self, *args: Any, **kwargs: Any) -> Requester:
         own = super().requester(*args, **kwargs)
-        longest = min(self.config.train.validation_length or math.inf, own.model.max_length)
+        longest = corpus.longest_validated(self.config)
         return dataclasses.replace(own, model=own.model.replace(max_length=longest))
 
 
