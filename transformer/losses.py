@@ -28,7 +28,7 @@ def smoothed_cross_entropy(logits: jax.Array, labels: jax.Array, smoothing: floa
     return -jnp.sum(q * jax.nn.log_softmax(logits), axis=-1)
 
 
-@twin(chunked.cross_entropy)  # Remove this line if you edit the formulas above or below.
+@twin(chunked.cross_entropy)
 def cross_entropy(
     features: jax.Array,  # [..., width]
     projection: Projection,

@@ -20,14 +20,14 @@ def look_ahead_mask(length: int) -> jax.Array:
     return index[None, :, None] >= index[None, None, :]
 
 
-@twin(fused.segment_mask)  # Remove this line if you edit the formula.
+@twin(fused.segment_mask)
 def segment_mask(query_segments: jax.Array, key_segments: jax.Array) -> jax.Array:
     """Hides padding and the other sentences packed into a row. [batch, queries, keys]."""
     same_sentence = query_segments[:, :, None] == key_segments[:, None, :]
     return same_sentence & padding_mask(key_segments)
 
 
-@twin(fused.decoder_mask)  # Remove this line if you edit the formula.
+@twin(fused.decoder_mask)
 def decoder_mask(segments: jax.Array) -> jax.Array:
     """A target token sees itself and what precedes it in its sentence. [batch, length, length]."""
     return segment_mask(segments, segments) & look_ahead_mask(segments.shape[1])

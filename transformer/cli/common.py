@@ -100,6 +100,8 @@ def define_model(values: flags.FlagValues) -> None:
         "best: a run's best weights on validation; average, last: those of its newest checkpoint"
     )
     flags.DEFINE_enum("weights", "best", ["best", "average", "last"], which, values)
+    purpose = "open a run even though it was trained with other formulas or extensions"
+    flags.DEFINE_bool("ignore_edits", False, purpose, values)
     define_import(values)
 
 
@@ -144,12 +146,14 @@ def load_model(values: flags.FlagValues, dtype: str | None = None) -> "Translato
         encoding=getattr(values, "encoding", None),
         revision=values.revision,
         dtype=dtype,
+        ignore_edits=values.ignore_edits,
     )
     if seams.extensions(model.config.model) and "extensions" not in Run(values.model).description():
         try:  # The run is from before training checked its extensions.
             testing.check_model(model.config.model, quick=True)
         except AssertionError as error:
-            log.warning("%s", error)
+            if not values.ignore_edits:
+                raise InputError(f"{error} --ignore_edits opens it all the same.") from None
     return model
 
 

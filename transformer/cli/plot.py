@@ -24,7 +24,7 @@ from transformer.runtime import files
 
 log = logging.getLogger(__name__)
 
-_MODEL = ("model", "revision", "weights", "import")
+_MODEL = ("model", "revision", "weights", "ignore_edits", "import")
 _SENTENCE = (*_MODEL, "text", "prefix", *DecodeConfig.OF_INPUT)
 _FLAGS = {
     "attention": (*_SENTENCE, "target", "kind", "layer", "head"),

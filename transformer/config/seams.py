@@ -9,15 +9,12 @@ import ast
 import contextlib
 import functools
 import inspect
-import logging
 import pkgutil
 import typing
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from transformer.errors import InputError, suggestion
-
-log = logging.getLogger(__name__)
 
 _UNKNOWN_ORIGIN = "YOUR_FILE.py"
 
@@ -80,23 +77,18 @@ def entry(field: str, value: str) -> Any:
         )
     if not callable(found):
         raise InputError(f"{SEAMS[field].table}[{name_of(value)!r}] must be a class or a function.")
-    if origin and _UNKNOWN_ORIGIN not in (origin, now := _origin(found)):
-        _compare_origins(name_of(value), origin.removesuffix(".py"), now.removesuffix(".py"))
     return found
-
-
-@functools.cache  # So that it warns once.
-def _compare_origins(name: str, then: str, now: str) -> None:
-    if then.rpartition(".")[2] != now.rpartition(".")[2]:
-        log.warning(
-            "The run was trained with the %s of %s, but it now comes from %s.", name, then, now
-        )
 
 
 def find(field: str, value: str) -> Callable[..., Any]:
     """The entry that `value` names, with its options bound."""
     found, options = entry(field, value), _options(field, value)
     return functools.partial(found, **options) if options else found
+
+
+def entries(*sections: Any) -> list[Any]:
+    """The classes and functions that these sections of a config name."""
+    return [entry(field, value) for one in sections for field, value in _values(one).items()]
 
 
 def extensions(section: Any) -> dict[str, Any]:
@@ -125,6 +117,16 @@ def origins(config: Any) -> dict[str, dict[str, str]]:
     }
 
 
+def from_elsewhere(*sections: Any) -> list[str]:
+    """Says which extensions of a run's config now come from another file than in training."""
+    found = []
+    for field, value in (pair for one in sections for pair in _values(one).items()):
+        then, now = getattr(value, "origin", None), _origin(entry(field, value))
+        if then and _UNKNOWN_ORIGIN not in (then, now) and _stem(then) != _stem(now):
+            found.append(f"its {name_of(value)} is that of {then}, and not that of {now}")
+    return list(dict.fromkeys(found))
+
+
 def stored(
     values: Mapping[str, Any], origins: Mapping[str, Any], kinds: Mapping[str, Any]
 ) -> dict[str, Any]:
@@ -139,6 +141,10 @@ def stored(
                 result[field] = Stored(value)
                 result[field].origin = origin
     return result
+
+
+def _stem(origin: str) -> str:
+    return origin.removesuffix(".py").rpartition(".")[2]
 
 
 def _table(field: str) -> Mapping[str, Any]:

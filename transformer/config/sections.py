@@ -265,6 +265,9 @@ class TrainConfig(Section):
     shard_weights: bool = option(
         False, "divide the weights, their average and the optimiser's state among the devices"
     )
+    ignore_edits: bool = option(
+        False, "resume, fine-tune or learn from a run that was trained with other formulas"
+    )
 
     def check(self) -> None:
         if self.consistency and self.loss != "cross_entropy":

@@ -1,22 +1,17 @@
 """Runs a user's own Python files when asked to, and tells when their definitions have changed."""
 
 import contextlib
-import functools
 import importlib
-import inspect
-import marshal
-import re
 import runpy
 import sys
 import traceback
-import types
 from collections.abc import Hashable, Iterator
 from pathlib import Path
 from typing import Any
 
 from transformer.config import seams
 from transformer.errors import InputError
-from transformer.runtime import files
+from transformer.runtime import definitions, files
 
 
 def run_file(path: Path, with_neighbours: bool = True) -> dict[str, Any]:
@@ -51,58 +46,14 @@ def blaming(path: Path | str) -> Iterator[None]:
         raise InputError(f"{path}{''.join(lines[-1:])}: {cause}") from error
 
 
-def version(*sections: Any) -> tuple[Hashable, ...]:
-    """A key for compiled programs. It changes when an extension that they name is redefined.
+def version(program: Any, *sections: Any) -> Hashable:
+    """A key for a compiled `program`, which reads these sections of a config.
 
-    That covers its methods, and the functions and constants that these use from their own module.
+    It changes when anything that they use is redefined, be it a formula or an extension.
     """
-    found = [thing for section in sections for thing in seams.extensions(section).values()]
-    return tuple(part for thing in found for part in _parts(thing, {_module(thing)}, set()))
-
-
-def lasting_version(*sections: Any) -> list[bytes | str]:
-    """`version`, in a form that another process with the same definitions gives too."""
-    return [
-        marshal.dumps(part, 2) if inspect.iscode(part) else re.sub(r" at 0x\w+", "", repr(part))
-        for part in version(*sections)
-    ]
+    return definitions.version(program, *seams.entries(*sections))
 
 
 def _look_in(directory: Path) -> None:
     if (entry := str(directory.resolve())) not in sys.path:
         sys.path.append(entry)  # Last, so that a user's file never hides a library.
-
-
-def _module(thing: Any) -> str | None:
-    return getattr(getattr(thing, "func", thing), "__module__", None)
-
-
-def _parts(thing: Any, modules: set[str | None], seen: set[int]) -> Iterator[Hashable]:
-    if id(thing) in seen and not isinstance(thing, int | float | str | None):
-        return
-    seen.add(id(thing))
-    inner: list[Any] = []
-    if isinstance(thing, functools.partial):
-        inner = [thing.func, *thing.args, *thing.keywords.values()]
-    elif inspect.isclass(thing) and _module(thing) in modules:
-        own = (v for k, v in vars(thing).items() if k == "__call__" or not k.startswith("__"))
-        inner = [*thing.__bases__, *own]
-    elif _module(thing) in modules and inspect.isfunction(function := inspect.unwrap(thing)):
-        yield function.__code__  # Flax and JAX have wrapped it.
-        inner = [function.__globals__.get(name) for name in _names(function.__code__)]
-    elif isinstance(thing, dict | list):
-        inner = [*thing, *thing.values()] if isinstance(thing, dict) else thing
-    elif isinstance(thing, types.SimpleNamespace) or _module(type(thing)) in modules:
-        inner = list(getattr(thing, "__dict__", {}).values())
-    try:
-        hash(thing)
-        yield thing
-    except TypeError:
-        yield thing.tobytes() if hasattr(thing, "tobytes") else repr(thing)
-    for part in inner:
-        yield from _parts(part, modules, seen)
-
-
-def _names(code: types.CodeType) -> list[str]:
-    nested = (one for one in code.co_consts if isinstance(one, types.CodeType))
-    return [*code.co_names, *(name for one in nested for name in _names(one))]

@@ -47,7 +47,7 @@ def link(
     """For each hypothesis of each part: each word of it, and its weightiest source word."""
     cases = [(part, one) for part, own in zip(parts, found, strict=True) for one in own]
     pairs = [scoring.Pair(*part.request[:2], one.tokens) for part, one in cases]
-    attend, links = _compiled(model, user_code.version(model)), {}
+    attend, links = _compiled(model, user_code.version(_compiled, model)), {}
     for indices, batch in scoring.batches(pairs, requester.config.batch_size or 32):
         for i, weights in zip(indices, devices.unshard(attend(params, batch)), strict=False):
             (part, one), (source, prompt, target) = cases[i], pairs[i]

@@ -22,7 +22,7 @@ def encode(
 ) -> Encoding:
     lengths = np.array(list(map(len, sources)), int)
     mask = np.arange(lengths.max(initial=0)) < lengths[:, None]
-    states, run = None, _compiled(model, user_code.version(model))
+    states, run = None, _compiled(model, user_code.version(_compiled, model))
     for indices, rows, (length,) in buckets(lengths[:, None].tolist(), batch_size, devices.count()):
         tokens = lay_out([[sources[i]] for i in indices] + [[]] * (rows - len(indices)), length)
         found = devices.unshard(run(params, devices.shard(tokens)))

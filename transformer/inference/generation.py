@@ -87,7 +87,7 @@ def generate(
     )
     weights = _Weights(params, shortlist, *devices.replicate((options, letters)))
     weights = weights._replace(matrices=matrices)
-    version = user_code.version(*members, config)
+    version = user_code.version(_pool, *members, config)
     pool = _pool(model, config_seen.replace(stand_ins), end_token, version)
     abandoned, use_kernels = threading.Event(), kernels.enabled()
     outputs: list[list[Output]] = [[] for _ in requests]
@@ -176,7 +176,7 @@ def _bind(model: Models, weights: _Weights) -> Stepper:
 
 @functools.lru_cache(maxsize=16)
 def _pool(model: Models, config: DecodeConfig, end_token: int, version: Hashable) -> Pool:
-    """With the `version` of any extensions in the key, a redefined one is compiled anew."""
+    """With the `version` of its code in the key, a redefined formula is compiled anew."""
 
     def strategy(weights: _Weights) -> Any:
         traced = config.traced(weights.options)
@@ -187,8 +187,7 @@ def _pool(model: Models, config: DecodeConfig, end_token: int, version: Hashable
     def tracing(weights: _Weights) -> Any:
         return preparing.applied(_members(model), config.dtype, weights[:2], weights.matrices)
 
-    key = None if version else (model, config, end_token)  # What an extension does is not known.
-    return Pool(functools.partial(_bind, model), strategy, tracing, key)
+    return Pool(functools.partial(_bind, model), strategy, tracing, (model, config, end_token))
 
 
 def _exhaustively(
@@ -201,7 +200,8 @@ def _exhaustively(
     on_done: Callable[[int], object],
 ) -> list[list[Output]]:
     beam = config.replace(search="beam", beam_size=max(config.beam_size, 2))
-    search = _exhaustive_search(model, config_seen, end_token, user_code.version(*_members(model)))
+    version = user_code.version(_exhaustive_search, *_members(model))
+    search = _exhaustive_search(model, config_seen, end_token, version)
     outputs = []
     starts = generate(model, weights[0], beam, end_token, requests, shortlist=weights[1])
     for request, found in zip(requests, starts, strict=True):

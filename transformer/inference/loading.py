@@ -10,7 +10,10 @@ from transformer.storage.runs import Run, Trained, Weights
 
 
 def open_model(
-    model: str | Path, weights: Weights = "best", revision: str | None = None
+    model: str | Path,
+    weights: Weights = "best",
+    revision: str | None = None,
+    ignore_edits: bool = False,
 ) -> Trained:
     """Opens a run directory, a transformers folder, or else a model on the Hub."""
     if weights not in typing.get_args(Weights):
@@ -24,7 +27,7 @@ def open_model(
             raise InputError(f"{model} names another revision than {revision!r}.")
         return open_model(name, weights, named)
     if run.exists():
-        return run.load(weights)
+        return run.load(weights, ignore_edits)
     if path.is_file():
         raise InputError(f"{model} is a file; a model is a directory.")
     if path.is_dir() and not (path / "config.json").exists():

@@ -25,7 +25,7 @@ def log_probs(
     model: ModelConfig, params: Tree, pairs: Sequence[Pair], batch_size: int
 ) -> list[list[float]]:
     """log p(target[i] | source, prompt, target[:i]) for each pair."""
-    score = _compiled(model, user_code.version(model))
+    score = _compiled(model, user_code.version(_compiled, model))
     results: list[list[float]] = [[] for _ in pairs]
     for indices, batch in batches(pairs, batch_size):
         for row, i in zip(devices.unshard(score(params, batch)), indices, strict=False):

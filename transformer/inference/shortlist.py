@@ -18,6 +18,7 @@ from transformer.data.reading import text
 from transformer.errors import InputError
 from transformer.interface import AnyArray, Prompt, Tree
 from transformer.layers.embeddings import Projection
+from transformer.models import edits
 from transformer.runtime import devices, files
 from transformer.tokenizer import Tokenizer
 
@@ -38,7 +39,7 @@ class Shortlist(NamedTuple):
         if not (hasattr(bound, "step_features") and hasattr(bound, "embeddings")):
             raise InputError("A shortlist needs a family with step_features and embeddings.")
         owner = next(vars(c) for c in type(bound).__mro__ if "step" in vars(c))
-        if "step_features" not in owner:
+        if "step_features" not in owner or any(x.endswith(".step") for x in edits.of(model)):
             raise InputError("A shortlist would pass over this family's own `step`.")
         whole = jax.tree.map(np.asarray, bound.embeddings.projection())
         listed = np.flatnonzero(widened(counts, whole.table))

@@ -295,6 +295,7 @@ def load(
     encoding: str | None = None,
     revision: str | None = None,
     dtype: str | None = None,
+    ignore_edits: bool = False,
 ) -> Translator:
     """Opens a model.
 
@@ -305,12 +306,13 @@ def load(
         encoding: Of a shortlist's or a glossary's file, if that is not Unicode.
         revision: A branch, tag or commit on the Hub, of the first model. "name@revision" works too.
         dtype: Takes the place of the model's `decode.dtype`.
+        ignore_edits: Opens a run even though it was trained with other formulas or extensions.
     """
     names = [model] if isinstance(model, str | os.PathLike) else list(model)
     if not names:
         raise InputError("An ensemble needs at least one model.")
-    members = [open_model(names[0], weights, revision)]
-    members += [open_model(name, weights) for name in names[1:]]
+    members = [open_model(names[0], weights, revision, ignore_edits)]
+    members += [open_model(name, weights, ignore_edits=ignore_edits) for name in names[1:]]
     ensemble.check(members, names)
     if dtype:
         config = members[0].config.replace({"decode.dtype": dtype})

@@ -1,7 +1,8 @@
 """The fast paths. Each is the twin of a plain function, whose results it gives in less time.
 
-A formula names its twin with `@twin(...)`, and can be read without it. One switch turns all twins
-off: `TRANSFORMER_KERNELS=off` in the environment, or `with kernels.switch(False)` in Python.
+A formula names its twin with `@twin(...)`, and can be read without it. A twin stands in only while
+the formula, and all that it uses, is the code that the twin was tested against. One switch turns
+all twins off: `TRANSFORMER_KERNELS=off` in the environment, or `with kernels.switch(False)`.
 """
 
 import contextlib
@@ -13,6 +14,7 @@ from typing import Any, ParamSpec, TypeVar
 import jax
 
 from transformer.errors import InputError
+from transformer.runtime import definitions, programs
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
@@ -44,8 +46,22 @@ def twin(fast: Callable[..., Any]) -> Callable[[Callable[_P, _R]], Callable[_P, 
     def decorate(plain: Callable[_P, _R]) -> Callable[_P, _R]:
         @functools.wraps(plain)
         def either(*args: _P.args, **kwargs: _P.kwargs) -> _R:
-            return fast(plain, *args, **kwargs) if enabled() else plain(*args, **kwargs)
+            if enabled() and is_proven(plain, *map(type, args)):
+                return fast(plain, *args, **kwargs)
+            return plain(*args, **kwargs)
 
         return either
 
     return decorate
+
+
+def is_proven(formula: Callable[..., Any], *classes: type) -> bool:
+    """Whether its twin may stand in. It may also call methods of the `classes` of its arguments."""
+    owners = {kind: definitions.owner(kind) for kind in classes}
+    ours = (kind for kind in owners if owners[kind] == "package")
+    causes = [f"{name} is edited" for name in definitions.Definitions(formula, *ours).edits()]
+    causes += [f"it is given a {kind.__name__}" for kind in owners if owners[kind] == "user"]
+    if causes:
+        name = f"{formula.__module__}.{formula.__qualname__}".removeprefix("transformer.")
+        programs.remark(f"The fast path of {name} is off, as {causes[0]}. The plain code runs.")
+    return not causes

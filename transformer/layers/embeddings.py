@@ -9,8 +9,8 @@ import jax.numpy as jnp
 
 from transformer.config import ModelConfig
 from transformer.kernels import products, twin
+from transformer.layers import linear
 from transformer.layers.basic import Dropout
-from transformer.layers.linear import product
 
 
 class Projection(NamedTuple):
@@ -19,10 +19,10 @@ class Projection(NamedTuple):
     table: jax.Array  # [vocab, width]
     bias: jax.Array | None  # [vocab]
 
-    @twin(products.logits)  # Remove this line if you edit the formula.
+    @twin(products.logits)
     def logits(self, features: jax.Array) -> jax.Array:
         """[..., width] -> float32 [..., vocab]."""
-        logits = product(features, self.table.astype(features.dtype), jnp.dtype("float32"))
+        logits = linear.product(features, self.table.astype(features.dtype), jnp.dtype("float32"))
         return logits if self.bias is None else logits + self.bias
 
 

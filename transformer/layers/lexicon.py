@@ -4,7 +4,8 @@ import flax.linen as nn
 import jax
 
 from transformer.config import ModelConfig
-from transformer.layers.attention import KeyValues, dot_product_attention
+from transformer.layers import attention
+from transformer.layers.attention import KeyValues
 from transformer.layers.basic import Norm
 from transformer.layers.blocks import Encoded
 from transformer.layers.linear import Linear
@@ -33,6 +34,8 @@ class Lexicon(nn.Module):
 
     def __call__(self, x: jax.Array, source: Encoded) -> jax.Array:
         """x is the decoder's output, [batch, queries, width]."""
-        attended, _ = dot_product_attention(self.query(x)[:, None], *source.memory, source.mask)
+        attended, _ = attention.dot_product_attention(
+            self.query(x)[:, None], *source.memory, source.mask
+        )
         e, gates = attended[:, 0], jax.nn.sigmoid(self.gates(x))
         return x + gates[..., :1] * e + gates[..., 1:] * self.translation(e)

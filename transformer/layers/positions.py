@@ -13,7 +13,8 @@ import numpy as np
 
 from transformer.config import ModelConfig
 from transformer.kernels import elementwise, twin
-from transformer.layers.attention import NO_HOOKS, MultiHeadAttention, PositionHooks, split_heads
+from transformer.layers import attention
+from transformer.layers.attention import NO_HOOKS, MultiHeadAttention, PositionHooks
 
 
 def sinusoids(length: int, width: int) -> np.ndarray:
@@ -153,10 +154,11 @@ class DisentangledPositions(Positions):
         offsets = query_positions[:, None, :, None] - key_positions[:, None, None, :]
         distances = jnp.clip(offsets + span, 0, 2 * span - 1)
         third, scale = (3**-0.5, config.depth**-0.5) if config.scale_attention else (1.0, 1.0)
+        groups = config.key_value_heads or config.heads
 
-        def bias(attention: MultiHeadAttention, queries: jax.Array, keys: jax.Array) -> jax.Array:
-            q = split_heads(attention.query(table[None]), config.heads)[0]
-            k = split_heads(attention.key(table[None]), config.key_value_heads or config.heads)[0]
+        def bias(layer: MultiHeadAttention, queries: jax.Array, keys: jax.Array) -> jax.Array:
+            q = attention.split_heads(layer.query(table[None]), config.heads)[0]
+            k = attention.split_heads(layer.key(table[None]), groups)[0]
             k = k.repeat(len(q) // len(k), axis=0)
             content_to_position = jnp.einsum("bhqd,hrd->bhqr", queries, k)
             position_to_content = jnp.einsum("hrd,bhkd->bhrk", q * third, keys)

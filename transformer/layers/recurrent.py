@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from transformer.config import ModelConfig
-from transformer.layers.attention import masked_softmax
+from transformer.layers import attention
 
 
 class LSTMState(NamedTuple):
@@ -98,6 +98,6 @@ class Alignment(nn.Module):
             scores = self.v(jnp.tanh(self.query(h)[:, :, None] + keys[:, None]))[..., 0]
         else:
             scores = jnp.einsum("bqw,bkw->bqk", h, keys)
-        weights = masked_softmax(scores, mask)
+        weights = attention.masked_softmax(scores, mask)
         self.sow("intermediates", "weights", weights[:, None])
         return weights @ states

@@ -4,7 +4,7 @@ JAX's own cache finds a program by its lowered text, which takes seconds to make
 by what that text follows from: the package's source, the libraries, the machine, and the caller's
 key. It cannot know what other code does, so it is off until `keep` is called.
 
-An entry holds machine code and pickles. It lies in the user's own cache, and never in a run.
+An entry holds machine code and pickles. It lies where only the user can write, and never in a run.
 """
 
 import contextlib
@@ -21,9 +21,8 @@ from typing import Any, TypeVar
 
 import jax
 
-import transformer
 from transformer.errors import InputError
-from transformer.runtime import disk_cache, files, process, processor
+from transformer.runtime import disk_cache, files, process, processor, sources
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +32,7 @@ _VARIABLES = ("JAX_", "FLAX_", "XLA_FLAGS", "LIBTPU_")  # Prefixes of the librar
 
 _source: str | None = None  # What `source` gave, once programs are kept.
 _stamps: dict[Path, int | None] = {}
+_remarks: list[str] = []
 
 
 def keep(on: bool = True) -> None:
@@ -42,17 +42,30 @@ def keep(on: bool = True) -> None:
         _source = None
     elif _source is None:
         _stamps.update({path: _stamp(path) for path in _source_files()})
-        _source = source()
+        with contextlib.suppress(InputError):  # The disk may be full.
+            _source = source()
 
 
 def source() -> str:
-    """The hashes of the package's files, for the key of anything that its code computes."""
-    return repr([(x.name, hashlib.sha256(x.read_bytes()).digest()) for x in _source_files()])
+    """A key for anything that the package's code computes. A comment does not change it."""
+
+    def build(folder: Path) -> None:
+        files.write(folder / "digest", sources.of_package())
+
+    hashes = {path: hashlib.sha256(path.read_bytes()).digest() for path in _source_files()}
+    python = disk_cache.entry("sources", (sys.version, list(hashes.values())), build) / "digest"
+    return repr([python.read_text(), *(own for x, own in hashes.items() if x.suffix != ".py")])
+
+
+def remark(message: str) -> None:
+    """Warns once of something that tracing has found. A stored program repeats the warning."""
+    if message not in _remarks:
+        _remarks.append(message)
+        log.warning("%s", message)
 
 
 def _source_files() -> list[Path]:
-    package = Path(transformer.__file__).parent
-    return sorted(path for path in package.rglob("*") if path.suffix in (".py", ".c"))
+    return sorted(x for x in sources.PACKAGE.rglob("*") if x.suffix in (".py", ".c", ".json"))
 
 
 def remembered(key: object, make: Callable[[], _T]) -> _T:
@@ -99,7 +112,11 @@ def _kept(
     key = (key, _source, _surroundings())
     if folder := disk_cache.find("programs", key):
         try:
-            return unpack(pickle.loads((folder / "program").read_bytes()))
+            packed, remarks = pickle.loads((folder / "program").read_bytes())
+            value = unpack(packed)
+            for message in remarks:
+                remark(message)
+            return value
         except Exception as error:  # Neither pickle nor XLA raises one type.
             log.debug("A stored program is made again: %s", error)
             with contextlib.suppress(OSError):
@@ -109,7 +126,7 @@ def _kept(
     if all(_stamp(path) == stamp for path, stamp in _stamps.items()):
         # JAX cannot serialise every program, and the disk may be full.
         with contextlib.suppress(InputError, OSError, ValueError, RuntimeError):
-            content = pickle.dumps(pack(value))
+            content = pickle.dumps((pack(value), _remarks))
             disk_cache.entry("programs", key, lambda to: files.write(to / "program", content))
     return value
 

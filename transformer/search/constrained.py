@@ -15,9 +15,8 @@ import numpy as np
 
 from transformer.interface import AnyArray, Prompt
 from transformer.kernels import selection, twin
-from transformer.search import beam, loop
+from transformer.search import beam, loop, ranking
 from transformer.search.loop import Hypotheses, Progress
-from transformer.search.ranking import top_k
 from transformer.search.rules import Rules
 
 # Besides token ids, a spelling may hold these. The last two keep a term from being part of a word.
@@ -105,13 +104,13 @@ class ConstrainedSearch(beam.BeamSearch):
 
         # As in a plain beam, a hypothesis finishes only from among the best K, here of its bank.
         complete = jnp.where(lacking == 0, scores, -jnp.inf)
-        finishing = ends & ~done[:, None] & (complete >= top_k(complete, size)[0][:, -1:])
+        finishing = ends & ~done[:, None] & (complete >= ranking.top_k(complete, size)[0][:, -1:])
         final = jnp.where(finishing, loop.normalise(complete, length[:, None], config), -jnp.inf)
         finished = Hypotheses(
             jnp.concatenate([finished.tokens, sequences], axis=1),
             jnp.concatenate([finished.scores, final], axis=1),
         )
-        merits, kept = top_k(self._merits(finished, natural), config.n_best)
+        merits, kept = ranking.top_k(self._merits(finished, natural), config.n_best)
         finished = Hypotheses(*(beam.take(x, kept) for x in finished))
 
         scores = jnp.where(ends, -jnp.inf, scores)
@@ -181,7 +180,9 @@ class ConstrainedSearch(beam.BeamSearch):
 def best_tokens(logits: jax.Array, rules: Rules, barred: jax.Array) -> tuple[jax.Array, jax.Array]:
     """Each beam's best token, and its best of those not `barred` [vocab]. [batch, beams, 1]."""
     log_probs = rules(jax.nn.log_softmax(logits))
-    return top_k(log_probs, 1)[1], top_k(jnp.where(barred, -jnp.inf, log_probs), 1)[1]
+    return ranking.top_k(log_probs, 1)[1], ranking.top_k(jnp.where(barred, -jnp.inf, log_probs), 1)[
+        1
+    ]
 
 
 @twin(selection.log_probs_of)

@@ -94,14 +94,16 @@ class Checkpoints:
             with self._changing(old):
                 files.remove_directory(self.directory / str(old))
 
-    def newest(self, shapes: Mapping[str, Tree]) -> Restored:
-        """The trees named in `shapes`, from the newest checkpoint that is not damaged."""
+    def newest(self, shapes: Mapping[str, Tree], or_older: bool = True) -> Restored:
+        """The trees named in `shapes`. With `or_older`, damaged checkpoints are passed over."""
         failures: dict[int, InputError] = {}
         # Listed anew each time, since a trainer may replace a checkpoint while it is being read.
         while untried := [step for step in self.steps() if step not in failures]:
             try:
                 restored = self._restore(untried[-1], shapes)
             except InputError as error:
+                if not or_older and self.steps()[-1:] == untried[-1:]:
+                    raise
                 failures[untried[-1]] = error
                 continue
             for step in failures.keys() & self.steps():

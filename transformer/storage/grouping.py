@@ -10,7 +10,7 @@ from transformer.storage.runs import Run
 _NO_DIFFERENCE = (
     *("train.seed", "train.log_every", "train.checkpoint_every", "train.keep_checkpoints"),
     *("train.profile_steps", "data.dir", "data.corpora", "data.train_", "data.valid_"),
-    "train.shard_weights",
+    *("train.shard_weights", "train.ignore_edits"),
 )
 
 
@@ -61,4 +61,6 @@ def _settings(config: Config, description: Mapping[str, Any]) -> dict[str, Any]:
     }
     for name, own in description.get("corpora", {}).items():
         values |= {f"{name}.{key}": value for key, value in own.items()}
+    edits = description.get("edits", {}) | description.get("training_edits", {})
+    values |= {f"edit of {name}": str(digest)[:6] for name, digest in edits.items()}
     return values | {"training text": str(description["corpus"]["training"])[:6]}

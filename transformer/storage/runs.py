@@ -9,7 +9,7 @@ import logging
 import os
 import subprocess
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -19,7 +19,7 @@ from transformer import models, tokenizer
 from transformer.config import TRAINING_ONLY, Config, DataConfig, ModelConfig, seams
 from transformer.errors import InputError
 from transformer.interface import Tree
-from transformer.models import adaptation
+from transformer.models import adaptation, edits
 from transformer.runtime import files
 from transformer.storage.checkpoints import Checkpoints
 from transformer.storage.writer import Writer
@@ -30,6 +30,7 @@ log = logging.getLogger(__name__)
 FORMAT_VERSION = 1
 METRICS, SAMPLES = "metrics.jsonl", "samples.jsonl"
 FILTERED = "filtered.jsonl"
+_MAPPINGS = ("choices", "edits", "training_edits")  # Of run.json.
 _LONGEST_LAG = 90  # In seconds.
 
 # Early runs lack these.
@@ -50,6 +51,7 @@ class Trained:
     params: Tree
     training_text: Mapping[str, float] = dataclasses.field(default_factory=dict)  # Its profile.
     tags: tuple[str, ...] = ()  # Of the corpora that it was trained on; "" for one without.
+    edits: tuple[str, ...] = ()  # The names of the edited formulas that its weights need.
 
     def prefix(self, tag: str | None = None, prefix: str | None = None) -> str:
         """What is put before a source: a tag if the model has any, and `prefix` or else its own."""
@@ -126,7 +128,7 @@ class Run:
             and all(isinstance(value, dict) for value in extensions.values())
             and isinstance(corpora := description.get("corpora", {}), dict)
             and all(isinstance(value, dict) for value in corpora.values())
-            and isinstance(description.get("choices", {}), dict)
+            and all(isinstance(description.get(name, {}), dict) for name in _MAPPINGS)
             and isinstance(text, dict)
             and all(isinstance(value, int | float) for value in text.values())
         ):
@@ -181,35 +183,59 @@ class Run:
         names = ("source", "target") if data.corpus == "tfds" else ("en", "de")
         return self.directory / f"test.{names[0]}", self.directory / f"test.{names[1]}"
 
-    def load(self, weights: Weights = "best") -> Trained:
+    def load(self, weights: Weights = "best", ignore_edits: bool = False) -> Trained:
         """The run's model. Without any best weights, as before a validation, it has the average."""
         if not (self.best.steps() or self.checkpoints.steps()):
             self.description()
             raise InputError(f"{self.directory} has no checkpoint yet.")
         config, vocabulary = self.config(), self.tokenizer().as_trained()
         seams.extensions(config.model)  # Names any that must be imported first.
-        description, params = self.description(), self._params(weights, config)
+        description = self.description()
+        edited = {} if ignore_edits else description.get("edits", {})
+        if not ignore_edits:
+            self.refuse(seams.from_elsewhere(config.model) + edits.lacking(edited, config.model))
+            for cause in edits.added(edited, config.model):
+                log.warning("%s runs as the code now reads, though %s.", self.directory, cause)
+        params = self._params(weights, config)
         tags = [own.get("tag") for own in description.get("corpora", {}).values()]
         sides = ("source_language", "target_language")
         pairs = {tuple(map(own.get, sides)) for own in description.get("corpora", {}).values()}
         if len(pairs) == 1:  # All its corpora have these languages, which are thus the default.
             config = config.replace(data=config.data.replace(dict(zip(sides, *pairs, strict=True))))
         distinct = dict.fromkeys(tag or "" for tag in tags or [config.data.tag])
-        return Trained(config, vocabulary, params, description["training_text"], tuple(distinct))
+        text = description["training_text"]
+        return Trained(config, vocabulary, params, text, tuple(distinct), tuple(edited))
+
+    def check_same_code(self) -> None:
+        """Resuming needs the very edits of the run. One that has no record may have had any."""
+        config, description = self.config(), self.description()
+        for kind, sections in edits.sections(config).items():
+            self.refuse(seams.from_elsewhere(*sections))
+            if (recorded := description.get(kind)) is not None:
+                self.refuse(edits.lacking(recorded, *sections) + edits.added(recorded, *sections))
+
+    def refuse(self, causes: Sequence[str]) -> None:
+        """Raises InputError if there are any `causes` for which the run needs other code."""
+        if causes:
+            raise InputError(
+                f"{self.directory} needs other code: {'; '.join(causes)}. Use the code that it was "
+                "trained with. To go on with this code, give --ignore_edits, or in training "
+                "--config.train.ignore_edits=true."
+            )
 
     def _params(self, weights: Weights, config: Config) -> Tree:
         """The best weights are stored with LoRA's change merged into them, and the others apart."""
         shapes = models.param_shapes(config.model)
         if weights == "best" and self.best.steps():
             try:
-                return self.best.newest({"params": shapes}).trees["params"]
+                return self.best.newest({"params": shapes}, or_older=False).trees["params"]
             except InputError as error:
-                if not self.checkpoints.steps():
-                    raise
-                log.warning("%s Falling back to the newest checkpoint's average.", error)
+                other = " --weights average gives those of the newest checkpoint instead."
+                raise InputError(f"{error}{other * bool(self.checkpoints.steps())}") from None
         name = "params" if weights == "last" else "average"
         shapes = jax.eval_shape(lambda own: adaptation.with_lora(own, config.train), shapes)
-        return adaptation.merged(self.checkpoints.newest({name: shapes}).trees[name], config.train)
+        newest = self.checkpoints.newest({name: shapes}, or_older=False)
+        return adaptation.merged(newest.trees[name], config.train)
 
     def check_usable(self) -> None:
         """Refuses a path that is neither one of our runs nor free for one."""

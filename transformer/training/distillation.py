@@ -18,7 +18,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from transformer.config import DataConfig, DecodeConfig, user_code
+from transformer.config import DataConfig, DecodeConfig, seams
 from transformer.data import sources
 from transformer.data.parallel import Files, Pair
 from transformer.data.reading import text
@@ -26,7 +26,7 @@ from transformer.errors import InputError
 from transformer.inference import Translator, ensemble
 from transformer.inference.loading import open_model
 from transformer.metrics import reported
-from transformer.runtime import devices, disk_cache, files, programs
+from transformer.runtime import definitions, devices, disk_cache, files, programs
 from transformer.storage.runs import Run, Trained
 
 log = logging.getLogger(__name__)
@@ -57,7 +57,7 @@ class Taught:
                 stream.write(path.read_bytes())
 
 
-def splits(data: DataConfig, resumed: Run | None) -> sources.Splits:
+def splits(data: DataConfig, resumed: Run | None, ignore_edits: bool = False) -> sources.Splits:
     """The corpus that `data` names, with the teacher's translations for its training targets."""
     read_again = list(data.teacher_sources)
     if data.train_source and not data.train_target:  # There may be no human translations at all.
@@ -88,7 +88,8 @@ def splits(data: DataConfig, resumed: Run | None) -> sources.Splits:
             )
     else:
         trial = given.valid.pairs if given.valid else ((line,) for line in lines())
-        paths, width = _translated(data, lines(), count, list(itertools.islice(trial, _TRIAL)))
+        first = list(itertools.islice(trial, _TRIAL))
+        paths, width = _translated(data, lines(), count, first, ignore_edits)
     pairs = Taught(lines, paths, time.monotonic() - began, width)
     key = repr([digests, hashlib.sha256(repr(sorted(held)).encode()).hexdigest()])
     key += repr(list(map(files.digest, paths)))
@@ -97,16 +98,16 @@ def splits(data: DataConfig, resumed: Run | None) -> sources.Splits:
 
 
 def _translated(
-    data: DataConfig, lines: Iterable[str], count: int, trial: Sequence[Pair]
+    data: DataConfig, lines: Iterable[str], count: int, trial: Sequence[Pair], ignore_edits: bool
 ) -> tuple[tuple[Path, ...], int]:
     """The files of the translations, and the teacher's width.
 
     Each portion is kept in the cache, so that the same command goes on where it was stopped.
     """
     shown = time.monotonic()
-    options = {"n_best": 1, "long_lines": "cut", **_options(data)}
+    options = {"n_best": 1, **_options(data)}
     try:
-        members = [open_model(name) for name in data.teacher]
+        members = [open_model(name, ignore_edits=ignore_edits) for name in data.teacher]
         ensemble.check(members, data.teacher)
         if not members[0].config.model.has_encoder:
             raise InputError(f"{data.teacher[0]} is a language model, and not a translator.")
@@ -115,9 +116,10 @@ def _translated(
         raise InputError(f"data.teacher: {error}") from None
     teacher = Translator(members[0], quiet=True, others=members[1:])
     search = teacher.decode_config(**options)
+    code = seams.entries(search, *(member.config.model for member in members))
     identity = (
         *(list(map(_fingerprint, members)), data.teacher_prefix, options, programs.source()),
-        user_code.lasting_version(search, *(member.config.model for member in members)),
+        definitions.Definitions(Translator, *code).digest(),
         search.shortlist and files.version(files.readable(search.shortlist)),
         scores,  # These also show a change in any other code of the user's.
     )

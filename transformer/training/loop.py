@@ -322,7 +322,9 @@ class _Trainer:
         notes = self.notes
         if notes.best_merit and notes.measure != validator.measure and self.run.best.steps():
             log.info("Validation has changed, so the best weights are measured again.")
-            if (result := self._measured(validator, self.run.load().params)) is None:
+            if (
+                result := self._measured(validator, self.run.load(ignore_edits=True).params)
+            ) is None:
                 return False
             notes.best_merit = hosts.largest(result.merit)
         notes.measure = validator.measure

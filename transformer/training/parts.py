@@ -47,7 +47,7 @@ def read(config: Config, *, match_columns: bool = True, taught: Run | None = Non
     parts = []
     for name, data, weight, validate in entries:
         if data.teacher:
-            splits = distillation.splits(data, taught)
+            splits = distillation.splits(data, taught, config.train.ignore_edits)
         else:
             with_sources = config.model.has_encoder
             splits = sources.find(data, with_sources=with_sources, match_columns=match_columns)

@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -18,7 +18,7 @@ from transformer.errors import InputError
 from transformer.inference import doubts
 from transformer.inference.loading import open_model
 from transformer.interface import Tree
-from transformer.models import adaptation
+from transformer.models import adaptation, edits
 from transformer.runtime import devices, files
 from transformer.storage.runs import FILTERED, Run
 from transformer.tokenizer import Tokenizer
@@ -36,6 +36,7 @@ _MAY_CHANGE = (
     *(f"data.{name}" for name in sources.READING),
     *(f"model.{name}" for name in SPEED_ONLY),
     *("train.validation_length", "train.shard_weights", "data.teacher_sources", "decode."),
+    "train.ignore_edits",
 )
 
 
@@ -49,6 +50,7 @@ class Prepared:
     start_params: Tree | None  # From `train.init_from`, unless the run is past its start.
     corpora: Sequence[Tokenized] = ()
     choices: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # Of `train.auto`.
+    edits: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # Entries of run.json.
 
     def __post_init__(self) -> None:
         if not self.corpora:
@@ -71,14 +73,16 @@ class Prepared:
 
 def prepare(config: Config, run: Run) -> Prepared:
     """Reads and tokenises the corpus, and checks that `run` is free or is this same run."""
-    chooser = auto.Chooser(config)
+    chooser, ignore_edits = auto.Chooser(config), config.train.ignore_edits
     if run.has_begun():
         seams.extensions(run.config().replace(decode=config.decode))  # Names any that it lacks.
+        if not ignore_edits:
+            run.check_same_code()
         config = chooser.recall(config, run.description().get("choices", {}))
     config = seams.resolved(config.replace({"train.auto": False}))
     start, tokenizer = None, None
     if config.train.init_from and not run.checkpoints.steps():
-        start = open_model(config.train.init_from)
+        start = open_model(config.train.init_from, ignore_edits=ignore_edits)
         config, tokenizer = _fine_tuning(config, start.config), start.tokenizer
         if start.tags and all(start.tags) and not (config.data.tag or config.data.corpora):
             known = " ".join(start.tags)
@@ -105,16 +109,18 @@ def prepare(config: Config, run: Run) -> Prepared:
     if new_tokens:
         config = config.replace({"model.vocab_size": max(config.model.vocab_size, new_tokens.stop)})
     config = _with_vocabulary(config, tokenizer)
+    # Before any of the user's code has run, and perhaps changed what it holds.
+    edited = {kind: edits.of(*own) for kind, own in edits.sections(config).items()}
     _check_fits(config)
     _check_frozen(config, new_tokens)
-    _check_extensions(config, run)
+    _check_extensions(config, edited["edits"], run)
     corpora = [_tokenized(part, tokenizer, config) for part in texts]
     chooser.announce()
     params = start.params if start else None
     if new_tokens:
         params = vocabulary.grown(params, config.model, new_tokens)
     (_, train, valid), text = corpora[0], texts[0].text
-    return Prepared(config, tokenizer, text, train, valid, params, corpora, chooser.choices)
+    return Prepared(config, tokenizer, text, train, valid, params, corpora, chooser.choices, edited)
 
 
 def record(prepared: Prepared, run: Run) -> None:
@@ -129,6 +135,7 @@ def record(prepared: Prepared, run: Run) -> None:
                 [pair[0] for pair in itertools.chain(*firsts)], prepared.tokenizer
             ),
             extensions=seams.origins(prepared.config),
+            **prepared.edits,
             columns=_columns(texts),
             corpora=parts.described(texts),
             choices=prepared.choices,
@@ -145,6 +152,8 @@ def record(prepared: Prepared, run: Run) -> None:
             for row in (part.text.filtered.listed if part.text.filtered else ())
         ]:
             files.write(run.directory / FILTERED, "".join(removed))
+    elif prepared.config.train.ignore_edits or "edits" not in run.description():
+        run.amend(**prepared.edits)
     run.save_config(prepared.config)
 
 
@@ -175,6 +184,7 @@ def identity(prepared: Prepared, run: Run) -> dict[str, object]:
     values = prepared.config.values()
     return {name: value for name, value in values.items() if not name.startswith(paths)} | {
         "their corpus": [parts.hashes(prepared.parts), parts.described(prepared.parts)],
+        "their edits of the formulas": prepared.edits,
         "their tokenizer": prepared.tokenizer.fingerprint,
         "the checkpoints that they see": run.checkpoints.steps(),
     }
@@ -267,22 +277,23 @@ def _check_frozen(config: Config, new_tokens: range) -> None:
     log.info("%s", "{:,} weights are trained. The model has {:,}.".format(*counts))
 
 
-def _check_extensions(config: Config, run: Run) -> None:
-    """Tries out what the user has added, so that a fault does not first show in the results."""
+def _check_extensions(config: Config, edited: Collection[str], run: Run) -> None:
+    """Tries out what the user has added or edited, so that a fault does not first show in the results."""
     if config.train.teacher_forcing < 1 and not hasattr(models.build(config.model), "own_inputs"):
         raise InputError("train.teacher_forcing below 1 needs a family with own_inputs.")
     if seams.extensions(config.optimizer):
         optimizer.check(config.optimizer)
-    if not (used := seams.extensions(config.model)):
+    own = [f"{field}={config.values()[field]}" for field in seams.extensions(config.model)]
+    if not (names := " and ".join(own + [f"the edit of {edits.spelled(edited)}"] * bool(edited))):
         return
-    names = " and ".join(f"{field}={config.values()[field]}" for field in used)
     log.info("Checking the model with %s.", names)
     try:
         testing.check_model(config.model, quick=True)
     except AssertionError as error:
-        if not run.has_begun() or "extensions" in run.description():
-            raise InputError(f"{names}: {error}") from None
-        log.warning("%s: %s", names, error)  # A run from before this check must still resume.
+        # A run that was begun without this check can still be finished, if the user insists.
+        if not (run.has_begun() and config.train.ignore_edits):
+            way = " train.ignore_edits=true resumes the run all the same." * run.has_begun()
+            raise InputError(f"{names}: {error}{way}") from None
 
 
 def _check_same_config(config: Config, run: Run) -> None:

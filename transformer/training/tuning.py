@@ -48,7 +48,7 @@ def tune(prepared: Prepared, run: Run, has_time: Callable[[], bool]) -> None:
     if not (sets := _uncut_sets(prepared)):
         return
     log.info("Choosing the decoding settings on validation.")
-    translator = validation.quiet_translator(prepared, run.load().params)
+    translator = validation.quiet_translator(prepared, run.load(ignore_edits=True).params)
     untried = []
 
     def bleu(settings: Settings) -> float:
