@@ -10,11 +10,9 @@ import numpy as np
 
 from benchmarks import harness
 from transformer.config import Config, presets
-from transformer.data import sources
 from transformer.data.examples import Examples
-from transformer.data.survey import survey
 from transformer.runtime import process
-from transformer.training import corpus
+from transformer.training import corpus, parts, vocabulary
 from transformer.training.utilisation import flops_per_token, peak_flops
 
 # Takes a step, and gives its target tokens and a function that waits for it and gives its loss.
@@ -114,11 +112,11 @@ class Trainer:
             {"train.accumulation": job.get("slices", config.train.accumulation)}
         )
         process.split_cpu(config.train.cpu_devices)
-        text = survey(sources.find(config.data), config.data.held_out)
-        pieces = corpus.learn_tokenizer(text, config.data)
+        texts = parts.read(config)
+        pieces = vocabulary.learn(texts, config.data)
         vocab_size = max(pieces.vocab_size, config.data.vocab_size)
         config = config.replace({"model.vocab_size": vocab_size})
-        examples, _ = corpus.examples(text, pieces, config)
+        examples = corpus.examples(texts[0].text, pieces, config)[0]
         is_ours = job["system"] == "ours"
         self.steps = (
             ours(config, examples) if is_ours else pytorch(config, examples, job["compiled"])

@@ -20,6 +20,7 @@ class Bucket(ThreadingHTTPServer):
         self.on_change = lambda method, name: None
         self.refused = "^$"  # A pattern for the objects that cannot be downloaded.
         self.lists = True
+        self.keeps_folders = False  # As with a hierarchical namespace, even once they are empty.
         address = f"127.0.0.1:{self.server_port}"
         # With these, no client looks for credentials or for Google's own hosts.
         self.environment = {
@@ -108,6 +109,11 @@ class _Handler(BaseHTTPRequestHandler):
         names = [name for name in sorted(self.server.objects) if name.startswith(prefix)]
         deeper = [name for name in names if delimiter and "/" in name[len(prefix) :]]
         folders = sorted({name[: name.index("/", len(prefix)) + 1] for name in deeper})
+        if delimiter and self.server.keeps_folders:
+            gone = (
+                x for x in self.server.times if x.startswith(prefix) and "/" in x[len(prefix) :]
+            )
+            folders = sorted({*folders, *(x[: x.index("/", len(prefix)) + 1] for x in gone)})
         items = [self.server.described(name) for name in names if name not in deeper]
         return {"kind": "storage#objects", "items": items, "prefixes": folders}
 

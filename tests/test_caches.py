@@ -83,3 +83,19 @@ def test_another_seed_or_temperature_compiles_nothing(translator):
     sample(top_k=7)
     assert "/jax/core/compile/backend_compile_duration" in events
     jax.monitoring.unregister_event_duration_listener(listen)
+
+
+@pytest.mark.parametrize("opened", ["", "programs", "programs/*/program"])
+def test_no_program_is_taken_from_where_another_user_can_write(cache, monkeypatch, opened):
+    def program(content):
+        folder = disk_cache.entry(
+            "programs", "key", lambda to: (to / "program").write_text(content)
+        )
+        return (folder / "program").read_text()
+
+    monkeypatch.setenv("XDG_CACHE_HOME", str(cache / "home"))
+    tokens = disk_cache.entry("tokens", "key", lambda to: None)
+    assert program("first") == program("second") == "first"
+    (next(cache.glob(opened)) if opened else cache).chmod(0o777)
+    assert program("second") == program("third") == "second"
+    assert disk_cache.find("tokens", "key") == tokens  # Data is still shared.

@@ -90,14 +90,32 @@ def test_a_failed_write_keeps_the_old_file_and_names_it(tmp_path):
     assert contents(tmp_path) == {tmp_path / "out": b"old"}
 
 
-def test_opening_a_moved_run_writes_nothing_and_survives_damaged_best_weights(
-    trained_run, tmp_path, caplog
+def test_opening_a_moved_run_writes_nothing_and_takes_no_other_weights_for_the_best(
+    trained_run, tmp_path
 ):
     run = Run(shutil.copytree(trained_run, tmp_path / "a new name"))
-    flip(run.best.directory)
+    shutil.copytree(run.best.directory / "900", run.best.directory / "800")
+    flip(run.best.directory / "900")
     before = contents(run.directory), sorted(run.directory.rglob("*"))
-    assert checkpoints._checksum(run.load().params) == checkpoints._checksum(
+    with pytest.raises(InputError, match="best/900 .*Move it away.*--weights average"):
+        run.load()
+    assert checkpoints._checksum(run.load("average").params) == checkpoints._checksum(
         Run(trained_run).load("average").params
     )
-    assert "Falling back to the newest checkpoint" in caplog.text
     assert (contents(run.directory), sorted(run.directory.rglob("*"))) == before
+    shutil.rmtree(run.best.directory)
+    with pytest.raises(InputError, match="has lost the best weights"):
+        run.load()
+
+
+def test_only_committed_checkpoints_exist_and_count(saved):
+    (saved.directory / "7" / "params").mkdir(parents=True)
+    shutil.copytree(saved.directory / "3", saved.directory / "8")
+    (saved.directory / "8" / "commit_success.txt").unlink()
+    for path in list((saved.directory / "2").rglob("commit_success.txt")):
+        path.unlink()  # As Orbax 0.12.0 wrote it.
+    assert saved.steps() == [2, 3]
+    saved.save(4, tree(4), {}, keep=1)
+    assert saved.newest(tree(0)).step == 4
+    saved.rewind(4, "damaged")
+    assert sorted(path.name for path in saved.directory.iterdir()) == ["4", "8.damaged"]

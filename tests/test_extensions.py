@@ -1,5 +1,6 @@
 """The seams, with the files of docs/extending.md."""
 
+import functools
 import json
 import pkgutil
 import sys
@@ -309,8 +310,9 @@ def test_settings_in_an_object_or_a_long_array_count_as_a_redefinition():
     cell = {"__name__": "__main__", "rules": rules, "own": types.SimpleNamespace(gain=1)}
     cell["table"] = {"bonus": np.zeros(2000)}
     exec("rules.RULES['mine'] = lambda s, task, progress: s * own.gain + table['bonus']", cell)
-    versions = [user_code.version(DecodeConfig(rule="mine"))]
+    version = functools.partial(user_code.version, None, DecodeConfig(rule="mine"))
+    versions = [version()]
     cell["own"].gain = 2
-    versions.append(user_code.version(DecodeConfig(rule="mine")))
+    versions.append(version())
     cell["table"]["bonus"][1000] = 1
-    assert len({*versions, user_code.version(DecodeConfig(rule="mine"))}) == 3
+    assert len({*versions, version(), version()}) == 3

@@ -94,4 +94,4 @@ def test_the_filter_gives_each_reason_whatever_the_scripts():
         ("Hi.", "你好。"): 0,
         ("", "空"): 0,
     }
-    assert reasons_to_remove([*usual, *odd], 2.5).tolist() == [0] * 30 + list(odd.values())
+    assert reasons_to_remove([*usual, *odd], 2.5)[0].tolist() == [0] * 30 + list(odd.values())

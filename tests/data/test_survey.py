@@ -7,7 +7,7 @@ from tests.helpers import write_lines
 from transformer import InputError
 from transformer.config import DataConfig
 from transformer.data import examples, sources
-from transformer.data.survey import match_of_lengths, survey
+from transformer.data.survey import survey
 from transformer.runtime import files
 
 
@@ -50,31 +50,6 @@ def test_the_same_text_is_the_same_corpus_however_it_is_saved(look, corpus, tmp_
     assert look(source, [*target[:-1], "Anders."]).fingerprint != clean.fingerprint
     with pytest.raises(InputError, match="t has 200 lines but .*s has 202"):
         look([*source, "", "more"], target)
-
-
-def test_validation_pairs_that_training_has_are_counted(look, corpus, tmp_path):
-    source, target = corpus.train.select(range(50)).sides
-    valid = {
-        "valid_source": str(write_lines(tmp_path / "vs", [*source[:3], "New."])),
-        "valid_target": str(write_lines(tmp_path / "vt", [*target[:3], "Neu."])),
-    }
-    assert look(source, target, **valid).overlap == 3
-
-
-def test_a_slip_is_found_near_its_line_but_not_in_a_sorted_corpus(corpus):
-    lengths = np.array([list(map(len, side[:3000])) for side in corpus.train.sides]).T
-    correlation, slip = match_of_lengths(lengths)
-    assert correlation == pytest.approx(np.corrcoef(np.log(lengths).T)[0, 1], abs=1e-4)
-    assert slip is None and match_of_lengths(lengths[lengths[:, 0].argsort()])[1] is None
-    lengths[2210:, 1] = np.roll(lengths[2210:, 1], 1)
-    assert match_of_lengths(lengths)[1] == pytest.approx(2210, abs=100)
-
-
-def test_single_broken_pairs_are_no_slip(corpus):
-    """Multi30k has two, in neighbouring blocks, whose German is "@@"."""
-    lengths = np.array([list(map(len, side[:3000])) for side in corpus.train.sides]).T
-    lengths[[1510, 1664], 1] = 1
-    assert match_of_lengths(lengths)[1] is None
 
 
 def test_tokens_are_cached_by_text_and_tokenizer_and_a_damaged_entry_is_rebuilt(

@@ -13,26 +13,42 @@ from pathlib import Path
 from unittest import mock
 
 import transformer
-from transformer import cli, optimizer
-from transformer.data import synthetic
+from transformer import cli
+from transformer.data.corpora import synthetic
+from transformer.training import optimizer
 
 STOP = 60
-_ALL = "model.width=16 model.decoder_layers=1 model.dtype=float32 data.vocab_size=340"
-_ALL += " train.steps=120 train.batch_tokens=256 train.validate_every=40 train.log_every=10"
-_ALL += " train.keep_checkpoints=1 train.cpu_devices=1 optimizer.warmup_steps=5"
-_ALL += " optimizer.learning_rate=0.03 decode.max_length=12"
-_BLOCKS = "model.heads=2 model.feed_forward_width=24"
+_ALL = "model.dtype=float32 train.steps=120 train.batch_tokens=256 train.validate_every=40"
+_ALL += " train.log_every=10 train.keep_checkpoints=1 train.cpu_devices=1 decode.max_length=12"
+_ALL += " optimizer.warmup_steps=5 optimizer.learning_rate=0.03"
+_NEW = "model.width=16 model.heads=2 model.feed_forward_width=24 model.encoder_layers=1"
+_NEW += " model.decoder_layers=1 data.vocab_size=340"
+_FILES = "data.train_source=en data.train_target=de"
+# The last two start from the first, which is then half trained.
 RUNS = {
-    "muon": ("multi30k", f"{_BLOCKS} model.encoder_layers=1 data.train_table=pairs.tsv"),
-    "lstm": ("multi30k_lstm", "optimizer.name=adam data.train_source=en data.train_target=de"),
-    "language_model": ("language_model", f"{_BLOCKS} model.max_length=64 data.train_target=de"),
+    "auto": ("auto", f"{_NEW} data.train_table=noisy.tsv data.valid_table=valid.tsv"),
+    "corpora": ("text", f"{_NEW} data.corpora=list.toml decode.tag=<2de>"),
+    "lora": ("text", f"{_FILES} train.init_from=auto train.lora_rank=2"),
+    "student": ("text", f"{_NEW} {_FILES} data.teacher=auto"),
 }
+_LIST = """[german]
+train_source = "en"
+train_target = "de"
+tag = "<2de>"
+[english]
+train_source = "de"
+train_target = "en"
+tag = "<2en>"
+"""
 
 
 def main(output):
     pairs, runs = synthetic.generate(150, 0, 0).train, {}
-    rows = [("en", "de"), *pairs]
-    texts = {"en": pairs.sources, "de": pairs.targets, "pairs.tsv": map("\t".join, rows)}
+    # With copies, duplicates, and pairs that validation has too.
+    noisy = [*pairs, *((line, line) for line in pairs.sources[:40]), *list(pairs)[:40]]
+    texts = {"en": pairs.sources, "de": pairs.targets, "list.toml": _LIST.splitlines()}
+    for name, rows in (("noisy.tsv", noisy), ("valid.tsv", noisy[130:150])):
+        texts[name] = map("\t".join, [("en", "de"), *rows])
     for name, lines in texts.items():
         Path(name).write_text("".join(line + "\n" for line in lines), encoding="utf-8")
 
@@ -47,7 +63,7 @@ def main(output):
         with mock.patch.object(optimizer, "learning_rate", stopping):
             assert cli.main(command) == 130
         shutil.rmtree(Path(name, "tensorboard"))
-        lines = ["Die", "Heute sieht"] if name == "language_model" else pairs.sources[:2]
+        lines = pairs.sources[:2]
         decoded = {
             weights: [
                 [found[0].text, found[0].score]

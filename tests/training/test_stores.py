@@ -16,7 +16,7 @@ from tests.helpers import TINY_FLAGS, own_files
 from tests.training import processes
 from transformer import InputError
 from transformer.runtime import files
-from transformer.storage import arrays, runs
+from transformer.storage import arrays, locks, runs
 from transformer.storage.checkpoints import Checkpoints
 from transformer.storage.runs import Run
 from transformer.storage.writer import Writer
@@ -92,6 +92,45 @@ def test_after_every_change_to_a_store_its_newest_checkpoint_is_whole(bucket, ca
     with pytest.raises(ConnectionError, match="Cannot copy gs://bucket/steps/1"):
         saved.newest(tree(0))
     bucket.refused = "^$"
+
+
+def test_a_folder_that_outlives_its_objects_is_no_checkpoint(bucket, monkeypatch):
+    monkeypatch.setattr(bucket, "keeps_folders", True)
+    saved = Checkpoints(files.locate("gs://bucket/kept/best"))
+    saved.save(1, tree(1), {}, keep=1)
+    for name in ("6.orbax-checkpoint-tmp-in-place", "6/params/half"):  # What a kill leaves.
+        bucket.put(f"kept/best/{name}", b"")
+    saved.rewind(1, "superseded")
+    assert [path.name for path in saved.directory.glob("*")] == ["1", "6"] and saved.steps() == [1]
+    for step in (3, 6):
+        saved.save(step, tree(step), {}, keep=1)
+        assert saved.steps() == [step] and saved.newest(tree(0)).trees["params"]["w"][0] == step
+    files.remove_directory(saved.directory)
+    Run("gs://bucket/kept").check_usable()
+
+
+def test_a_second_trainer_is_refused_but_not_for_a_dead_one(bucket, cli, monkeypatch, tmp_path):
+    monkeypatch.setattr(locks, "_RENEWAL", 0.02)
+    directory, lease = files.locate("gs://bucket/locked"), f"locked/{locks.LEASE}"
+    with locks.locked(directory):
+        code, _, err = cli("train", "--config=quickstart", f"--workdir={directory}")
+        assert code == 2 and "Another process is training in gs://bucket/locked" in err
+        monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))  # As on another host.
+        with pytest.raises(InputError, match="Another process"), locks.locked(directory):
+            pass
+    assert lease not in bucket.objects
+
+    monkeypatch.setattr(locks, "_RENEWAL", 1.0)
+    for name, expiry in (("a" * 32, 600), ("b" * 32, 0.1)):
+        locks._token("a" * 32).touch()  # The first died on this host, so nobody waits for it.
+        bucket.put(lease, f"{name} 7".encode())
+        monkeypatch.setattr(locks, "_EXPIRY", expiry)
+        with locks.locked(directory) as check:
+            check()
+            bucket.put(lease, b"another 0")
+            with pytest.raises(InputError, match="Another process"):
+                check()
+        assert bucket.objects[lease] == b"another 0"
 
 
 def test_a_refused_listing_is_not_taken_for_an_empty_folder(bucket, monkeypatch):

@@ -80,7 +80,9 @@ class DataConfig(Section):
     )
     tag: str | None = option(None, "one reserved token, such as <2de>, put before every source")
     filter: bool = option(
-        False, "remove duplicates, untranslated copies, and pairs whose lengths do not match"
+        False,
+        "remove duplicates, untranslated copies, and pairs whose lengths do not match, unless they "
+        "are a part of the task",
     )
     max_length_ratio: float = option(
         2.5, "the filter removes a pair if a side is so many times as long as is usual", above=1
@@ -111,6 +113,10 @@ class DataConfig(Section):
     teacher_options: tuple[str, ...] = option(
         (), "the teacher's decoding options, such as beam_size=5,target_language=deu_Latn"
     )
+    most_dropped: float = option(
+        0.1, "the largest share of a corpus that may be left out as unusable", at_least=0, at_most=1
+    )
+    check_alignment: bool = option(True, "refuse a corpus whose two sides have slipped apart")
 
     def check(self) -> None:
         if self.tag is not None and (self.tag.split() != [self.tag] or not self.tag.isprintable()):
@@ -307,7 +313,8 @@ class DecodeConfig(Section):
     )
     length_ratio: float = option(
         2.0,
-        "without max_length, the output tokens that are allowed for each source token",
+        "without max_length, the output tokens that are allowed for each source token; unless it "
+        "is set, training raises it and length_margin to suit the corpus",
         at_least=0,
         at_most=1024,
     )
@@ -360,7 +367,7 @@ class DecodeConfig(Section):
     )
 
     long_lines: Literal["cut", "split", "fail"] = option(
-        "cut", "what is done with a line that has more tokens than the model takes"
+        "split", "what is done with a line that has more tokens than the model takes"
     )
     shortlist: str | None = option(
         None,
@@ -396,7 +403,11 @@ class DecodeConfig(Section):
     )
     mbr_over: Literal["samples", "beams"] = option("samples", "the candidates that mbr compares")
     mbr_samples: int = option(32, "how many samples mbr draws", at_least=1, at_most=1024)
-    chat: bool = option(False, "put each line into the model's chat template, as a user's message")
+    chat: bool | None = option(
+        False,
+        "put each line into the model's chat template, as a user's message; a published model that "
+        "has one needs this to be given",
+    )
     system_prompt: str | None = option(None, "with chat, the system's message before each line")
     dtype: Literal["auto", "float32", "bfloat16", "int8"] = option(
         "auto",
@@ -448,15 +459,15 @@ class Config(Section):
     train: TrainConfig = field(default_factory=TrainConfig)
     decode: DecodeConfig = field(default_factory=DecodeConfig)
 
-    _replaced: ClassVar[frozenset[str]] = frozenset()
+    replaced: ClassVar[frozenset[str]] = frozenset()  # The names that `replace` was given.
 
     def replace(self, changes: Mapping[str, Any] | None = None, /, **fields: Any) -> Self:
         result = super().replace(changes, **fields)
-        object.__setattr__(result, "_replaced", self._replaced.union(changes or (), fields))
+        object.__setattr__(result, "replaced", self.replaced.union(changes or (), fields))
         return result
 
     def given(self) -> set[str]:
         """The fields that someone has set: by `replace`, or to another value than the default."""
         defaults = Config().values()
         values = self.values().items()
-        return {n for n, value in values if n in self._replaced or value != defaults[n]}
+        return {n for n, value in values if n in self.replaced or value != defaults[n]}

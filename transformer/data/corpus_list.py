@@ -15,6 +15,7 @@ from transformer.runtime import files
 _FILES = [f"{s}_{kind}" for s in ("train", "valid") for kind in ("source", "target", "table")]
 _FIELDS = [*_FILES, *sources.READING, "corpus", "dir", "tfds", "held_out", "bleu_tokenize"]
 _FIELDS += ["tag", "filter", "max_length_ratio", "source_language", "target_language"]
+_FIELDS += ["most_dropped", "check_alignment"]
 _KEYS = [*_FIELDS, "weight", "validate"]
 _BACKSLASHES = " Write paths with /, since a backslash between double quotes is an escape."
 

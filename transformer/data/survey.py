@@ -10,16 +10,13 @@ from pathlib import Path
 
 import numpy as np
 
+from transformer.data import slips
 from transformer.data.filtering import Filtered
 from transformer.data.parallel import Fingerprint, Pair, Parallel
 from transformer.data.reading.tables import Table
 from transformer.data.sources import Splits
 from transformer.errors import InputError
 from transformer.runtime import disk_cache, files
-
-_BLOCK = 100  # Pairs whose lengths are compared together.
-_UNRELATED = 0.3  # Translations' lengths correlate by about 0.9, and other sentences' by 0.
-_WORST = -4  # The least that a pair counts for, so that one broken pair cannot sink its block.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,25 +27,31 @@ class Survey:
     pairs: int  # How many there are, before any are held out.
     held_out: int  # The pairs that are held out, with their repeats.
     overlap: int  # Validation pairs that training has too.
+    shared: int  # Validation pairs whose source it has, be it with another target.
+    leaked: int  # The training pairs with those sources.
     correlation: float | None  # Of the sides' lengths.
-    slip: int | None  # The pair near which the lengths stop matching.
+    slip: slips.Slip | None
     filtered: Filtered | None = None
     barred: frozenset[Pair] = frozenset()  # What the run's other corpora are validated on.
+    barred_sources: frozenset[str] = frozenset()  # Those of validation, in the same task.
 
     @property
     def key(self) -> tuple[object, ...]:
         """Stands for `training_pairs` in the cache."""
-        ratio = self.filtered.max_ratio if self.filtered else None
-        return self.fingerprint, self.pairs, ratio, str(Fingerprint(sorted(self.barred)))
+        barred = sorted([*self.barred, *((source,) for source in self.barred_sources)])
+        removed = self.filtered and hashlib.sha256(self.filtered.reasons.data).hexdigest()
+        return self.fingerprint, self.pairs, removed, str(Fingerprint(barred))
 
     @property
     def kept(self) -> int:
         """About how many `training_pairs` there are."""
         removed = np.count_nonzero(self.filtered.reasons) if self.filtered else 0
-        return max(self.pairs - self.held_out - int(removed), 1)
+        leaked = self.leaked if self.barred_sources else 0
+        return max(self.pairs - self.held_out - leaked - int(removed), 1)
 
     def training_pairs(self) -> Iterator[Pair]:
-        held, pairs = set(self.valid.sides[0] if self.held_out else ()), self.splits.train.pairs
+        held = self.barred_sources.union(self.valid.sides[0] if self.held_out else ())
+        pairs = self.splits.train.pairs
         if self.filtered:
             pairs = itertools.compress(pairs, self.filtered.reasons == 0)
         return (pair for pair in pairs if pair[0] not in held and pair not in self.barred)
@@ -71,7 +74,7 @@ def survey(splits: Splits, most_held_out: int) -> Survey:
         valid = given or (_hold_out(splits, most_held_out) if most_held_out else Parallel([], []))
         held, unseen = set(() if given else valid.sides[0]), set(valid.without_empty())
         fingerprint, lengths, held_out = Fingerprint(), array.array("i"), 0
-        sides = 1
+        shared, sides = {pair[0]: 0 for pair in unseen}, 1
         for pair in splits.train.pairs:
             lengths.extend(map(len, pair))
             sides = len(pair)
@@ -80,19 +83,22 @@ def survey(splits: Splits, most_held_out: int) -> Survey:
             else:
                 fingerprint.add(pair)
                 unseen.discard(pair)
+                if pair[0] in shared:
+                    shared[pair[0]] += all(pair)
         table = np.asarray(lengths).reshape(-1, sides)
         table = table[: np.flatnonzero(table.any(axis=1)).max(initial=-1) + 1]  # Drops blank ends.
         if not table.all(axis=1).any():
             raise InputError(f"There is no usable text in {splits.train.name}.")
-        correlation, slip = match_of_lengths(table)
         findings = {
             "valid": None if given else list(valid),
             "fingerprint": str(fingerprint),
             "pairs": len(table),
             "held_out": held_out,
             "overlap": sum(pair not in unseen for pair in valid.without_empty()),
-            "correlation": correlation,
-            "slip": slip,
+            "shared": sum(shared[pair[0]] > 0 for pair in valid.without_empty()),
+            "leaked": sum(shared.values()),
+            "correlation": slips.correlation(table),
+            "slip": slips.find(table),
             "remarks": reader.remarks if reader else {},
         }
         files.write_json(folder / "survey.json", findings)
@@ -100,27 +106,11 @@ def survey(splits: Splits, most_held_out: int) -> Survey:
     key = (splits.train.key, splits.train.name, splits.valid.key if splits.valid else most_held_out)
     findings = files.read_json(disk_cache.entry("surveys", key, look) / "survey.json")
     held = findings.pop("valid")
+    findings["slip"] = findings["slip"] and slips.Slip(*findings["slip"])
     for message, level in findings.pop("remarks").items():  # As if it had been read again.
         assert reader is not None
         reader.tell(level, message)
     return Survey(splits, given or Parallel.of(held), **findings)
-
-
-def match_of_lengths(lengths: np.ndarray) -> tuple[float | None, int | None]:
-    """The correlation of `lengths` [pairs, 2], and the number of the pair at which it ends."""
-    kept = np.flatnonzero(lengths.all(axis=1))
-    logs = np.log(lengths[kept], dtype=np.float32)
-    if lengths.shape[1] < 2 or len(kept) < 30 or logs.std(axis=0).min() < 0.05:
-        return None, None
-    source, target = ((side - side.mean()) / side.std() for side in logs.T)
-    # Its mean is the correlation. Unlike a block's own, it holds in a corpus sorted by length.
-    agreement = 1 - (source - target) ** 2 / 2
-    parts = np.array_split(agreement.clip(min=_WORST), max(1, len(kept) // _BLOCK))
-    blocks = np.array([part.mean() for part in parts])
-    low = blocks < max(_UNRELATED, 0.65 * float(np.quantile(blocks, 0.75)))
-    lasting = np.flatnonzero(low & np.append(low[1:], True))
-    slip = int(kept[lasting[0] * len(kept) // len(blocks)]) + 1 if len(lasting) else None
-    return float(agreement.mean()), slip
 
 
 def _hold_out(splits: Splits, most: int) -> Parallel:

@@ -9,7 +9,7 @@ from transformer.config import DecodeConfig
 from transformer.data import sentences
 from transformer.inference.requests import Part
 from transformer.inference.results import Hypothesis
-from transformer.tokenizer import SentencePieceTokenizer, Tokenizer, chat
+from transformer.tokenizer import SentencePieceTokenizer, Tokenizer
 
 log = logging.getLogger(__name__)
 
@@ -56,8 +56,6 @@ class Doubts:
             if request.source and counts[request.line] == 1:
                 ratio = len(one.tokens) / len(request.source)
                 self._about_sentences(request.line, line, one.text, ratio)
-        if not (config.chat or parts[0].request.source) and chat.template(self._tokenizer):
-            self._raise("chat", "This model has a chat template, which only --chat applies.")
 
     def _about_sentences(self, number: int, line: str, output: str, length_ratio: float) -> None:
         """`length_ratio` is that of the output's tokens to the line's."""
@@ -117,11 +115,10 @@ def _loops(line: str, output: Hypothesis) -> bool:
 
 def _warn_of_loops(lines: Sequence[int]) -> None:
     if numbers := list(dict.fromkeys(lines)):
-        more = f" and {len(numbers) - _MOST_NAMED} more" * (len(numbers) > _MOST_NAMED)
         log.warning(
-            "The output loops, repeating itself, in line%s %s%s. --sentences, a beam or "
+            "The output loops, repeating itself, in %s. --sentences, a beam or "
             "--no_repeat_ngram 4 may help.",
-            *("s" * (len(numbers) > 1), ", ".join(map(str, numbers[:_MOST_NAMED])), more),
+            _lines(numbers),
         )
 
 
@@ -134,3 +131,15 @@ def warn_of_unknown(characters: Mapping[int, str | None]) -> None:
             "The model's vocabulary lacks characters, so it cannot read or write them (%s%s).",
             *("; ".join(named[:_MOST_NAMED]), more),
         )
+
+
+def warn_of_cut_off(numbers: Sequence[int]) -> None:
+    if numbers:
+        log.warning(
+            "The output stopped at the length limit (max_length) in %s.", _lines(list(numbers))
+        )
+
+
+def _lines(numbers: list[int]) -> str:
+    more = f" and {len(numbers) - _MOST_NAMED} more" * (len(numbers) > _MOST_NAMED)
+    return f"line{'s' * (len(numbers) > 1)} {', '.join(map(str, numbers[:_MOST_NAMED]))}{more}"

@@ -8,6 +8,7 @@ from flax.traverse_util import flatten_dict
 
 from transformer import models
 from transformer.data.rows import lay_out
+from transformer.errors import InputError
 from transformer.inference import Translator, generation
 from transformer.inference.pool import task_for
 from transformer.interface import Batch, Tree
@@ -57,7 +58,9 @@ def attention_maps(
         output = translator.search([line], prefix=prefix, **options)[0][0].tokens
     else:
         output = tokenizer.sentence(target, target=True)
-    ids = (request.prompt + output)[: translator.config.model.max_length + 1]
+    ids, longest = request.prompt + output, translator.config.model.max_length
+    if len(ids) - 1 > longest:
+        raise InputError(f"The target has {len(ids) - 1} tokens, and the model takes {longest}.")
     source = lay_out([[request.source]], len(request.source)) if request.source else None
     batch = Batch(source, lay_out([[ids[:-1]]], len(ids) - 1), np.array([ids[1:]]))
     model = models.build(translator.config.model)

@@ -1,5 +1,6 @@
 """From the name of a model, ours or published, to its config, tokenizer and weights."""
 
+import dataclasses
 import typing
 from pathlib import Path
 
@@ -7,6 +8,7 @@ from transformer.errors import InputError
 from transformer.pretrained import importing
 from transformer.runtime import files
 from transformer.storage.runs import Run, Trained, Weights
+from transformer.tokenizer import chat
 
 
 def open_model(
@@ -36,7 +38,11 @@ def open_model(
         raise InputError(f"There is no directory {model}.")
     if weights != "best":
         raise InputError(f"weights={weights} is for our own runs; {model} has one set of weights.")
-    return importing.load(model, revision)
+    published = importing.load(model, revision)
+    if published.config.model.has_encoder or not chat.template(published.tokenizer):
+        return published
+    # Base models come with a template too, so only the user can say whether it is meant.
+    return dataclasses.replace(published, config=published.config.replace({"decode.chat": None}))
 
 
 def _means_a_path(model: str | Path) -> bool:

@@ -56,3 +56,11 @@ def check_fit(decode: DecodeConfig, config: Config, tokenizer: Tokenizer) -> Non
         raise InputError("sentences is for translators; a language model continues whole lines.")
     if decode.chat and (config.model.has_encoder or not chat.template(tokenizer)):
         raise InputError("chat needs a language model with a chat template, and this is none.")
+
+
+def check_chat_is_settled(decode: DecodeConfig) -> None:
+    if decode.chat is None:
+        raise InputError(
+            "This model has a chat template. Give --chat to have it answer each line, or "
+            "--chat=false to have it continue the line as it is."
+        )

@@ -33,6 +33,8 @@ class Requester:
     config: DecodeConfig
     prefix: str  # It is put before each line.
     quiet: bool = False  # A long line gets no warning.
+    # The most tokens that a sentence had in training. None for a model that reads whole texts.
+    longest_sentence: int | None = None
 
     def inputs(self, line: str, target_prefix: str = "") -> tuple[list[int] | None, list[int]]:
         """What the encoder reads, and what the decoder has read before its first prediction."""
@@ -48,9 +50,11 @@ class Requester:
         return tokenizer.sentence(self.prefix + tokenizer.with_known_spaces(line.strip())), start
 
     def request(self, line: str, target_prefix: str, number: int) -> Request:
-        """Of a source that is too long it keeps the start, and of a prompt the end."""
+        """With `long_lines=cut`, it keeps the start of a long source, or the end of a prompt."""
         config, longest = self.config, self.model.max_length
         source, prompt = self.inputs(line, target_prefix)
+        if len(source or prompt) > longest and config.long_lines != "cut":
+            raise InputError(f"Line {number} has more than the {longest} tokens that fit.")
         if source is None:
             limit = _ANSWER if config.chat else _CONTINUATION
             if len(prompt) > longest:
@@ -101,8 +105,8 @@ class Requester:
             return [line], "cut"
         if not self.model.has_encoder:
             raise InputError(f"{cause}. A prompt cannot be split; long_lines=cut reads its end.")
-        parts = [
-            part for part in splitting.split(line, lambda p: length(p) <= longest) if part.strip()
-        ]
-        log.log(level, "%s: it is split into %d parts.", cause, len(parts))
+        room = min(longest, max(self.longest_sentence or longest, 2 * length("")))
+        parts = splitting.split(line, lambda x: length(x) <= room, bool(self.longest_sentence))
+        parts = [part for part in parts if part.strip()]
+        log.log(min(level, logging.INFO), "%s: it is split into %d parts.", cause, len(parts))
         return parts, "split"

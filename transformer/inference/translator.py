@@ -16,7 +16,6 @@ from transformer.inference import alignment, doubts, ensemble, precision, prepar
 from transformer.inference import options as settings
 from transformer.inference.encoding import encode
 from transformer.inference.loading import open_model
-from transformer.inference.pool import Request
 from transformer.inference.requests import Fate, Part, Requester
 from transformer.inference.results import Encoding, Hypothesis, Score, joined
 from transformer.inference.searching import Searcher
@@ -48,13 +47,18 @@ class Translator:
             dataclasses.replace(one, params=None).prefix for one in (trained, *others)
         ]
         self._encoding, self._quiet = encoding, quiet
+        self._reads_paragraphs = trained.training_text.get("several_sentences", 0) > 0.5
         self._doubts = doubts.Doubts(trained.training_text, trained.tokenizer)
         self._shortlists, self._speller = Shortlists(encoding), terms.Speller(trained.tokenizer)
         self._preparer = preparing.Preparer()
 
     def translate(self, lines: Iterable[str], **options: Any) -> list[str]:
         """The best output for each line. It takes the options of `search`."""
-        return [found[0].text for found in self.search(lines, **options)]
+        best = [found[0] for found in self.search(lines, **options)]
+        if not self._quiet:  # A text alone does not show it.
+            numbered = enumerate(best, options.get("first_line", 1))
+            doubts.warn_of_cut_off([number for number, one in numbered if one.cut_off])
+        return [one.text for one in best]
 
     def search(
         self,
@@ -84,6 +88,7 @@ class Translator:
         config, numbered = requester.config, dict(enumerate(_checked(lines), first_line))
         _checked([requester.prefix, target_prefix, config.system_prompt or ""], "A prefix")
         settings.check_fit(config, self.config, self.tokenizer)
+        settings.check_chat_is_settled(config)
         if alignments:
             alignment.check(self.config.model)
         if isinstance(glossary, str | Path):
@@ -167,6 +172,8 @@ class Translator:
         model, tokenizer = requester.model, requester.tokenizer
         if sources is None and model.has_encoder:
             raise InputError("This model translates, so scoring needs a source for each target.")
+        if sources is not None:
+            settings.check_chat_is_settled(requester.config)
         sources = [""] * len(targets) if sources is None else _checked(sources)
         if len(sources) != len(targets):
             raise text.misaligned("The source", len(sources), "the target", len(targets))
@@ -223,20 +230,6 @@ class Translator:
         precision.check(config.dtype)
         return config
 
-    def request(
-        self,
-        line: str,
-        config: DecodeConfig | None = None,
-        prefix: str | None = None,
-        target_prefix: str = "",
-        number: int = 1,
-    ) -> Request:
-        """A line in tokens, with its own length limit.
-
-        Of a source that is too long it keeps the start, and of a language model's prompt the end.
-        """
-        return self.requester(config, prefix).request(line, target_prefix, number)
-
     def _sources(
         self,
         lines: Iterable[str],
@@ -285,7 +278,10 @@ class Translator:
             )
         members = [self.config.model, *(model for model, _ in self._others)]
         shortest = min(members, key=lambda model: model.max_length)
-        return Requester(shortest, tokenizer, config, first, self._quiet)
+        # A summariser, or a translator of paragraphs, is not to be given single sentences.
+        is_summary = config.min_length > 0 or "summar" in first.lower()
+        sentence = None if is_summary or self._reads_paragraphs else self.config.data.max_length
+        return Requester(shortest, tokenizer, config, first, self._quiet, sentence)
 
 
 def load(

@@ -94,9 +94,10 @@ def _packed(
     kernel: Kernel,
 ) -> jax.Array:
     """Each bit of a segment's number is two features. They add exactly 0 where all bits agree."""
-    depth, most = queries.shape[-1], max(queries.shape[2], keys.shape[2])
+    (length, depth), most = queries.shape[2:], max(queries.shape[2], keys.shape[2])
 
     def with_code(x: jax.Array, segments: jax.Array, flip: int, value: float) -> jax.Array:
+        x, segments = _padded(x, 2), _padded(segments, 1)
         bits = (segments[:, None, :, None] >> jnp.arange(most.bit_length()) & 1) ^ flip
         code = (jnp.concatenate([bits, 1 - bits], axis=-1) * value).astype(x.dtype)
         return jnp.concatenate([x, jnp.broadcast_to(code, (*x.shape[:3], code.shape[-1]))], -1)
@@ -104,14 +105,14 @@ def _packed(
     queries = queries / math.sqrt(depth) if scale else queries
     q = _padded(with_code(queries, packing.query_segments, 1, _APART), 3)
     k = _padded(with_code(keys, packing.key_segments, 0, 1.0), 3)
-    v = jnp.pad(values, [(0, 0)] * 3 + [(0, k.shape[-1] - depth)])
+    v = jnp.pad(_padded(values, 2), [(0, 0)] * 3 + [(0, k.shape[-1] - depth)])
     output = jax.nn.dot_product_attention(
         *(x.swapaxes(1, 2) for x in (q, k, v)),
         scale=1.0,
         is_causal=packing.causal,
         implementation=kernel,
     )
-    return output.swapaxes(1, 2)[..., :depth]
+    return output.swapaxes(1, 2)[:, :, :length, :depth]
 
 
 def _masked(
@@ -122,7 +123,7 @@ def _masked(
     scale: bool,
     kernel: Kernel,
 ) -> jax.Array:
-    """For any mask. cuDNN then takes no odd length."""
+    """For any mask."""
     batch, _, length, _ = queries.shape
     mask = _padded(jnp.broadcast_to(mask, (batch, length, keys.shape[2])), 1, 2)
     q, k, v = (_padded(x, 2).swapaxes(1, 2) for x in (queries, keys, values))
@@ -139,6 +140,7 @@ def _masked(
 
 
 def _padded(x: jax.Array, *axes: int) -> jax.Array:
+    """To multiples of 8. JAX gives cuDNN no odd length in training, even without a bias."""
     return jnp.pad(x, [(0, -n % 8 if i in axes else 0) for i, n in enumerate(x.shape)])
 
 

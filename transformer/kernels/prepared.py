@@ -8,8 +8,8 @@ changed in any way is another array, and so gets the plain product.
 import contextlib
 import contextvars
 import itertools
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -21,6 +21,7 @@ from transformer.runtime import devices
 # than the arithmetic, so then the weight goes on the left, in the layout that it is stored in.
 FEW_ROWS = 64
 _LARGEST = 127
+_BLOCK = 16  # Rows that are normalised together.
 _FEWEST_ROWS = {"int8": 4, "bfloat16": narrow.THINNEST}  # XLA has no fast kernel for fewer.
 
 
@@ -49,11 +50,22 @@ class Matrix(NamedTuple):
         x = jnp.pad(x, [(0, max(_FEWEST_ROWS[dtype.name] - rows, 0)), (0, 0)])
         if self.scales is None or self.sums is None:
             return narrow.dot(x, self.columns)[:rows]
+        x = _settled(x)
         # Each row's own range is used, which after a ReLU is twice as fine as a symmetric one.
         low, high = x.min(axis=1, keepdims=True), x.max(axis=1, keepdims=True)
         middle, unit = (high + low) / 2, jnp.maximum(high - low, 1e-30) / (2 * _LARGEST)
         whole = _whole_product(jnp.round((x - middle) * (1 / unit)), self.columns, self.sums)
-        return ((whole * unit + middle * self.sums) * self.scales)[:rows]
+        y = _settled(whole * unit) + _settled(middle * self.sums)
+        return _settled(y * self.scales)[:rows]
+
+
+def _settled(x: jax.Array) -> jax.Array:
+    """Rounds the last bit away, so that a product cannot be fused with the sum that follows it.
+
+    XLA fuses them for some numbers of rows only. Rounding to int8 can make a whole unit of the bit
+    that this changes, and a line's output would then depend on its batch.
+    """
+    return jax.lax.reduce_precision(x, exponent_bits=8, mantissa_bits=22)
 
 
 def _whole_product(units: jax.Array, columns: jax.Array, sums: jax.Array) -> jax.Array:
@@ -99,3 +111,16 @@ def product(x: jax.Array, w: jax.Array) -> jax.Array | None:
     if not rows.size or (matrix.columns.dtype == jnp.float32 and len(rows) <= FEW_ROWS):
         return None
     return matrix.times(rows)[:, own].reshape(*x.shape[:-1], len(w))
+
+
+def normalise(plain: Callable[..., jax.Array], x: jax.Array, *rest: Any) -> jax.Array:
+    """Before products in int8, it takes the rows in blocks of one shape.
+
+    XLA sums in another order for another number of rows, which matters as in `_settled`.
+    """
+    if not x.size or all(one.scales is None for one, _ in (_IN_USE.get() or {}).values()):
+        return plain(x, *rest)
+    rows = _settled(x).reshape(-1, x.shape[-1])
+    blocks = jnp.pad(rows, [(0, -len(rows) % _BLOCK), (0, 0)]).reshape(-1, _BLOCK, x.shape[-1])
+    y = jax.lax.map(lambda block: _settled(plain(block, *rest)), blocks)
+    return y.reshape(-1, x.shape[-1])[: len(rows)].reshape(x.shape)

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from transformer.config import ModelConfig
-from transformer.kernels import elementwise, twin
+from transformer.kernels import elementwise, prepared, twin
 
 
 class Norm(nn.Module):
@@ -27,12 +27,14 @@ class Norm(nn.Module):
         return layer_norm(x, scale, bias, config.norm_epsilon).astype(config.compute_dtype)
 
 
+@twin(prepared.normalise)
 @jax.jit
 def rms_norm(x: jax.Array, scale: jax.Array, epsilon: float) -> jax.Array:
     """x / sqrt(mean(x^2) + epsilon) * scale (Zhang and Sennrich, 2019)."""
     return x * jax.lax.rsqrt(jnp.mean(x * x, -1, keepdims=True) + epsilon) * scale
 
 
+@twin(prepared.normalise)
 def layer_norm(x: jax.Array, scale: jax.Array, bias: jax.Array, epsilon: float) -> jax.Array:
     """(x - mean) / sqrt(variance + epsilon) * scale + bias (Ba et al., 2016)."""
     return rms_norm(x - x.mean(-1, keepdims=True), scale, epsilon) + bias

@@ -37,7 +37,9 @@ class Cache(NamedTuple):
 
     def claim(self) -> "Cache":
         """Gives the beams the first slots that none of them sees. The layers then `write` there."""
-        free = ~self.visible.any(axis=1, keepdims=True)
+        seen = self.visible.any(axis=1, keepdims=True)
+        # The padding before a prompt stays empty, so that it cannot change the order of the slots.
+        free = ~seen & (jnp.arange(seen.shape[-1]) >= seen.argmax(axis=-1, keepdims=True))
         rank = jnp.arange(1, self.visible.shape[1] + 1)[:, None]
         own_slot = free & (free.cumsum(axis=-1) == rank)  # [batch, beams, slots]
         return self._replace(

@@ -24,6 +24,8 @@ def export(trained: Trained, directory: str | Path) -> Architecture:
     config, tokenizer, decode = trained.config, trained.tokenizer, trained.config.decode
     if directory.exists() and (not directory.is_dir() or any(directory.glob("*"))):
         raise InputError(f"{directory} exists already. Choose another --output.")
+    if trained.edits:
+        raise InputError(f"transformers lacks this model's edit of {', '.join(trained.edits)}.")
     architecture = counterpart(config.model)
     if _padding(trained) != architecture.requires.get("pad_token_id", _padding(trained)):
         raise InputError("transformers has model.positions=m2m only with M2M-100's vocabulary.")

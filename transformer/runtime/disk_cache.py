@@ -5,6 +5,7 @@ import functools
 import hashlib
 import math
 import os
+import stat
 import tempfile
 import time
 from collections.abc import Callable
@@ -14,12 +15,13 @@ from transformer.errors import InputError
 from transformer.runtime import files
 
 _MANIFEST = "manifest.json"
-_CACHE_VERSION = 2  # Raise it when the same key would give other content.
+_CACHE_VERSION = 3  # Raise it when the same key would give other content.
 _ABANDONED_SECONDS = 24 * 3600
 _DEFAULT_GIB = 10
 # Our own entries, and nothing else that the directory may hold: ours by hash, and JAX's programs.
 _ENTRIES = ("*/" + "[0-9a-f]" * 32 + f"/{_MANIFEST}", "compiled/*-cache")
 
+_CODE = ("programs", "kernels", "compiled")  # The kinds of entries that are executed.
 _in_use: set[Path] = set()
 
 
@@ -27,7 +29,20 @@ def directory() -> Path:
     """Holds corpora, downloaded and tokenised, and compiled programs. It is safe to delete."""
     if chosen := os.environ.get("TRANSFORMER_CACHE"):
         return files.local(chosen)
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "transformer"
+    return _in_home()
+
+
+def directory_for_code() -> Path:
+    """The cache, if no other user can change its programs. Otherwise one that is the user's own."""
+    for cache in (directory(), _in_home()):
+        with contextlib.suppress(OSError):
+            cache.mkdir(0o755, parents=True, exist_ok=True)
+            kinds = [cache / kind for kind in _CODE]
+            for kind in kinds if _is_private(cache) and os.access(cache, os.W_OK) else ():
+                kind.mkdir(0o755, exist_ok=True)
+            if all(_is_private(path) for path in (cache, *kinds) if path.exists()):
+                return cache
+    return Path(_scratch().name)
 
 
 def size_limit() -> float:
@@ -41,7 +56,7 @@ def size_limit() -> float:
 
 def find(kind: str, key: object) -> Path | None:
     """The cache's directory for `key`, if it is there and whole."""
-    for cache in dict.fromkeys((directory(), _writable_cache())):  # A read-only one serves too.
+    for cache in dict.fromkeys((_cache(kind), _writable(kind))):  # A read-only one serves too.
         if _is_whole(folder := _folder(cache, kind, key)):
             _in_use.add(folder)
             mark_as_used(folder)
@@ -53,7 +68,7 @@ def entry(kind: str, key: object, build: Callable[[Path], None]) -> Path:
     """The cache's directory for `key`, which `build` fills unless it is there and whole."""
     if found := find(kind, key):
         return found
-    folder = _folder(_writable_cache(), kind, key)
+    folder = _folder(_writable(kind), kind, key)
     _in_use.add(folder)
     if folder.exists() and not _is_whole(folder):  # Another process may just have made it.
         files.remove_directory(folder)
@@ -65,6 +80,8 @@ def entry(kind: str, key: object, build: Callable[[Path], None]) -> Path:
         with files.new_directory(folder) as partial:
             build(partial)
             files.write_json(partial / _MANIFEST, _digests(partial))
+            for path in (partial, *partial.iterdir()) if kind in _CODE else ():
+                path.chmod(0o755)
     except OSError as error:
         if not _is_whole(folder):  # Else another process was quicker.
             raise InputError(
@@ -86,7 +103,8 @@ def trim() -> None:
     Corpora that this process has used stay, even if they alone are over the limit.
     """
     entries = []
-    for found in (path for pattern in _ENTRIES for path in directory().glob(pattern)):
+    caches = {directory(), directory_for_code()}
+    for found in (path for one in caches for pattern in _ENTRIES for path in one.glob(pattern)):
         with contextlib.suppress(OSError):
             path = found.parent if found.name == _MANIFEST else found
             size = sum(one.stat().st_size for one in (path.iterdir() if path.is_dir() else [path]))
@@ -106,6 +124,8 @@ def _folder(cache: Path, kind: str, key: object) -> Path:
 
 def _is_whole(folder: Path) -> bool:
     try:
+        if folder.parent.name in _CODE and not all(map(_is_private, (folder, *folder.iterdir()))):
+            return False
         return files.read_json(folder / _MANIFEST) == _digests(folder)
     except (InputError, OSError):
         return False
@@ -115,10 +135,26 @@ def _digests(folder: Path) -> dict[str, str]:
     return {path.name: files.digest(path) for path in folder.iterdir() if path.name != _MANIFEST}
 
 
-def _writable_cache() -> Path:
+def _is_private(path: Path) -> bool:
+    """Whether only this user and root can write it. Many systems give each user a group."""
+    status = path.stat()
+    is_own_group = status.st_gid == status.st_uid != 0
+    others = stat.S_IWOTH | (0 if is_own_group else stat.S_IWGRP)
+    return status.st_uid in (os.getuid(), 0) and not status.st_mode & others
+
+
+def _in_home() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "transformer"
+
+
+def _cache(kind: str) -> Path:
+    return directory_for_code() if kind in _CODE else directory()
+
+
+def _writable(kind: str) -> Path:
     with contextlib.suppress(OSError):
-        directory().mkdir(parents=True, exist_ok=True)
-    return directory() if os.access(directory(), os.W_OK) else Path(_scratch().name)
+        _cache(kind).mkdir(parents=True, exist_ok=True)
+    return _cache(kind) if os.access(_cache(kind), os.W_OK) else Path(_scratch().name)
 
 
 @functools.cache

@@ -197,6 +197,11 @@ def copy_directory(source: Path, destination: Path, last: str = "") -> None:
                 shutil.copyfileobj(content, stream)
 
 
+def is_empty(path: Path) -> bool:
+    """Whether it is a folder without any file. Some stores keep a folder after its last object."""
+    return path.is_dir() and all(map(is_empty, path.glob("*")))
+
+
 def remove_directory(path: Path) -> None:
     """Renames it first, where that can be done, so that no half of it is found under its name."""
     with contextlib.suppress(FileNotFoundError):

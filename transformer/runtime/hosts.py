@@ -2,6 +2,7 @@
 
 import functools
 import logging
+import os
 import zlib
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -23,6 +24,9 @@ def connect(coordinator: str, processes: int | None, process_id: int | None) -> 
         raise InputError(f"--coordinator must be HOST:PORT or auto, not {coordinator!r}.")
     if not is_auto and (process_id is None or process_id >= (processes or 0)):
         raise InputError("--coordinator needs --num_processes, and a --process_id below it.")
+    # GPU hosts would share out autotuning, and wait for one that has found the program in a cache.
+    if "xla_gpu_shard_autotuning" not in (flags := os.environ.get("XLA_FLAGS", "")):
+        os.environ["XLA_FLAGS"] = f"{flags} --xla_gpu_shard_autotuning=false"
     log.info("Waiting for the other processes.")
     jax.config.update("jax_enable_preemption_service", False)  # It would swallow SIGTERM.
     try:

@@ -20,7 +20,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from transformer.runtime import disk_cache
+from transformer.runtime import disk_cache, processor
 
 log = logging.getLogger(__name__)
 
@@ -35,6 +35,8 @@ def tune(*, decoding: bool = False) -> None:
     atexit.register(gc.freeze)  # Nor need the interpreter sift them all as it exits.
     keep_freed_memory(one_heap=decoding or cores() <= _FEW_CORES)
     keep_compiled_programs()
+    if processor.quota() <= cores():  # XLA would start a thread for each of the host's cores.
+        os.environ.setdefault("PJRT_NPROC", str(cores()))
 
 
 def keep_freed_memory(*, one_heap: bool = False) -> None:
@@ -78,15 +80,20 @@ def split_cpu(most: int) -> None:
 
 
 def cores() -> int:
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    """Those that this process may keep busy, which in a container may be few of those it sees."""
+    seen = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    return math.ceil(min(seen, processor.quota()))
 
 
 def keep_compiled_programs() -> None:
     """Turns on JAX's persistent compilation cache, unless the user has set it up already."""
     import jax
 
+    # XLA would keep its autotuning there too, and fail if the cache cannot be written.
+    if "JAX_PERSISTENT_CACHE_ENABLE_XLA_CACHES" not in os.environ:
+        jax.config.update("jax_persistent_cache_enable_xla_caches", "none")
     if jax.config.values["jax_compilation_cache_dir"] is None:
-        directory = disk_cache.directory() / "compiled"
+        directory = disk_cache.directory_for_code() / "compiled"
         try:
             directory.mkdir(parents=True, exist_ok=True)
         except OSError as error:

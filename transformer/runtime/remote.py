@@ -69,6 +69,14 @@ class Url:
             return [self / name for name in sorted(fnmatch.filter(names, pattern))]
         return []
 
+    def rglob(self, name: str) -> list["Url"]:
+        """The objects of this name at any depth, from one listing."""
+        with self._store() as store:
+            own = len(store._strip_protocol(self.text))
+            return [
+                Url(self.text + x[own:]) for x in store.find(self.text) if x.endswith(f"/{name}")
+            ]
+
     def mkdir(self, parents: bool = False, exist_ok: bool = False) -> None:
         """A folder comes to be with its first object."""
 

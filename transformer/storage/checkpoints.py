@@ -24,7 +24,7 @@ from transformer.storage.writer import Writer
 log = logging.getLogger(__name__)
 
 _MARKER = ".orbax-checkpoint-tmp-in-place"
-# In a store, Orbax takes a checkpoint for whole once it has the first of these files.
+# A checkpoint is committed once it has the first of these files, which Orbax writes.
 _COMMIT, _METADATA = "commit_success.txt", "_CHECKPOINT_METADATA"
 
 
@@ -45,9 +45,12 @@ class Checkpoints:
         self.directory = directory
 
     def steps(self) -> list[int]:
-        """The complete checkpoints, oldest first."""
-        names = {path.name for path in self.directory.glob("*")}
-        return sorted(int(n) for n in names if n.isdecimal() and n + _MARKER not in names)
+        """The committed checkpoints, oldest first. A folder's name alone does not make one."""
+        folders = {path.parent for path in self.directory.rglob(_COMMIT)}
+        # Early versions of Orbax 0.12 write no such file, not for an item either.
+        described = (path.parent for path in self.directory.rglob(_METADATA))
+        folders |= {folder for folder in described if folder / "notes" not in folders}
+        return [step for step in self._numbered() if self.directory / str(step) in folders]
 
     def unfinished(self) -> list[Path]:
         return list(self.directory.glob("*.orbax-checkpoint-tmp*"))
@@ -90,7 +93,7 @@ class Checkpoints:
                 f"Cannot save {path}: {_cause(error)}. Earlier checkpoints are whole, and the "
                 "same command resumes from the newest."
             ) from error
-        for old in self.steps()[:-keep]:
+        for old in [old for old in self.steps() if old <= step][:-keep]:
             with self._changing(old):
                 files.remove_directory(self.directory / str(old))
 
@@ -103,7 +106,8 @@ class Checkpoints:
                 restored = self._restore(untried[-1], shapes)
             except InputError as error:
                 if not or_older and self.steps()[-1:] == untried[-1:]:
-                    raise
+                    earlier = " Move it away to use the one before it." * (len(untried) > 1)
+                    raise InputError(f"{error}{earlier}") from None
                 failures[untried[-1]] = error
                 continue
             for step in failures.keys() & self.steps():
@@ -114,8 +118,11 @@ class Checkpoints:
     def rewind(self, step: int, label: str) -> None:
         """Renames the checkpoints after `step` to STEP.`label`, and removes unfinished ones."""
         self._remove_unfinished()
-        for later in (later for later in self.steps() if later > step):
+        for later in (later for later in self._numbered() if later > step):
             path, aside = self.directory / str(later), self.directory / f"{later}.{label}"
+            if files.is_empty(path):
+                files.remove_directory(path)
+                continue
             files.remove_directory(aside)
             if self._renames:
                 path.rename(aside)
@@ -123,6 +130,11 @@ class Checkpoints:
             files.copy_directory(path, aside)
             with self._changing(later):
                 files.remove_directory(path)
+
+    def _numbered(self) -> list[int]:
+        """The steps that have a folder, and no marker."""
+        names = {path.name for path in self.directory.glob("*")}
+        return sorted(int(n) for n in names if n.isdecimal() and n + _MARKER not in names)
 
     @functools.cached_property
     def _renames(self) -> bool:

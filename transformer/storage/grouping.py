@@ -10,7 +10,7 @@ from transformer.storage.runs import Run
 _NO_DIFFERENCE = (
     *("train.seed", "train.log_every", "train.checkpoint_every", "train.keep_checkpoints"),
     *("train.profile_steps", "data.dir", "data.corpora", "data.train_", "data.valid_"),
-    *("train.shard_weights", "train.ignore_edits"),
+    *("train.shard_weights", "train.ignore_edits", "data.check_alignment"),
 )
 
 

@@ -2,14 +2,12 @@
 
 import contextlib
 import dataclasses
-import fcntl
 import importlib.metadata
 import json
 import logging
-import os
 import subprocess
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -22,12 +20,13 @@ from transformer.interface import Tree
 from transformer.models import adaptation, edits
 from transformer.runtime import files
 from transformer.storage.checkpoints import Checkpoints
+from transformer.storage.locks import LEASE
 from transformer.storage.writer import Writer
 from transformer.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 METRICS, SAMPLES = "metrics.jsonl", "samples.jsonl"
 FILTERED = "filtered.jsonl"
 _MAPPINGS = ("choices", "edits", "training_edits")  # Of run.json.
@@ -138,6 +137,10 @@ class Run:
             )
         return description
 
+    def format(self) -> int:
+        """A run stays in the format that it began in."""
+        return int(self.description()["format_version"])
+
     def config(self) -> Config:
         extensions = self.description().get("extensions", {})
         path = self.directory / "config.json"
@@ -156,6 +159,8 @@ class Run:
             config = Config().replace(seams.stored(values, extensions, Config.kinds()))
         except (InputError, AttributeError) as error:
             raise InputError(f"{path}: {error}") from None
+        if self.format() == 1 and config.decode.long_lines == "cut":  # It was the default.
+            config = config.replace({"decode.long_lines": "split"})
         if not config.model.vocab_size:
             raise InputError(f"{path} is damaged: model.vocab_size is 0.")
         return config
@@ -184,7 +189,7 @@ class Run:
         return self.directory / f"test.{names[0]}", self.directory / f"test.{names[1]}"
 
     def load(self, weights: Weights = "best", ignore_edits: bool = False) -> Trained:
-        """The run's model. Without any best weights, as before a validation, it has the average."""
+        """The run's model. Before its first validation, the best weights are the average."""
         if not (self.best.steps() or self.checkpoints.steps()):
             self.description()
             raise InputError(f"{self.directory} has no checkpoint yet.")
@@ -232,6 +237,11 @@ class Run:
             except InputError as error:
                 other = " --weights average gives those of the newest checkpoint instead."
                 raise InputError(f"{error}{other * bool(self.checkpoints.steps())}") from None
+        if weights == "best" and any("valid_loss" in row for row in self.rows(METRICS)):
+            raise InputError(
+                f"{self.best.directory} has lost the best weights. --weights average gives those "
+                "of the newest checkpoint instead."
+            )
         name = "params" if weights == "last" else "average"
         shapes = jax.eval_shape(lambda own: adaptation.with_lora(own, config.train), shapes)
         newest = self.checkpoints.newest({name: shapes}, or_older=False)
@@ -253,39 +263,12 @@ class Run:
             return
         if self.directory.exists() and not self.directory.is_dir():
             raise InputError(f"The work directory {self.directory} is a file.")
-        if any(not path.name.endswith(files.PARTIAL) for path in self.directory.glob("*")):
+        found = (x for x in self.directory.glob("*") if not x.name.endswith((files.PARTIAL, LEASE)))
+        if not all(map(files.is_empty, found)):
             raise InputError(
                 f"The work directory {self.directory} is not empty, and holds no run to resume. "
                 "Choose another --workdir."
             )
-
-    @contextlib.contextmanager
-    def locked(self) -> Iterator[None]:
-        """Keeps other trainers out while the block runs. A directory left empty is removed."""
-        if files.is_remote(self.directory):  # A store has no locks.
-            yield
-            return
-        made = [path for path in (self.directory, *self.directory.parents) if not path.exists()]
-        try:
-            self.directory.mkdir(parents=True, exist_ok=True)
-            descriptor = os.open(self.directory, os.O_RDONLY)
-        except OSError as error:
-            raise InputError(f"Cannot use {self.directory}: {error.strerror}.") from None
-        try:
-            try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise InputError(f"Another process is training in {self.directory}.") from None
-            except OSError:
-                pass  # Some network file systems have no locks.
-            try:
-                yield
-            finally:
-                with contextlib.suppress(OSError):
-                    for path in made:
-                        path.rmdir()
-        finally:
-            os.close(descriptor)
 
     def create(
         self,

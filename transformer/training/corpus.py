@@ -1,11 +1,13 @@
 """From a surveyed corpus to a tokenizer and tokens, with a report of what was found."""
 
 import logging
+import math
 import textwrap
+from collections.abc import Sequence
 
 import numpy as np
 
-from transformer.config import Config, DataConfig, TrainConfig
+from transformer.config import Config, DataConfig, DecodeConfig, TrainConfig
 from transformer.data.examples import Dropped, Examples, tokenize, tokenize_once
 from transformer.data.parallel import Parallel
 from transformer.data.reading import tables
@@ -13,20 +15,15 @@ from transformer.data.survey import Survey
 from transformer.errors import InputError
 from transformer.metrics import reported
 from transformer.tokenizer import Tokenizer
-from transformer.training import vocabulary
-from transformer.training.parts import Part
 
 log = logging.getLogger(__name__)
 
 _LARGE = 200_000  # Pairs that take long enough to say so.
 
 
-def learn_tokenizer(survey: Survey, config: DataConfig) -> Tokenizer:
-    """One vocabulary for both sides, from a random sample of a large corpus."""
-    return vocabulary.learn([Part("", config, survey)], config)
-
-
-def examples(survey: Survey, pieces: Tokenizer, config: Config) -> tuple[Examples, Examples]:
+def examples(
+    survey: Survey, pieces: Tokenizer, config: Config
+) -> tuple[Examples, Examples, Dropped]:
     """The training and validation examples. What is dropped, or doubtful, is logged."""
     longest, prefix = (
         min(config.data.max_length, config.model.max_length),
@@ -46,7 +43,7 @@ def examples(survey: Survey, pieces: Tokenizer, config: Config) -> tuple[Example
     text = validation_text(survey, config.train)
     valid = tokenize(text, pieces, longest, prefix)
     _report("Training", unit, longest, *train)
-    _warn_of_losses(unit, longest, *train)
+    _warn_of_unknown(train[0])
     log.info("  The first: %s", " -> ".join(pieces.decode(s.tolist()) for s in train[0][0]))
     if survey.valid:
         _report_validation(survey, text, config, longest, *valid)
@@ -57,21 +54,48 @@ def examples(survey: Survey, pieces: Tokenizer, config: Config) -> tuple[Example
             log.warning(
                 "%s is read as lines of text, but looks like a table (data.train_table).", path
             )
-    if survey.valid:
-        log.log(
-            logging.WARNING if survey.overlap else logging.INFO,
-            "%d of %d validation %s also occur in training.",
-            *(survey.overlap, len(survey.valid.without_empty()), unit),
+    if survey.shared:
+        counts = f"{survey.overlap:,} of {len(survey.valid.without_empty()):,} validation {unit}"
+        sources = f", and {survey.shared:,} have a source that does" * config.model.has_encoder
+        fate = f" Training leaves out its {survey.leaked:,} such {unit}." * bool(
+            survey.barred_sources
         )
+        log.info("%s", f"{counts} also occur in training{sources}.{fate}")
     if survey.correlation is not None:
         log.info("The lengths of sources and targets correlate by %.2f.", survey.correlation)
     if survey.slip is not None:
         log.warning(
-            "The sides of %s may have slipped: from about pair %d on, their lengths do not match. "
-            "Look for a missing or split line there.",
-            *(survey.splits.train.name, survey.slip),
+            "The sides of %s seem to have slipped near pair %d, and in about %.1f%% of all pairs.",
+            *(survey.splits.train.name, survey.slip.pair, 100 * survey.slip.share),
         )
-    return train[0], valid[0]
+    return train[0], valid[0], train[1]
+
+
+def check_dropped(survey: Survey, dropped: Dropped, data: DataConfig, may_be_long: bool) -> None:
+    """Refuses to lose a large share of a corpus. With `may_be_long`, the user has set the limit."""
+    lost = dropped._replace(too_long=0) if may_be_long else dropped
+    if sum(lost) <= data.most_dropped * survey.pairs:
+        return
+    if lost.too_long > lost.empty:
+        cause = f"{lost.too_long:,} have more tokens than data.max_length or model.max_length"
+        advice = "Raise these to keep them, or raise data.most_dropped to train without them."
+    else:
+        cause = f"{lost.empty:,} have an empty side"
+        advice = "If those are the right files and columns, raise data.most_dropped."
+    raise InputError(
+        f"Training would leave out {sum(lost) / survey.pairs:.0%} of {survey.splits.train.name}: "
+        f"of its {survey.pairs:,} pairs, {cause}. {advice}"
+    )
+
+
+def with_output_limit(decode: DecodeConfig, corpora: Sequence[Examples]) -> DecodeConfig:
+    """Raises the limit, where that is needed for the targets of 999 in 1,000 pairs to fit."""
+    sides = [one.lengths.T for one in corpora]
+    usual = max(float(np.median(target / source)) for source, target in sides)
+    ratio = float(min(max(decode.length_ratio, math.ceil(1.5 * usual)), 1024))
+    beyond = max(np.quantile(target - ratio * source, 0.999) for source, target in sides)
+    margin = max(decode.length_margin, math.ceil(beyond))
+    return decode.replace(length_ratio=ratio, length_margin=margin)
 
 
 def validation_text(survey: Survey, config: TrainConfig) -> Parallel:
@@ -103,11 +127,9 @@ def _report_filter(survey: Survey) -> None:
         first = next(one for one in survey.filtered.listed if one["reason"] == reason)
         text = " -> ".join(textwrap.shorten(side, 50, placeholder="...") for side in first["text"])
         log.info("%s", f"  {reason}: {counts[reason]:,}, such as pair {first['pair']}: {text}")
-    if 10 * removed > survey.pairs:
-        log.warning(
-            "The filter removes %.0f%% of %s. The run's filtered.jsonl lists such pairs, and "
-            "data.filter=false keeps them.",
-            *(100 * removed / survey.pairs, survey.splits.train.name),
+    if kept := survey.filtered.kept:
+        log.info(
+            "  It takes these kinds for a part of the task, and keeps them: %s.", ", ".join(kept)
         )
 
 
@@ -153,13 +175,7 @@ def _check_validation_length(text: Parallel, pieces: Tokenizer, config: Config) 
         )
 
 
-def _warn_of_losses(unit: str, longest: int, found: Examples, dropped: Dropped) -> None:
-    if (share := sum(dropped) / (len(found) + sum(dropped))) > 0.1:
-        advice = (
-            f"Raise data.max_length and model.max_length above {longest} to keep the long ones."
-        )
-        advice = advice if dropped.too_long > dropped.empty else "Most of them have an empty side."
-        log.warning("%.0f%% of the training %s are dropped. %s", 100 * share, unit, advice)
+def _warn_of_unknown(found: Examples) -> None:
     for side, lengths, (tokens, characters) in zip(
         _sides(found), found.lengths.T, found.unknown, strict=True
     ):

@@ -17,6 +17,7 @@ from transformer.errors import InputError
 from transformer.interface import Tree
 from transformer.models import adaptation
 from transformer.runtime import devices, hosts, process, sharding
+from transformer.storage import locks
 from transformer.storage.runs import METRICS, SAMPLES, Run
 from transformer.storage.writer import Writer
 from transformer.training import optimizer, preparation, signals, tuning, utilisation
@@ -66,14 +67,17 @@ def train(config: Config, workdir: str | Path) -> Run:
     """
     run, budget = Run(workdir), Budget(config.train)
     run.check_usable()
-    with run.locked() if hosts.is_leader() else contextlib.nullcontext():
+    lock = (
+        locks.locked(run.directory) if hosts.is_leader() else contextlib.nullcontext(lambda: None)
+    )
+    with lock as check_lock:
         prepared = preparation.prepare(config, run)
         budget.exempt(prepared.taught.seconds if prepared.taught else 0)
         budget.limit(prepared.config.train)  # `train.auto` may have chosen a number of steps.
         if not run.checkpoints.steps():
             _warn_of_long_preparation(budget, prepared.config.train.minutes)
         budget.afterwards = tuning.COST * tuning.is_wanted(prepared)
-        _Trainer(prepared, run, budget).train()
+        _Trainer(prepared, run, budget, check_lock).train()
         tuning.tune(prepared, run, budget.has_time)
     if run.best.steps() == [0]:
         log.warning(
@@ -93,7 +97,10 @@ def _warn_of_long_preparation(budget: Budget, minutes: float | None) -> None:
 
 
 class _Trainer:
-    def __init__(self, prepared: preparation.Prepared, run: Run, budget: Budget) -> None:
+    def __init__(
+        self, prepared: preparation.Prepared, run: Run, budget: Budget, check_lock: locks.Check
+    ) -> None:
+        self.check_lock = check_lock
         self.prepared, self.config, self.run, self.budget = prepared, prepared.config, run, budget
         hosts.check_same(preparation.identity(prepared, run))
         self.state, self.notes = self._restore() if run.checkpoints.steps() else self._begin()
@@ -308,6 +315,7 @@ class _Trainer:
         if is_best := notes.best_merit is None or merit > notes.best_merit:
             notes.best_merit = merit
             if not is_saved:
+                self.writer.submit(self.check_lock)
                 # Enough are kept that one remains, whichever checkpoint the run is rewound to.
                 keep = self.config.train.keep_checkpoints + 1
                 self.run.best.save(step, {"params": average}, row, keep=keep, writer=self.writer)
@@ -346,6 +354,7 @@ class _Trainer:
 
     def _save(self) -> None:
         self.writer.wait()  # So that the host holds one copy of the state at most.
+        self.writer.submit(self.check_lock)
         self.notes.seconds = self.budget.seconds()
         self.notes.budget = [self.config.train.steps, self.config.train.minutes]
         self.run.checkpoints.save(
@@ -372,6 +381,7 @@ class _Trainer:
         return TrainState(**trees), Notes(**notes)
 
     def _prepare_directory(self, ended: bool) -> None:
+        self.check_lock()
         if not ended:
             preparation.record(self.prepared, self.run)
             self.run.rewind(self.notes.step or -1)

@@ -11,7 +11,7 @@ import jax
 from transformer import models, testing
 from transformer.config import SPEED_ONLY, TRAINING_ONLY, Config, seams
 from transformer.data import sources
-from transformer.data.examples import Examples
+from transformer.data.examples import Dropped, Examples
 from transformer.data.parallel import Parallel
 from transformer.data.survey import Survey
 from transformer.errors import InputError
@@ -36,7 +36,7 @@ _MAY_CHANGE = (
     *(f"data.{name}" for name in sources.READING),
     *(f"model.{name}" for name in SPEED_ONLY),
     *("train.validation_length", "train.shard_weights", "data.teacher_sources", "decode."),
-    "train.ignore_edits",
+    *("train.ignore_edits", "data.check_alignment"),
 )
 
 
@@ -74,6 +74,7 @@ class Prepared:
 def prepare(config: Config, run: Run) -> Prepared:
     """Reads and tokenises the corpus, and checks that `run` is free or is this same run."""
     chooser, ignore_edits = auto.Chooser(config), config.train.ignore_edits
+    given, replaced = config.given(), config.replaced
     if run.has_begun():
         seams.extensions(run.config().replace(decode=config.decode))  # Names any that it lacks.
         if not ignore_edits:
@@ -85,17 +86,17 @@ def prepare(config: Config, run: Run) -> Prepared:
         start = open_model(config.train.init_from, ignore_edits=ignore_edits)
         config, tokenizer = _fine_tuning(config, start.config), start.tokenizer
         if start.tags and all(start.tags) and not (config.data.tag or config.data.corpora):
-            known = " ".join(start.tags)
-            log.warning("The model was trained with tags (%s), but data.tag names none.", known)
+            raise InputError(
+                f"Every source that {config.train.init_from} has seen had a tag. Set data.tag to "
+                f"one of its own ({' '.join(start.tags)}), or to a new one."
+            )
     if run.has_begun():
         tokenizer = run.tokenizer()
         if config.train.init_from:
             config = _fine_tuning(config, run.config())
         _check_same_config(_with_vocabulary(config, tokenizer), run)
 
-    # A run from before columns were matched by name keeps the validation set that it has.
-    match = not run.has_begun() or "columns" in run.description()
-    texts = parts.read(config, match_columns=match, taught=run if run.has_begun() else None)
+    texts = parts.read(config, run if run.has_begun() else None)
     if run.has_begun():
         assert tokenizer is not None
         _check_same_corpus(texts, run)
@@ -114,7 +115,15 @@ def prepare(config: Config, run: Run) -> Prepared:
     _check_fits(config)
     _check_frozen(config, new_tokens)
     _check_extensions(config, edited["edits"], run)
-    corpora = [_tokenized(part, tokenizer, config) for part in texts]
+    corpora = []
+    for part in texts:
+        one, dropped = _tokenized(part, tokenizer, config)
+        if not run.has_begun():
+            corpus.check_dropped(part.text, dropped, part.data, "data.max_length" in replaced)
+        corpora.append(one)
+    if config.model.has_encoder and not given & {"decode.length_ratio", "decode.length_margin"}:
+        limited = corpus.with_output_limit(config.decode, [one.train for one in corpora])
+        config = config.replace(decode=limited)
     chooser.announce()
     params = start.params if start else None
     if new_tokens:
@@ -163,16 +172,15 @@ def _columns(texts: Sequence[Part]) -> dict[str, str]:
     return {side: name for side, name in first.items() if all(o.get(side) == name for o in others)}
 
 
-def _tokenized(part: Part, tokenizer: Tokenizer, config: Config) -> Tokenized:
+def _tokenized(part: Part, tokenizer: Tokenizer, config: Config) -> tuple[Tokenized, Dropped]:
     if part.name:
         tag = f"with the tag {part.data.tag}" if part.data.tag else "without a tag"
         log.info("Corpus %s, %s, is %.1f%% of what is drawn.", part.name, tag, 100 * part.share)
     data = part.data.replace(max_length=config.data.max_length) if part.name else config.data
     part = part._replace(data=data)
-    return Tokenized(
-        part,
-        *corpus.examples(part.text, vocabulary.marking(tokenizer, data), config.replace(data=data)),
-    )
+    marking = vocabulary.marking(tokenizer, data)
+    train, valid, dropped = corpus.examples(part.text, marking, config.replace(data=data))
+    return Tokenized(part, train, valid), dropped
 
 
 def identity(prepared: Prepared, run: Run) -> dict[str, object]:
