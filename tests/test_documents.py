@@ -97,6 +97,21 @@ def test_a_malformed_glossary_is_refused(tmp_path, lines, message):
 
 
 @pytest.mark.parametrize(
+    ("lines", "expected"),
+    [
+        (["Source term\tTarget term", "dog\tHund"], ["Hund"]),
+        (["English\tGerman", "dog\tHund"], ["Hund"]),
+        (["target\tsource", "Hund\tdog"], ["Hund"]),
+        (["English\tEnglisch", "dog\tHund"], ["Englisch", "Hund"]),
+        (["tea\tTee", "source\tQuelle"], ["Quelle", "Tee"]),
+    ],
+)
+def test_a_glossarys_header_is_no_term(tmp_path, lines, expected):
+    glossary = Glossary.read(write_lines(tmp_path / "terms", lines))
+    assert glossary.targets("An English source term: target, dog, tea") == expected
+
+
+@pytest.mark.parametrize(
     ("options", "message"),
     [
         ({"glossary": {"a": "b"}, "search": "greedy"}, "needs beam search"),

@@ -5,6 +5,8 @@ import pytest
 
 from tests.helpers import write_lines
 from transformer import InputError
+from transformer.config import DataConfig
+from transformer.data import sources
 from transformer.data.corpora import multi30k, synthetic
 
 
@@ -30,6 +32,22 @@ def test_the_grammar_writes_german(corpus, english, german):
     pairs = zip(corpus.train.sources, corpus.train.targets, strict=True)
     translations = [target for source, target in pairs if re.search(english, source)]
     assert translations and all(re.search(german, target) for target in translations)
+
+
+@pytest.mark.parametrize(("name", "mark"), [("text.csv", ","), ("text", "\t")])
+def test_a_table_is_trained_on_as_lines_only_if_that_is_asked_for(tmp_path, name, mark):
+    rows = [f"{i}{mark}A dog runs." for i in range(3)]
+    config = DataConfig(train_target=str(write_lines(tmp_path / name, rows)))
+    with pytest.raises(InputError, match="looks like a table.*data.train_table.*delimiter=none"):
+        sources.find(config, with_sources=False)
+    found = sources.find(config.replace(delimiter="none"), with_sources=False)
+    assert [line for (line,) in found.train.pairs] == rows
+
+
+def test_an_occasional_tab_or_an_indent_makes_no_table(tmp_path):
+    path = write_lines(tmp_path / "text", ["1.\tA list", "\tAn indent", "\tAnother"])
+    found = sources.find(DataConfig(train_target=str(path)), with_sources=False)
+    assert len(list(found.train.pairs)) == 3
 
 
 @pytest.fixture

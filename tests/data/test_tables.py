@@ -57,7 +57,6 @@ FORMS = {
     "semicolon": ("a.csv", written([("English", "German"), *PAIRS], delimiter=";"), {}),
     "declared": ("a.csv", "sep=;\n" + written(PAIRS, delimiter=";"), {}),
     "title": ("a.csv", "My corpus,\n,\n" + written([("source", "target"), *PAIRS]) + ",\n\n", {}),
-    "title alone": ("a.csv", "My corpus\n\n" + written(PAIRS), {}),
     "roles swapped": ("a.csv", written([("tgt", "src"), *(p[::-1] for p in PAIRS)]), {}),
     "roles in longer names": (
         "a.csv",
@@ -166,6 +165,17 @@ def test_an_open_quote_in_a_tsv_swallows_no_lines(read):
             {},
             "(?s)Choose by name.*2 'de': '.Halt",
         ),
+        ("a.csv", "My corpus\n\n" + written(PAIRS), {}, "line 1 has 1 columns.* If it is a title"),
+        ("a.csv", written([PAIRS[0], ("en", "de"), *PAIRS]), {}, "line 2: .* header or text"),
+        ("a.csv", ",text\n0,A dog runs.\n1,It is old.\n", {"header": True}, "header or a title"),
+        ("a.csv", written(enumerate(s for s, _ in PAIRS)), {}, "Choose by name"),
+        (
+            "a.csv",
+            written([("source", "translation", "corrected"), *((s, t, t) for s, t in PAIRS)]),
+            {},
+            "Choose by name",
+        ),
+        ("a.tsv", "A dog;Ein Hund\nA cat;Eine Katze\n", {}, "no tab, but a semicolon in every"),
         ("a.csv", "a, b;c\nd, e;f\n", {}, "comma and semicolon both .* Set data.delimiter"),
         ("a.jsonl", '{"en": "a", "de": "b"}\n{"en": "c"}\n', BY_NAME, "line 2 has no 'de'"),
         ("a.jsonl", '{"en": "a", "de": "b"}\n{"en"\n', {}, "line 2: not one JSON object"),
@@ -188,10 +198,11 @@ def test_a_tab_in_quotes_stays_in_its_cell(read):
     assert read("a.tsv", written(pairs, delimiter="\t")) == pairs
 
 
-def test_one_stray_quote_does_not_change_how_the_others_are_read(read, caplog):
+def test_quotes_that_are_used_in_two_ways_need_the_option(read):
     content = written(PAIRS, delimiter="\t") + 'A 5" nail is here.\tEin Nagel ist hier.\n'
-    assert read("a.tsv", content)[:4] == PAIRS
-    assert "line 5: its quotes differ" in caplog.text and "data.quotes" in caplog.text
+    with pytest.raises(InputError, match="cells in line 1, but are text in line 5.*data.quotes"):
+        read("a.tsv", content)
+    assert read("a.tsv", content, quotes=True)[:4] == PAIRS
     assert read("a.tsv", content, quotes=False)[0][0].startswith('"""Stop')
 
 
@@ -202,9 +213,113 @@ def test_a_word_list_loses_no_row_to_a_header_in_silence(read):
         read("a.tsv", plain([words[0], ("tea", "Tee"), words[2]]))
 
 
-def test_a_cell_that_spans_lines_gets_a_warning(read, caplog):
-    assert len(read("a.csv", written(PAIRS) + '"Open,Offen\nnext,weiter\nShut",Zu\n')) == 5
-    assert "spans lines, first in lines 5 to 7" in caplog.text
+def test_a_stray_quote_joins_no_rows_but_a_cell_may_have_line_breaks(read, caplog):
+    content = written(PAIRS) + '"Open,Offen\nnext,weiter\nShut",Zu\n'
+    with pytest.raises(InputError, match="lines 5 to 7: a quote joins.*data.quotes=true"):
+        read("a.csv", content)
+    assert read("a.csv", content, quotes=True)[4] == ("Open,Offen next,weiter Shut", "Zu")
+    letter = written([*PAIRS, ("Dear Ann,\n\nit rains.", "Liebe Ann,\n\nes regnet.")])
+    assert read("a.csv", letter)[4] == ("Dear Ann,  it rains.", "Liebe Ann,  es regnet.")
+    assert "WARNING" not in caplog.text
+
+
+ONE, TWO = "The bus is late, as ever.", "We walk home; it is near."
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "options", "expected"),
+    [
+        ("a.csv", f'en\r\n"{ONE}"\r\n\r\n{TWO}\r\n\r\n', {}, [ONE, "", TWO]),
+        ("a.tsv", f'text\n{ONE}\n""\n{TWO}\nText\n', {}, [ONE, "", TWO, "Text"]),
+        ("a.tsv", f"{ONE}\n{TWO}\n", {}, [ONE, TWO]),
+        ("a.tsv", f"{ONE}\t\n{plain(PAIRS[:3])}", {"source_column": "1"}, [ONE, *dict(PAIRS[:3])]),
+        (
+            "a.tsv",
+            f"\t\n{ONE}\tx\n\n{TWO}\ty\n\t\n",
+            {"source_column": "1"},
+            ["", ONE, "", TWO, ""],
+        ),
+        ("a.tsv", f"en\tde\n{ONE}\t\nen\tde\n{TWO}\t\n", {"source_column": "en"}, [ONE, "", TWO]),
+        ("a.tsv", f"Hi\n{ONE}\n{TWO}\n", {"header": False}, ["Hi", ONE, TWO]),
+    ],
+)
+def test_each_row_is_one_source(tmp_path, name, content, options, expected):
+    (tmp_path / name).write_bytes(content.encode())
+    table = Table(str(tmp_path / name), DataConfig(**options), ("source",), keep_blank_rows=True)
+    assert [line for (line,) in table] == expected
+
+
+def test_a_first_word_that_is_a_language_code_too_is_not_dropped(tmp_path):
+    (tmp_path / "a.tsv").write_text(f"Hi\n{ONE}\n{TWO}\n")
+    with pytest.raises(InputError, match="could be a header or text"):
+        list(Table(str(tmp_path / "a.tsv"), DataConfig(), ("source",)))
+
+
+def test_numbers_are_a_side_if_its_name_says_so(read):
+    sums = [(f"{i}+{i}", str(2 * i)) for i in range(5)]
+    assert read("a.csv", written([("input", "output"), *sums])) == sums
+    assert read("a.csv", written(sums), source_column="1", target_column="2") == sums
+
+
+def test_parquet_with_a_map_and_columns_that_are_no_text(read, tmp_path):
+    texts, late = pyarrow.map_(pyarrow.string(), pyarrow.string()), pyarrow.timestamp("ns")
+    columns = {
+        "sound": [{"bytes": b"ID3 tag\xff\xfe and a great deal more of it" * 9}] * 5,
+        "seen": pyarrow.array([[10**18 + 1]] * 5, pyarrow.list_(late)),
+        "text": pyarrow.array([*({"en": s, "de": t} for s, t in PAIRS), None], texts),
+    }
+    pyarrow.parquet.write_table(pyarrow.table(columns), tmp_path / "a.parquet")
+    assert read("a.parquet", None) == [*PAIRS, ("", "")]
+    with pytest.raises(InputError, match="row 1 has .* a stray byte"):
+        read("a.parquet", None, source_column="bytes", target_column="de")
+
+
+def memory(*units):
+    tuv = '<tuv xml:lang="{}"><seg>{}</seg></tuv>'
+    body = "".join(f"<tu>{''.join(tuv.format(*x) for x in unit.items())}</tu>" for unit in units)
+    return f'<tmx><header srclang="en-US"/><body>{body}</body></tmx>'
+
+
+@pytest.mark.parametrize(
+    ("segment", "expected"),
+    [
+        ("Top<ph>&lt;BR&gt;</ph>and bottom", "Top and bottom"),
+        ('Top <ph type="lb"/> and<ut>\\par </ut>bottom', "Top and bottom"),
+        ("One<ept>&lt;/li&gt;</ept><bpt>&lt;li&gt;</bpt>and two", "One and two"),
+        ('Pay <ph>%s</ph> by <ph x="2"/>.', "Pay %s by {2}."),
+        ("Un<bpt>&lt;b&gt;</bpt>real<ept>&lt;/b&gt;</ept> news", "Unreal news"),
+    ],
+)
+def test_tmx_keeps_breaks_and_placeholders(read, segment, expected):
+    assert read("a.tmx", memory({"en": segment, "de": "Ein Satz"})) == [(expected, "Ein Satz")]
+
+
+def test_a_language_of_tmx_covers_its_regions_but_not_other_scripts(read):
+    pairs = [(f"Line {i}", f"Zeile {i}") for i in range(203)]
+    units = [{"de-AT": t, "en-GB" if i > 200 else "en_US": s} for i, (s, t) in enumerate(pairs)]
+    assert read("a.tmx", memory(*units)) == pairs
+    assert read("a.tmx", memory(*units), source_column="en", target_column="de") == pairs
+
+    both = memory({"en-GB": "The colour", "en-US": "The color", "de": "Die Farbe"})
+    assert read("a.tmx", both, **BY_NAME) == [("The color", "Die Farbe")]
+    assert read("a.tmx", both, source_column="en-GB", target_column="de")[0][0] == "The colour"
+    chinese = memory({"en": "A horse", "zh-CN": "一匹马"}, {"en": "A bird", "zh-TW": "一隻鳥"})
+    assert [t for _, t in read("a.tmx", chinese, **BY_NAME | {"target_column": "zh"})] == [
+        "一匹马",
+        "",
+    ]
+
+
+def test_a_workbook_gives_text_that_was_saved_as_a_formula_or_escaped(read, tmp_path):
+    book, rows = openpyxl.Workbook(), [("== Notes ==", "= Notizen ="), ("_xD83D__xDC15_", "=) ja")]
+    for row in [("en", "de", "n"), *((*pair, "=LEN(A2)") for pair in PAIRS + rows)]:
+        book.active.append(row)
+    book.save(tmp_path / "a.xlsx")
+    assert read("a.xlsx", None) == [*PAIRS, rows[0], ("🐕", "=) ja")]
+    book.active["B3"] = "=UPPER(A3)"
+    book.save(tmp_path / "a.xlsx")
+    with pytest.raises(InputError, match=r"no value for the formula in B3 \(=UPPER"):
+        read("a.xlsx", None)
 
 
 def test_parquet_as_the_hub_has_it(read, tmp_path):
@@ -242,16 +357,11 @@ def test_a_workbook_with_several_sheets_needs_one_named(read, tmp_path):
     assert read("a.xlsx", None, sheet="Sheet") == PAIRS
 
 
-def test_what_a_table_lacks_or_leaves_in_doubt_gets_a_warning(read, tmp_path, caplog):
-    read("a.csv", written([("source", "translation", "corrected"), *((s, t, t) for s, t in PAIRS)]))
-    assert "though column 3 'corrected' has sentences too" in caplog.text
-
+def test_what_a_table_lacks_gets_a_warning(read, tmp_path, caplog):
     unit = '<tu><tuv lang="sw"><seg>Habari</seg></tuv><tuv lang="{}"><seg>Hi {}</seg></tuv></tu>'
-    body = "".join(unit.format("en" if i < 300 else "en-GB", i) for i in range(302))
+    body = "".join(unit.format("en" if i < 300 else "fr", i) for i in range(302))
     pairs = read("a.tmx", f'<tmx><header srclang="en-US"/><body>{body}</body></tmx>')
-    assert (
-        pairs[0] == ("Hi 0", "Habari") and "2 units lack a side; unit 301 has en-gb" in caplog.text
-    )
+    assert pairs[0] == ("Hi 0", "Habari") and "2 units lack a side; unit 301 has sw" in caplog.text
 
     book = openpyxl.Workbook()
     for row in [*PAIRS, ["A failed look-up is here.", "#N/A"]]:

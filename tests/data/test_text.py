@@ -29,6 +29,17 @@ def test_a_pipe_gives_the_lines_that_it_has_without_waiting_for_more():
     os.close(reader)
 
 
+def test_a_pipe_gives_the_lines_before_a_bad_byte():
+    reader, writer = os.pipe()
+    os.write(writer, b"one\ntwo\nthr\xffee\n")
+    windows = text.stream_windows(f"/dev/fd/{reader}", 100)
+    assert next(windows) == ["one", "two"]
+    with pytest.raises(InputError, match="line 3"):
+        next(windows)
+    os.close(writer)
+    os.close(reader)
+
+
 LINES = ["Grüße „so“", "", "안녕\u2028a\x85b\x0cc", "last"]
 TEXT = "\n".join(LINES) + "\n"
 FORMS = {
@@ -110,10 +121,13 @@ def test_only_blank_lines_may_follow_the_end_of_the_shorter_file():
 
 def test_the_encoding_option_garbles_nothing_in_silence(read, caplog):
     assert read("Un café".encode("cp1252"), "cp1252") == ["Un café"] and not caplog.text
-    read("Grüße\n".encode("cp1252") + "Männer\n".encode() * 9, "cp1252")
-    assert "line 2 looks garbled as cp1252" in caplog.text
-    read("안녕하세요 여러분들\n".encode("cp949") * 9, "cp1252")
-    assert "line 1 looks garbled as cp1252" in caplog.text
+    with pytest.raises(InputError, match="line 2 looks garbled as cp1252.*iconv"):
+        read("Grüße\n".encode("cp1252") + "Männer\n".encode() * 9, "cp1252")
+    with pytest.raises(InputError, match="line 1 looks garbled as cp1252"):
+        read("안녕하세요 여러분들\n".encode("cp949") * 9, "cp1252")
+    crawled = ["Grüße"] * 9 + ["MÃ¤nner"]
+    assert read("\n".join(crawled).encode("cp1252"), "cp1252") == crawled
+    assert "line 10 looks garbled" in caplog.text
 
 
 @pytest.mark.parametrize("kind", ["tar", "gztar", "zip", "bztar", "xztar"])

@@ -45,8 +45,8 @@ class DataConfig(Section):
     header: bool | None = option(
         None, "whether a table has a row of column names; by default this is told from the table"
     )
-    delimiter: Literal["auto", "tab", "comma", "semicolon", "pipe"] = option(
-        "auto", "what separates the cells of a table"
+    delimiter: Literal["auto", "tab", "comma", "semicolon", "pipe", "none"] = option(
+        "auto", "what separates a table's cells; none reads whole lines though they look like rows"
     )
     encoding: str | None = option(
         None, "the encoding of files that are not Unicode, such as cp1252 or cp949"

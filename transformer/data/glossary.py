@@ -1,13 +1,16 @@
 """A glossary's file, and where its terms occur in a text."""
 
 import functools
+import logging
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import regex
 
-from transformer.data.reading import text
+from transformer.data.reading import headings, text
 from transformer.errors import InputError
+
+log = logging.getLogger(__name__)
 
 _UNSPACED = "".join(
     rf"\p{{scx={script}}}"
@@ -52,17 +55,21 @@ class Glossary:
 
     @classmethod
     def read(cls, path: str | Path, encoding: str | None = None) -> "Glossary":
-        """Each line of the file has a source term, a tab and its target term."""
-        glossary = cls({})
-        for number, line in enumerate(text.stream_lines(path, encoding), 1):
-            if line and (tabs := line.count("\t")) != 1:
+        """Each line of the file but a header has a source term, a tab and its target term."""
+        glossary, order = cls({}), 1
+        lines = ((n, line) for n, line in enumerate(text.stream_lines(path, encoding), 1) if line)
+        for index, (number, line) in enumerate(lines):
+            if (tabs := line.count("\t")) != 1:
                 fault = f"it has {tabs + 1} columns" if tabs else "no term follows a tab"
                 raise InputError(
                     f"{path}, line {number} must be a source term, a tab and its target term, "
                     f"but {fault}: {line[:80]!r}."
                 )
-            if line:
-                source, target = map(_unquoted, line.split("\t"))
+            source, target = map(_unquoted, line.split("\t")[::order])
+            if index == 0 and _is_header(source, target):
+                log.info("%s: line %d is a header, and no term.", path, number)
+                order = -1 if headings.words(target) & headings.ROLES["source"] else 1
+            else:
                 glossary._add(source, target, f"{path}, line {number}")
         if not glossary._targets:
             raise InputError(f"The glossary {path} has no terms.")
@@ -108,6 +115,13 @@ def _units(phrase: str) -> tuple[str, ...]:
         " " * bool(_HANGUL.match(x[0]) and not _HANGUL.match(phrase[: x.start()][-1:])) + x[0]
         for x in _UNIT.finditer(phrase)
     )
+
+
+def _is_header(source: str, target: str) -> bool:
+    """Such as `source` and `target`, or `en` and `de`. `English` and `Englisch` mean the same."""
+    first = headings.heading(source)
+    second = first and headings.heading(target)
+    return bool(first and second and first.is_sure and second.is_sure and first != second)
 
 
 def _unquoted(cell: str) -> str:

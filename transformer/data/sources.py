@@ -1,12 +1,14 @@
 """Finds the corpus that a config names."""
 
 import dataclasses
+import itertools
 from collections.abc import Iterable
 from pathlib import Path
 
 from transformer.config import DataConfig
 from transformer.data.corpora import multi30k, synthetic, tfds
 from transformer.data.parallel import Files, Fingerprint, Pair, Parallel
+from transformer.data.reading import tables
 from transformer.data.reading.tables import Table, suffix
 from transformer.errors import InputError
 from transformer.runtime import files
@@ -94,7 +96,8 @@ def _own_files(
             raise InputError(f"data.{split}_table holds both sides, so name no other {split} file.")
         if files.locate(table).is_fifo():
             raise InputError(f"data.{split}_table is read several times, so it cannot be a pipe.")
-        return _on_disk(Table(table, config, sides, known=known), (table,), config, sides, known)
+        pairs = Table(table, config, sides, known=known)
+        return _on_disk(pairs, (table,), config, sides, known, tables.VERSION)
     if not source and not target:
         return None
     if source and "source" not in sides:
@@ -108,7 +111,18 @@ def _own_files(
             f"For one file with both sides, set data.{split}_table."
         )
     paths = tuple(filter(None, (source, target)))
-    return _on_disk(Files(paths, config.encoding), paths, config)
+    return lines_of(paths, config, f"Give a table as data.{split}_table.")
+
+
+def lines_of(paths: tuple[str, ...], config: DataConfig, advice: str) -> Split:
+    """Aligned files of text. A table among them is refused, with `advice`."""
+    for path in paths:
+        tables.refuse_as_lines(path, [], config, advice)
+    split = _on_disk(Files(paths, config.encoding), paths, config)
+    first = Parallel.of(itertools.islice(split.pairs, tables.SAMPLE))
+    for path, lines in zip(paths, first.sides, strict=False):
+        tables.refuse_as_lines(path, lines, config, advice)
+    return split
 
 
 def _on_disk(

@@ -8,7 +8,6 @@ import numpy as np
 from transformer.config import Config, DataConfig, TrainConfig
 from transformer.data.examples import Dropped, Examples, tokenize, tokenize_once
 from transformer.data.parallel import Parallel
-from transformer.data.reading import tables
 from transformer.data.survey import Survey
 from transformer.errors import InputError
 from transformer.metrics import reported
@@ -51,12 +50,6 @@ def examples(survey: Survey, pieces: Tokenizer, config: Config) -> tuple[Example
     if survey.valid:
         _report_validation(survey, text, config, longest, *valid)
         _check_validation_length(text, pieces, config)
-    paths = getattr(survey.splits.train.pairs, "paths", ())
-    for path, lines in zip(paths, survey.valid.sides, strict=False):
-        if tables.looks_like_table(path, lines):
-            log.warning(
-                "%s is read as lines of text, but looks like a table (data.train_table).", path
-            )
     if survey.valid:
         log.log(
             logging.WARNING if survey.overlap else logging.INFO,

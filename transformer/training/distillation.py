@@ -20,7 +20,7 @@ import numpy as np
 
 from transformer.config import DataConfig, DecodeConfig, user_code
 from transformer.data import sources
-from transformer.data.parallel import Files, Pair
+from transformer.data.parallel import Pair
 from transformer.data.reading import text
 from transformer.errors import InputError
 from transformer.inference import Translator, ensemble
@@ -67,7 +67,8 @@ def splits(data: DataConfig, resumed: Run | None) -> sources.Splits:
         if files.locate(path).is_fifo():
             raise InputError(f"{path} is a pipe, but a student's sources are read several times.")
     given = sources.find(data)
-    further = [Files((path,), data.encoding) for path in data.teacher_sources]
+    advice = "data.teacher_sources takes files with one sentence a line."
+    further = [sources.lines_of((path,), data, advice).pairs for path in data.teacher_sources]
     digests = [given.train.key, *map(files.digest, data.teacher_sources)]
     held = {pair[0] for split in (given.valid, given.test) if split for pair in split.pairs}
 

@@ -24,7 +24,7 @@ def as_line(cell: str) -> str:
 def as_text(value: Any) -> str:
     """A field of any type. Null is empty, and so is the NaN that pandas writes for it."""
     if isinstance(value, bytes):
-        return value.decode()
+        return value.decode(errors="surrogateescape")
     return "" if value is None or value != value else str(value)
 
 
@@ -32,6 +32,8 @@ def leaves(value: Any, path: str = "") -> dict[str, Any]:
     """A nested record's values by dotted name, such as translation.en."""
     if not isinstance(value, Mapping | list):
         return {path: value}
+    if isinstance(value, list) and value and isinstance(value[0], tuple):  # A map of Parquet.
+        value = dict(value)
     items = value.items() if isinstance(value, Mapping) else enumerate(value, 1)
     return {
         name: leaf
@@ -53,20 +55,22 @@ def pick(
     records = iter(records)
     head = list(itertools.islice(records, _SAMPLE))
     names = list(dict.fromkeys(key for _, record in head for key in record))
-    rows = [[as_text(record.get(key)) for key in names] for _, record in head]
+    cells = ((as_text(record.get(key)) for key in names) for _, record in head)
+    rows = [[cell if text.is_text(cell) else "" for cell in row] for row in cells]
     chooser = chooser or (lambda names, rows: choose(name, names, rows, config, sides, tell))
-    keys, lacking = [names[i] for i in chooser(names, rows)] if head else [], []
+    keys, lacking, first = [names[i] for i in chooser(names, rows)] if head else [], 0, ""
     for number, record in itertools.chain(head, records):
         if absent := [key for key in keys if key not in record]:  # A TMX unit may lack a language.
-            lacking.append(f"{unit} {number} has {', '.join(record)} and no {absent[0]}")
+            lacking += 1
+            first = first or f"{unit} {number} has {', '.join(record)} and no {absent[0]}"
         try:
-            cells = [as_text(record[key]) for key in keys]
+            chosen = [as_text(record[key]) for key in keys]
         except KeyError as missing:
             raise InputError(f"{name}, {unit} {number} has no {missing}.") from None
-        text.refuse_surrogates("".join(cells), f"{name}, {unit} {number}")
-        yield cells
+        text.refuse_surrogates("".join(chosen), f"{name}, {unit} {number}")
+        yield chosen
     if lacking:
-        tell(logging.WARNING, f"{name}: {len(lacking):,} {unit}s lack a side; {lacking[0]}.")
+        tell(logging.WARNING, f"{name}: {lacking:,} {unit}s lack a side; {first}.")
 
 
 def choose(
@@ -119,21 +123,23 @@ def choose(
                 f"{name} holds one record with {len(names):,} values, and not a record for each "
                 'pair. In pandas, save it with orient="records".'
             )
-        if len(others) != len(unchosen):
+        others.sort(key=lambda i: _is(own_names[i], "target") - _is(own_names[i], "source"))
+        guessed = dict(zip(unchosen, others, strict=False))
+        chosen |= guessed
+        # A column of numbers or labels is a side only if its name says so.
+        is_doubtful = len(names) > 1 and any(
+            not (_has_words(cells[i]) and (len(cells[i]) <= 2 or not _are_labels(cells[i])))
+            and not (_is(own_names[i], side) or _is_language(own_names[i]))
+            for side, i in guessed.items()
+        )
+        has_rival = "target" in guessed and len(sides) > 1 and _has_rival(chosen, cells)
+        if len(others) != len(unchosen) or is_doubtful or has_rival:
             raise InputError(
                 f"{name} has the columns {listing}. Choose by name or number: "
                 f"{' and '.join(options[side] for side in unchosen)}.{samples}"
             )
-        others.sort(key=lambda i: _is(own_names[i], "target") - _is(own_names[i], "source"))
-        chosen |= dict(zip(unchosen, others, strict=True))
-        for side in unchosen:
-            own, doubt = cells[chosen[side]], ""
-            if not _has_words(own) or (len(own) > 2 and _are_labels(own)):
-                doubt = ", though it has few different words"
-            elif side == "target" and len(sides) > 1 and (rivals := _rivals(chosen, cells)):
-                doubt = f", though column {labels[rivals[0]]} has sentences too ({options[side]})"
-            message = f"{name}: the {side} is column {labels[chosen[side]]}{doubt}."
-            tell(logging.WARNING if doubt else logging.INFO, message)
+        for side, i in guessed.items():
+            tell(logging.INFO, f"{name}: the {side} is column {labels[i]}.")
     if len(set(chosen.values())) < len(sides):
         raise InputError(f"{name}: {' and '.join(options.values())} are the same column.")
     return [chosen[side] for side in sides]
@@ -162,11 +168,15 @@ def _certain(
     return sorted(languages) if is_pair else []
 
 
-def _rivals(chosen: Mapping[str, int], cells: list[list[str]]) -> list[int]:
-    """The other columns that have words, and about as much text as a chosen one."""
+def _has_rival(chosen: Mapping[str, int], cells: list[list[str]]) -> bool:
+    """Whether another column has words, and about as much text as a chosen one."""
     sizes = [sum(map(len, own)) * _has_words(own) for own in cells]
     least = min(sizes[i] for i in chosen.values())
-    return [i for i, size in enumerate(sizes) if 3 * size > 2 * least and i not in chosen.values()]
+    return any(3 * size > 2 * least for i, size in enumerate(sizes) if i not in chosen.values())
+
+
+def _is_language(name: str) -> bool:
+    return bool((one := heading(name)) and one.has_language)
 
 
 def _is(name: str, side: str) -> bool:

@@ -11,7 +11,7 @@ ROLES = {
     "target": {"target", "tgt", "trg", "output", "translation", "reference", "ref", "번역문"},
     "system": {"system", "output", "hypothesis", "hyp", "prediction", "pred"},
 }
-_GENERIC = {"text", "sentence", "sent", "segment", "line", "id"}
+_GENERIC = {"text", "sentence", "sent", "segment", "line", "term", "id"}
 
 
 class Heading(NamedTuple):
@@ -19,7 +19,7 @@ class Heading(NamedTuple):
 
     meaning: frozenset[str]  # Its words, with each language as its code.
     has_language: bool
-    is_sure: bool  # Rare languages have codes such as "tea" and "yes", which a word list may hold.
+    is_sure: bool  # Some codes are words too, such as "tea", "yes" and "Hi".
 
 
 def normal(name: str) -> str:
@@ -39,7 +39,9 @@ def heading(name: str) -> Heading | None:
     code = _language(*rest) if len(rest) <= 3 and not name.rstrip().endswith(".") else None
     if code is None:
         return None
-    return Heading(frozenset({code, *known}), True, len(code.partition("-")[0]) == 2)
+    is_word = len(name.strip()) == 2 and name.istitle()
+    is_sure = len(code.partition("-")[0]) == 2 and not is_word
+    return Heading(frozenset({code, *known}), True, is_sure)
 
 
 @functools.lru_cache(maxsize=256)

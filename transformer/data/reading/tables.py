@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import functools
 import itertools
 import logging
 import re
@@ -9,7 +10,7 @@ import statistics
 from collections.abc import Iterator, Mapping, Sequence
 
 from transformer.config import DataConfig
-from transformer.data.reading import delimited, formats, text
+from transformer.data.reading import delimited, formats, text, tmx, xlsx
 from transformer.data.reading.columns import as_line, choose, pick
 from transformer.data.reading.delimited import Record
 from transformer.data.reading.headings import heading, normal
@@ -19,7 +20,10 @@ log = logging.getLogger(__name__)
 
 # The suffixes of files that make no sense as lines of text.
 STRUCTURED = ("json", "jsonl", "ndjson", "parquet", "tmx", "xlsx")
-_SAMPLE, _MOST_TITLE_ROWS = 200, 10
+SUFFIXES = (*STRUCTURED, "csv", "tsv")
+VERSION = 2  # Part of the cache's keys. Raise it when a table comes to be read differently.
+SAMPLE = 200  # The lines or rows that tell how a file is laid out.
+_MOST_TITLE_ROWS = 10
 
 
 def suffix(path: object) -> str:
@@ -27,10 +31,19 @@ def suffix(path: object) -> str:
 
 
 def looks_like_table(path: object, lines: Sequence[str]) -> bool:
-    """Whether some lines of a file, which is being read as text, are more likely rows."""
-    lines = [line for line in lines[:_SAMPLE] if line.strip()]
-    rows = (re.search(r'\t|^\s*(\{?\s*"[^"]*"\s*:|</?(tu|tuv|seg)\b)', line) for line in lines)
-    return suffix(path) in ("csv", "tsv") or 2 * sum(map(bool, rows)) > len(lines)
+    """By its name, or because most of its first lines have a tab in them, or are JSON or TMX."""
+    lines = [line.strip() for line in lines[:SAMPLE] if line.strip()]
+    rows = (re.search(r'\t|^(\{?\s*"[^"]*"\s*:|</?(tu|tuv|seg)\b)', line) for line in lines)
+    return suffix(path) in SUFFIXES or 2 * sum(map(bool, rows)) > len(lines)
+
+
+def refuse_as_lines(path: object, lines: Sequence[str], config: DataConfig, advice: str) -> None:
+    """For a file that is about to be read as lines of text. `lines` are its first ones."""
+    if config.delimiter != "none" and looks_like_table(path, lines):
+        raise InputError(
+            f"{path} looks like a table, and not like lines of text. {advice} To take each whole "
+            f"line as it is, set {config.path}delimiter=none."
+        )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,9 +71,6 @@ class Table:
             self.remarks[message] = level
             log.log(level, "%s", message)
 
-    def _warn(self, message: str) -> None:
-        self.tell(logging.WARNING, message)
-
     def _choose(self, names: list[str], rows: list[list[str]]) -> list[int]:
         columns = choose(self.path, names, rows, self.config, self.sides, self.tell, self.known)
         for side, column in zip(self.sides, columns, strict=True):
@@ -70,19 +80,20 @@ class Table:
 
     def _cells(self) -> Iterator[list[str]]:
         path, config, kind = self.path, self.config, suffix(self.path)
-        if kind not in (*STRUCTURED, "csv", "tsv"):
+        if kind not in SUFFIXES:
             first = next(filter(str.strip, self._lines()), "").strip()
             kind = "json" if re.match(r'\{"|\[\s*(\{|$)', first) else kind
             kind = "tmx" if first.startswith(("<?xml", "<tmx")) else kind
         if kind == "xlsx":
-            return self._rows(formats.xlsx(path, config, self._warn), is_grid=True)
+            warn = functools.partial(self.tell, logging.WARNING)
+            return self._rows(xlsx.rows(path, config, warn), is_grid=True)
         if kind not in STRUCTURED:
-            options = (config.delimiter, config.quotes, config.path, self._warn)
-            return self._rows(delimited.records(self._lines, path, *options, keep_blank=True))
-        if kind in ("parquet", "tmx"):
-            unit, found = (
-                ("unit", formats.tmx(path)) if kind == "tmx" else ("row", formats.parquet(path))
-            )
+            options = (config.delimiter, config.quotes, config.path)
+            return self._rows(delimited.records(self._lines, path, *options))
+        if kind == "tmx":
+            unit, found = "unit", tmx.units(path, self._named() | set(self.known.values()))
+        elif kind == "parquet":
+            unit, found = "row", formats.parquet(path)
         elif formats.is_json_array(path, config.encoding):
             unit, found = "item", formats.json_array(path, config.encoding)
         else:
@@ -92,24 +103,31 @@ class Table:
     def _lines(self) -> Iterator[str]:
         return text.raw_lines(self.path, self.config.encoding)
 
+    def _named(self) -> set[str]:
+        """The columns that the options give by name."""
+        wanted = (getattr(self.config, f"{side}_column") for side in self.sides)
+        return {normal(name) for name in wanted if name and not name.isdecimal()}
+
     def _rows(self, found: Iterator[Record], is_grid: bool = False) -> Iterator[list[str]]:
         """The chosen cells. In a grid, such as a spreadsheet's, no cell can have slipped."""
-        blank_rows: dict[int, int] = {}  # How many precede the record with this number.
+        # How many blank rows precede the record with this number, or with None the file's end.
+        blank_rows: dict[int | None, int] = {}
 
         def filled_records() -> Iterator[Record]:
             blank = 0
             for number, cells in found:
-                if not any(map(str.strip, cells)):
+                if any(map(str.strip, cells)):
+                    blank_rows[number], blank_rows[None], blank = blank, 0, 0
+                    yield number, cells
+                elif self.keep_blank_rows:
                     blank += 1
-                    continue
-                if blank and self.keep_blank_rows:
-                    blank_rows[number] = blank
-                blank = 0
-                yield number, cells
+                    if cells:  # Empty lines at the very end are no rows.
+                        blank_rows[None] = blank
 
         records = filled_records()
-        head = list(itertools.islice(records, _SAMPLE))
+        head = list(itertools.islice(records, SAMPLE))
         if not head:
+            yield from [[""] * len(self.sides)] * blank_rows.get(None, 0)
             return
         header, body = self._split_head(head)
         usual, count = collections.Counter(len(c) for _, c in body or head).most_common(1)[0]
@@ -120,42 +138,59 @@ class Table:
         columns = self._choose(names, rows)
         if self.config.header is None and not header:
             self._refuse_likely_header(body, columns)
-        headings = list(map(normal, header or ()))
+        blank, headings = [""] * len(columns), list(map(normal, header or ()))
         for number, cells in itertools.chain(body, records):
-            yield from [[""] * len(columns)] * blank_rows.pop(number, 0)
-            if header and normal(cells[0]) == headings[0] and list(map(normal, cells)) == headings:
-                continue  # Of a file that was joined on.
+            yield from [blank] * blank_rows.pop(number)
+            is_repeat = len(headings) > 1 and normal(cells[0]) == headings[0]
+            if is_repeat and list(map(normal, cells)) == headings:  # Of a file that was joined on.
+                yield from [blank] * self.keep_blank_rows
+                continue
             # Where a delimiter in a sentence was not quoted, every later cell has slipped.
             filled = max(i for i, cell in enumerate(cells, 1) if cell.strip())
             is_odd = is_even and len(cells) != usual and not filled == usual == max(columns) + 1
             if not is_grid and (is_odd or len(cells) <= max(columns) or filled > len(names)):
-                raise InputError(
-                    f"{self.path}, line {number} has {len(cells)} columns where the table has "
-                    f"{len(names)}. A cell with a delimiter or a line break must be in quotes; if "
-                    f"it is, set {self.config.path}quotes=true."
-                )
-            yield [cells[column] if column < len(cells) else "" for column in columns]
+                raise self._uneven(number, len(cells), len(names), number == head[0][0])
+            chosen = [cells[column] if column < len(cells) else "" for column in columns]
+            if is_grid:
+                xlsx.refuse_uncomputed(self.path, chosen)
+                text.refuse_surrogates("".join(chosen), f"{self.path}, row {number}")
+            yield chosen
+        yield from [blank] * blank_rows[None]
+
+    def _uneven(self, number: int, cells: int, columns: int, is_first: bool) -> InputError:
+        option = self.config.path
+        advice = "A cell with a delimiter or a line break must be in quotes; if it is, set "
+        advice += f"{option}quotes=true."
+        if is_first and cells < columns:
+            advice = "If it is a title, delete it, or put a header below it."
+        if 1 in (cells, columns):
+            advice += f" If the file has only one column, set {option}delimiter=tab."
+        found = f"line {number} has {cells} columns where the table has {columns}"
+        return InputError(f"{self.path}, {found}. {advice}")
 
     def _split_head(self, head: list[Record]) -> tuple[list[str] | None, list[Record]]:
-        """The header, if there is one, and the records after it or after any titles."""
+        """The header, if there is one, and the records after it. Only a header has titles."""
         filled = [sum(bool(cell.strip()) for cell in cells) for _, cells in head]
         usual = min(statistics.mode(filled[::-1]), 2)
         # A title may look like a row, but two such rows are the corpus itself.
         full = [i for i, count in enumerate(filled) if count >= usual][:2]
-        wanted = (getattr(self.config, f"{side}_column") for side in self.sides)
-        named = {normal(name) for name in wanted if name and not name.isdecimal()}
         if self.config.header is False:
             at = None
-        elif named:
+        elif named := self._named():
             rows = enumerate(head[: full[0] + _MOST_TITLE_ROWS])
             at = next((i for i, (_, cells) in rows if named <= set(map(normal, cells))), full[0])
         else:
-            found = (i for i in full if self._is_header(head[i:], usual, i == full[0]))
-            at = next(found, full[0] if self.config.header else None)
-        for number, cells in head[: full[0] if at is None else at][:_MOST_TITLE_ROWS]:
-            title = " ".join(cells).strip()[:60]
-            self._warn(f"{self.path}, line {number} is skipped as a title: {title!r}.")
-        return (None, head[full[0] :]) if at is None else (head[at][1], head[at + 1 :])
+            at = next((i for i in full if self._is_header(head[i:], usual, i == full[0])), None)
+        if at is None and self.config.header:
+            if full[0]:
+                raise InputError(
+                    f"{self.path}, line {head[0][0]} could be the header or a title above it. "
+                    f"Give a column by its name, as in {self.config.path}{self.sides[0]}_column."
+                )
+            at = 0
+        if at:
+            self.tell(logging.INFO, f"{self.path}: the header is line {head[at][0]}, below titles.")
+        return (None, head) if at is None else (head[at][1], head[at + 1 :])
 
     def _is_header(self, records: list[Record], fewest: int, is_first: bool) -> bool:
         """Whether the first record names at least `fewest` columns by their role or language."""
@@ -171,15 +206,15 @@ class Table:
         if len(names) < fewest:
             return False
         has_sentences = 2 * sum(any(len(c.split()) > 2 for c in r) for r in below) > len(below)
-        is_sure = is_first and sum(name.is_sure for name in names) >= fewest
-        if not (is_sure or has_sentences or self.config.header):
+        is_sure = sum(name.is_sure for name in names) >= fewest or (has_sentences and fewest > 1)
+        if not ((is_first and is_sure) or self.config.header):
             raise self._header_question(records[0][0], cells)
         return True
 
     def _refuse_likely_header(self, body: list[Record], columns: list[int]) -> None:
         (number, first), *rest = body
         others = [len(cells[c].split()) for _, cells in rest for c in columns if c < len(cells)]
-        cells = [first[column].strip() for column in columns if column < len(first)]
+        cells = [first[column].strip() if column < len(first) else "" for column in columns]
         bare = all(re.fullmatch(r"[\w()-]+( [\w()-]+)?", cell) for cell in cells)
         if bare and others and statistics.median(others) >= 4:
             raise self._header_question(number, cells)

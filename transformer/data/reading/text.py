@@ -44,10 +44,14 @@ def clean(line: str) -> str:
     return unicodedata.normalize("NFC", line).rstrip()
 
 
-def refuse_surrogates(line: str, name: str) -> None:
+def is_text(line: str) -> bool:
     """JSON and Python can spell half of a UTF-16 pair, which no tokenizer takes."""
-    if re.search("[\ud800-\udfff]", line):
-        raise InputError(f"{name} has a lone surrogate, which is not text.")
+    return not re.search("[\ud800-\udfff]", line)
+
+
+def refuse_surrogates(line: str, name: str) -> None:
+    if not is_text(line):
+        raise InputError(f"{name} has a lone surrogate or a stray byte, which is not text.")
 
 
 def raw_lines(
@@ -146,7 +150,7 @@ def _lines(raw: Any, name: str, older: str | None, longest: int) -> Iterator[str
         start = head[: 4 * MAX_LINE_BYTES].decode(encoding, "ignore")
         is_cr = "\n" not in start[:-1] and start[:-1].count("\r") > 3 * start.endswith("\n")
         if encoding == older:
-            _warn_if_garbled(start, name, encoding)
+            _check_not_garbled(start, name, encoding)
         text = io.TextIOWrapper(stream, encoding, "surrogateescape", "\r" if is_cr else "\n")
         for number, read in enumerate(iter(lambda: text.readline(longest + 3), ""), 1):
             line = read.rstrip("\r\n").lstrip("\ufeff")  # Files that were joined have more marks.
@@ -185,17 +189,25 @@ def _encoding(head: bytes, older: str | None, is_whole: bool) -> str:
 
 
 @functools.lru_cache(maxsize=4)  # A corpus is read several times.
-def _warn_if_garbled(start: str, name: str, encoding: str) -> None:
-    """An older encoding accepts almost any bytes, so a wrong one raises no error."""
+def _check_not_garbled(start: str, name: str, encoding: str) -> None:
+    """An older encoding accepts almost any bytes, so a wrong one raises no error.
+
+    Crawled text has a few garbled lines of its own, whatever its encoding.
+    """
     from ftfy.badness import is_bad
 
-    for number, line in enumerate(start.splitlines(), 1):
-        if is_bad(line):
-            cause = f"The file mixes encodings, or {_OPTION} is wrong."
-            log.warning(
-                "%s, line %d looks garbled as %s: %r. %s", name, number, encoding, line[:60], cause
-            )
-            return
+    lines = start.splitlines()
+    telling = {number: line for number, line in enumerate(lines, 1) if not line.isascii()}
+    if not (bad := [number for number, line in telling.items() if is_bad(line)]):
+        return
+    found = f"{name}, line {bad[0]} looks garbled as {encoding}: {telling[bad[0]][:60]!r}."
+    if len(bad) > min(len(telling) / 2, max(len(lines) / 10, 1)):
+        raise InputError(
+            f"{found} So do {len(bad):,} of the first {len(lines):,} lines. Either {_OPTION} is "
+            "wrong, or the file mixes encodings. If the text is meant to be so, convert it: "
+            f"iconv -f {encoding} -t utf-8."
+        )
+    log.warning("%s Few lines do, so they are read as they are.", found)
 
 
 def _as_they_arrive(lines: Iterator[str], size: int) -> Iterator[list[str]]:
@@ -216,9 +228,9 @@ def _as_they_arrive(lines: Iterator[str], size: int) -> Iterator[list[str]]:
         with contextlib.suppress(queue.Empty):
             while isinstance(window[-1], str) and len(window) < size:
                 window.append(arrived.get(time.monotonic() < deadline, _PAUSE_SECONDS))
+        if text := [line for line in window if isinstance(line, str)]:
+            yield text
         if isinstance(window[-1], Exception):
             raise window[-1]
-        if text := [line for line in window if line is not None]:
-            yield text
         if window[-1] is None:
             return
