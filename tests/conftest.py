@@ -79,12 +79,19 @@ def shared_data():
 
 @pytest.fixture
 def cli(capfd):
-    """Runs a command in this process; returns its exit code, standard output and error."""
+    """Runs a command in this process; returns its exit code, standard output and error.
+
+    Of several `--config.FIELD=VALUE` for one field it passes the last, so a test can override.
+    """
     from transformer.cli import main
 
     def run(*arguments):
         capfd.readouterr()
-        code = main([str(argument) for argument in arguments])
+        given = list(map(str, arguments))
+        keys = [
+            x.partition("=")[0] if x.startswith("--config.") else i for i, x in enumerate(given)
+        ]
+        code = main(list(dict(zip(keys, given, strict=True)).values()))
         return (code, *capfd.readouterr())
 
     return run

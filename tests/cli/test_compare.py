@@ -8,6 +8,7 @@ import scipy.stats
 from tests.cli.test_plot import labels  # noqa: F401
 from tests.helpers import read_rows, write_lines
 from transformer.plots.graphs import band
+from transformer.storage.runs import Run
 
 SCORES = {0.1: [30.0, 31.0, 32.5], 0.3: [33.0, 33.4]}
 
@@ -45,6 +46,27 @@ def test_one_seed_gives_no_test_however_often_it_is_run(cli, runs, tmp_path):
     again = shutil.copytree(runs[-1], tmp_path / "again")
     _, out, err = cli("compare", *runs[:3], runs[-1], again, "--format=json")
     assert json.loads(out)[1]["metrics"]["bleu"]["p"] is None and "count as one" in err
+
+
+def test_runs_are_compared_only_if_they_were_validated_alike(cli, runs):
+    first, second = Run(runs[0]), Run(runs[3])
+    second.save_config(second.config().replace({"train.validation_pairs": 99_999}))
+    assert cli("compare", runs[0], runs[3])[0] == 0
+    record = {"pairs": [50], "bleu_tokenize": ["13a"], "cut_at": None}
+    first.amend(validation=record)
+    second.amend(validation=record | {"cut_at": 16})
+    code, out, err = cli("compare", runs[0], runs[3])
+    assert (code, out) == (2, "") and "cut at different lengths" in err
+    second.amend(validation=record, corpus={"training": "a", "validation": "b"})
+    assert "validated on different texts" in cli("compare", runs[0], runs[3])[2]
+
+
+def test_what_would_mislead_is_refused(cli, runs, monkeypatch):
+    assert "--tag has no effect without --input" in cli("compare", runs[0], "--tag=<2de>")[2]
+    Run(runs[1]).amend(tokenizer="another")
+    assert "different vocabularies" in cli("compare", *runs[:2], "--metrics=loss")[2]
+    monkeypatch.setattr(Run, "has_ended", lambda self: False)
+    assert [cli("compare", runs[0], *flag)[0] for flag in ([], ["--unfinished"])] == [2, 0]
 
 
 def test_a_value_stays_text(cli, runs):

@@ -1,14 +1,21 @@
+import csv
+import gzip
 import json
 import os
 import shutil
 import signal
 import subprocess
 import sys
+import time
 
 import pytest
 import sacrebleu
 
 from tests.helpers import ROOT, write_lines
+from transformer import Translator
+from transformer.cli import common, score
+from transformer.inference import Hypothesis
+from transformer.runtime import devices
 
 DOG, HUND = "The dog sees a cat.", "Der Hund sieht eine Katze."
 
@@ -95,7 +102,7 @@ def test_a_line_break_from_the_model_does_not_add_a_line(decode, translator):
         (["--model=ftp://bucket/run"], "is a URL"),
         (["--output=https://bucket/out"], "is a URL"),
         (["--model={here}"], "holds no model"),
-        (["--reference={kept}"], "has 1 lines but"),
+        (["--output={here}/new", "--reference={kept}"], "has 1 lines but"),
         (["--beam_size=0"], "beam_size must be at least 1"),
         (["--beam_size=wide"], "beam_size must be an integer"),
         (["--beam_size=2", "--n_best=3"], "n_best (3) cannot exceed beam_size (2)"),
@@ -108,6 +115,18 @@ def test_a_line_break_from_the_model_does_not_add_a_line(decode, translator):
         (["--forced_first_token=99999"], "there is no token 99999"),
         (["--output={here}/input"], "is also an input"),
         (["--input={broken}"], "broken, line 2: not UTF-8"),
+        (["--output={here}/out.xlsx"], "no .xlsx file can be written"),
+        (["--output={here}/out.json.gz"], "no .json file can be written"),
+        (["--output={here}/out.csv", "--format=jsonl"], "is named as csv, but --format is jsonl"),
+        (["--beam_size=2", "--beam_size=3"], "--beam_size is given twice, as '2' and as '3'"),
+        (["--search=greedy", "--beam_size=3"], "--beam_size has no effect with greedy search"),
+        (["--search=greedy", "--length_penalty=2"], "no effect on the text that greedy search"),
+        (["--seed=1"], "--seed has no effect with beam search"),
+        (["--search=mbr", "--stop=exact"], "--stop has no effect with mbr search"),
+        (["--max_length=9", "--length_ratio=3"], "--length_ratio has no effect with a max_length"),
+        (["--bleu_tokenize=zh"], "--bleu_tokenize has no effect without --reference"),
+        (["--target_column=de"], "--target_column has no effect"),
+        (["--header=true"], "--header has no effect"),
     ],
 )
 def test_bad_input_gets_one_message_and_spares_the_output(decode, tmp_path, flags, message):
@@ -194,9 +213,8 @@ def test_the_output_is_not_the_file_behind_standard_input(tmp_path):
     assert path.read_text() == DOG + "\n"
 
 
-def test_a_repeated_flag_gets_a_warning(decode, trained_run):
-    _, out, err = decode([DOG], "--model=other", f"--model={trained_run}")
-    assert out == HUND + "\n" and "--model is given more than once" in err
+def test_a_flag_may_be_repeated_with_the_same_value(decode):
+    assert decode([DOG], "--beam_size=4", "--beam_size", "4")[:2] == (0, HUND + "\n")
 
 
 def test_blank_lines_after_the_references_end_are_still_answered(decode, tmp_path):
@@ -210,7 +228,8 @@ def test_a_table_gives_what_its_columns_would(cli, decode, trained_run, tmp_path
     assert out == f"{HUND}\n" * 2 and "= 100.00" in err
     rows = [f"{DOG}\t{HUND}"] * 2
     assert decode(rows, "--source_column=1")[1] == out
-    assert "looks like a table" in decode(rows)[2]
+    code, refused, err = decode(rows)
+    assert (code, refused) == (2, "") and "looks like a table" in err and "--delimiter=none" in err
 
     plain = [write_lines(tmp_path / n, [line] * 2) for n, line in (("en", DOG), ("de", HUND))]
     scores = [
@@ -228,15 +247,110 @@ def test_a_paragraph_gets_a_warning_or_is_split(decode):
     assert "warning" not in err
 
 
-def test_sigterm_leaves_no_unfinished_output(trained_run, tmp_path):
+def test_sigterm_keeps_what_was_finished(trained_run, tmp_path):
     command = [sys.executable, "decode.py", "--model", trained_run, "--output", tmp_path / "out"]
     pipes = dict.fromkeys(("stdin", "stderr"), subprocess.PIPE)
     with subprocess.Popen(command, cwd=ROOT, bufsize=0, **pipes) as process:
-        process.stdin.write(b"a\tb\n")
-        assert b"looks like a table" in process.stderr.readline() and list(tmp_path.iterdir())
+        process.stdin.write(f"{DOG}\n".encode())
+        while process.poll() is None and not any(p.stat().st_size for p in tmp_path.iterdir()):
+            time.sleep(0.05)
+        time.sleep(0.2)
         process.terminate()
         assert process.wait(100) == -signal.SIGTERM
-    assert not list(tmp_path.iterdir())
+        (kept,) = tmp_path.iterdir()
+        assert f"first 1 lines is kept in {kept}" in process.stderr.read().decode()
+    assert kept.read_text() == HUND + "\n"
+
+
+@pytest.mark.parametrize(("command", "method"), [("decode", "search"), ("score", "score")])
+def test_a_stopped_job_keeps_its_rows_beside_the_older_output(
+    cli, canned, tmp_path, monkeypatch, command, method
+):
+    def interrupted(self, *texts, first_line=1, **options):
+        if first_line > 4:
+            raise KeyboardInterrupt
+        return real(self, *texts, first_line=first_line, **options)
+
+    real, source = getattr(Translator, method), write_lines(tmp_path / "source", [DOG] * 5)
+    monkeypatch.setattr(Translator, method, interrupted)
+    monkeypatch.setattr(devices, "lines_at_once", lambda: 2)
+    monkeypatch.setattr(score, "_AT_ONCE", 2)
+    old = write_lines(tmp_path / "out.csv.gz", ["old"])
+    flags = ["--input", source] if command == "decode" else ["--source", source, "--target", source]
+    code, _, err = cli(command, "--model=canned", *flags, "--output", old)
+    (kept,) = tmp_path.glob("unfinished-*-out.csv.gz")
+    assert code == 130 and f"first 4 lines is kept in {kept}" in err and old.read_text() == "old\n"
+    with gzip.open(kept, "rt", encoding="utf-8-sig") as stream:
+        assert [row["line"] for row in csv.DictReader(stream)] == ["1", "2", "3", "4"]
+
+
+@pytest.mark.parametrize(("name", "last"), [("in.txt", b"\xff\n"), ("in.csv", b"a,b\n")])
+def test_a_file_is_checked_whole_before_the_model_is_loaded(cli, tmp_path, name, last):
+    (tmp_path / name).write_bytes(f"{DOG}\n".encode() * 3000 + last)
+    for command, flag in (("decode", "--input"), ("score", "--target")):
+        code, _, err = cli(command, "--model=./unread", flag, tmp_path / name)
+        assert code == 2 and "line 3001" in err
+
+
+def test_standard_output_is_not_appended_to_the_input(cli, tmp_path):
+    path, before = write_lines(tmp_path / "file", [DOG]), os.dup(1)
+    with path.open("a") as stream:
+        os.dup2(stream.fileno(), 1)
+        code, _, err = cli("decode", "--model=./unread", "--input", path)
+        os.dup2(before, 1)
+    os.close(before)
+    assert code == 2 and "Standard output is also an input" in err
+
+
+TRICKY = ["=1+1 is a sum here", "", '- "Yes", it is; so.', "'@home is a name", "'Tis the last line"]
+
+
+@pytest.fixture
+def canned(translator, monkeypatch):
+    """A model that copies its line, and has a second hypothesis for all lines but the first."""
+
+    def search(self, lines, first_line=1, n_best=1, **options):
+        both = ([Hypothesis(x, -0.5, [1], False) for x in (line, line[:3])] for line in lines)
+        return [own[: n_best if i else 1] for i, own in enumerate(both)]
+
+    monkeypatch.setattr(Translator, "search", search)
+    monkeypatch.setattr(common, "load_model", lambda *_: translator)
+
+
+@pytest.mark.parametrize("name", ["o", "o.gz", "o.jsonl", "o.jsonl.gz", "o.csv", "O.TSV.gz"])
+@pytest.mark.parametrize("n_best", [1, 2])
+def test_an_output_is_what_its_name_says_and_can_be_evaluated(
+    cli, decode, canned, tmp_path, name, n_best
+):
+    assert decode(TRICKY, "--output", tmp_path / name, f"--n_best={n_best}")[0] == 0
+    with (gzip.open if ".gz" in name else open)(tmp_path / name, "rt", encoding="utf-8-sig") as f:
+        if "sv" in name.lower():
+            found = [r["text"] for r in csv.DictReader(f, delimiter="\t,"["csv" in name])]
+            assert found == ["'" + TRICKY[0], "", "'" + TRICKY[2], "'" + TRICKY[3], TRICKY[4]]
+        else:
+            found = [json.loads(x)["text"] if "json" in name else x[:-1].split("\t")[0] for x in f]
+            assert found == TRICKY
+    _, out, _ = cli("evaluate", "--reference", tmp_path / "input", tmp_path / name, "--format=json")
+    assert json.loads(out)[0]["chrf"] == 100
+
+
+@pytest.mark.parametrize("form", ["jsonl", "csv", "tsv"])
+def test_redirected_output_is_evaluated_whatever_its_name(cli, decode, canned, tmp_path, form):
+    (tmp_path / "out.json").write_text(decode(TRICKY, f"--format={form}", "--n_best=2")[1])
+    command = ["evaluate", "--reference", tmp_path / "input", tmp_path / "out.json"]
+    assert json.loads(cli(*command, "--format=json")[1])[0]["chrf"] == 100
+
+
+def test_a_csv_file_is_a_table_unless_its_lines_are_asked_for(decode, canned, tmp_path):
+    rows = ["id,text", '1,"Yes, it is."', "2,It is not so."]
+    table = write_lines(tmp_path / "in.csv", rows)
+    assert decode([], "--input", table)[1] == "Yes, it is.\nIt is not so.\n"
+    assert decode([], "--input", table, "--delimiter=none")[1].splitlines() == rows
+
+
+def test_references_of_single_words_are_scored_by_chrf(decode, canned, tmp_path):
+    _, _, err = decode(["Hund", "Katze"], "--reference", tmp_path / "input")
+    assert "chrF2|" in err and "= 100.00" in err and "BLEU|" not in err
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,5 @@
 import json
+import math
 
 import pytest
 import sacrebleu
@@ -39,11 +40,38 @@ def test_scores_are_sacrebleus_and_only_a_real_difference_is_significant(cli, te
     assert "plain-ratio BLEU" in table[0] and table[3].split()[1] == f"{rows[2]['bleu']:.2f}"
 
 
-def test_a_second_reference_counts(cli, texts):
-    _, paths = texts
-    references = ["--reference", paths["reference"], "--reference", paths["good"]]
+def test_a_second_reference_counts(cli, texts, tmp_path):
+    lines, paths = texts
+    second = write_lines(tmp_path / "second", lines["good"])
+    references = ["--reference", paths["reference"], "--reference", second]
     (row,) = json.loads(cli("evaluate", *references, "--format=json", paths["good"])[1])
     assert row["bleu"] == pytest.approx(100)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_blank_line_is_no_reference(cli, tmp_path, order):
+    whole = ["a b c d e f g h i j k l", "m n o p q r s t u v w x"]
+    paths = [write_lines(tmp_path / "whole", whole), write_lines(tmp_path / "part", ["", whole[1]])]
+    flags = [f"--reference={path}" for path in paths[::order]]
+    output = write_lines(tmp_path / "output", ["a b c d", "m n o p"])
+    (row,) = json.loads(cli("evaluate", *flags, "--format=json", output)[1])
+    assert row["bleu"] == pytest.approx(100 * math.exp(1 - 24 / 8))
+    assert row["word_recall"] == pytest.approx(100 / 3) and "nrefs:var" in row["bleu_signature"]
+
+
+def test_short_references_get_no_bleu(cli, tmp_path):
+    paths = [write_lines(tmp_path / name, ["ein Hund", "die Katze"] * 5) for name in "abc"]
+    _, out, err = cli("evaluate", "--reference", *paths)
+    assert "BLEU" not in out and "100.00" in out and "chrF takes its place" in err
+    row, _ = json.loads(cli("evaluate", "--format=json", "--reference", *paths)[1])
+    assert (row["bleu"], row["chrf"]) == (None, 100)
+
+
+def test_numbered_outputs_are_not_taken_for_n_best_lists(cli, texts, tmp_path):
+    lines, paths = texts
+    numbered = write_lines(tmp_path / "out", (f"{i}\t{x}" for i, x in enumerate(lines["good"])))
+    code, _, err = cli("evaluate", "--reference", paths["reference"], numbered)
+    assert code == 2 and "--system_column" in err
 
 
 def test_files_of_different_line_counts_are_refused(cli, texts, tmp_path):
@@ -83,12 +111,12 @@ def test_a_reference_in_a_table_is_its_column(cli, texts, corpus, tmp_path):
         ("วันนี้อากาศดีมากจริงๆ", "char"),
     ],
 )
-def test_a_script_without_spaces_names_its_tokenizer(cli, tmp_path, line, tokenizer):
+def test_a_script_without_spaces_gets_its_tokenizer(cli, tmp_path, line, tokenizer):
     reference = write_lines(tmp_path / "reference", [line])
     command = ["evaluate", "--reference", reference, write_lines(tmp_path / "output", [line[1:]])]
-    assert f"Give --bleu_tokenize {tokenizer}." in cli(*command)[2]
-    _, out, err = cli(*command, f"--bleu_tokenize={tokenizer}", "--format=json")
-    assert json.loads(out)[0]["bleu"] > 80 and not err
+    _, out, err = cli(*command, "--format=json")
+    assert json.loads(out)[0]["bleu"] > 80 and f"BLEU uses the tokenizer {tokenizer}" in err
+    assert cli(*command, f"--bleu_tokenize={tokenizer}", "--format=json") == (0, out, "")
 
 
 def test_a_table_of_results_is_never_scored_against_itself(cli, texts, tmp_path):
@@ -105,5 +133,7 @@ def test_a_table_of_results_is_never_scored_against_itself(cli, texts, tmp_path)
     expected = scores("--reference", paths["reference"], paths["good"])
     assert scores("--reference", table("prediction"), table("prediction")) == expected
     assert "--system_column" in cli("evaluate", "--reference", table("mine"), table("mine"))[2]
+    code, _, err = cli("evaluate", "--reference", paths["good"], paths["good"])
+    assert code == 2 and "scored against itself" in err
     mixed = ["--system_column=mine", table("mine"), paths["good"]]
     assert scores("--reference", paths["reference"], *mixed) == expected * 2

@@ -7,7 +7,8 @@ import pytest
 from tests.helpers import TINY, random_params
 from transformer import Translator
 from transformer.config import Config
-from transformer.inference.introspection import attention_maps, beam_trace, spell
+from transformer.inference import introspection
+from transformer.inference.introspection import AttentionMap, attention_maps, beam_trace, spell
 from transformer.plots import saving
 from transformer.storage.runs import Trained
 
@@ -90,12 +91,25 @@ def test_labels_stay_text_and_a_missing_font_is_named(labels, trained_run, tmp_p
         (["attention"], "needs --model and --text"),
         (["curves", "nowhere"], "nowhere has no rows"),
         (["attention", "--model={run}", "--text=a", "--target=b", "--head=3"], "this model has 2"),
+        (["attention", "--model={run}", "--text=" + "dog " * 600], "at most 128 can be drawn"),
+        (["attention", "--model={run}", "--text=a", "--target=" + "Hund " * 200], "--target has"),
+        (["beam", "--model={run}", "--text=" + "dog " * 600], "--text has 602 tokens"),
+        (["beam", "--model={run}", "--text=a", "--beam_size=33"], "may be at most 32"),
     ],
 )
 def test_bad_input_gets_one_message(cli, trained_run, tmp_path, arguments, message):
     arguments = [argument.format(run=trained_run) for argument in arguments]
-    code, _, err = cli("plot", "--output", tmp_path / "out.png", *arguments)
+    output = [] if "--output=x.doc" in arguments else ["--output", tmp_path / "out.png"]
+    code, _, err = cli("plot", *output, *arguments)
     assert code == 2 and message in err and not list(tmp_path.iterdir())
+
+
+def test_a_picture_with_too_many_labels_is_not_drawn(cli, trained_run, tmp_path, monkeypatch):
+    wide = AttentionMap(np.zeros((6, 8, 50, 50)), ["a"] * 50, ["b"] * 50)
+    monkeypatch.setattr(introspection, "attention_maps", lambda *_: {"cross": wide})
+    flags = ["--model", trained_run, "--text=a", "--output", tmp_path / "out.png"]
+    code, _, err = cli("plot", "attention", *flags)
+    assert code == 2 and "48 panels with 4,800 labels" in err
 
 
 def test_an_escape_code_in_a_runs_name_stays_text(labels, trained_run, tmp_path, monkeypatch):

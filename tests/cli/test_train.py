@@ -10,6 +10,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import transformer
 from tests.helpers import TINY_FLAGS, contents, own_files, read_rows, write_lines
+from transformer.cli import main
 from transformer.data import sources
 from transformer.data.survey import survey
 from transformer.runtime import devices
@@ -23,8 +24,10 @@ def train(cli, tmp_path, corpus):
 
     def run(*flags, workdir="run", steps=6):
         budget = [f"--config.train.steps={steps}"] if steps else []
-        common = ["--config", "text", "--workdir", tmp_path / workdir, *files, *TINY_FLAGS]
-        return cli("train", *common, *budget, *flags)
+        usual = {"--config": "text", "--workdir": tmp_path / workdir}
+        given = {str(flag).partition("=")[0] for flag in flags}
+        common = [f"{name}={value}" for name, value in usual.items() if name not in given]
+        return cli("train", *common, *files, *TINY_FLAGS, *budget, *flags)
 
     return run
 
@@ -35,14 +38,29 @@ def assert_same_weights(first, second):
         jax.tree.map(np.testing.assert_array_equal, *trees)
 
 
-def test_a_validation_length_is_checked_and_reported_and_may_change(train, tmp_path):
+def test_a_validation_length_is_checked_and_reported_and_may_change(
+    cli, train, tmp_path, monkeypatch
+):
     short = "--config.train.validation_length=16"
     code, _, err = train(short, "--config.data.source_prefix=" + "dog " * 16)
     assert code == 2 and "train.validation_length is 16" in err and not (tmp_path / "run").exists()
     code, _, err = train(short)
     assert code == 0 and "warning: Validation cuts" in err, err
+    assert Run(tmp_path / "run").description()["validation"]["cut_at"] == 16
+
+    scores = iter([77.0, 1.0])  # Of the best weights when measured again, and of the later ones.
+
+    def measured(self, params, on_progress):
+        metrics = {"valid_loss": 1.0, "valid_bleu": next(scores)}
+        return validation.Validation(metrics, [{"source": "a", "output": "b"}])
+
+    monkeypatch.setattr(validation.Validator, "__call__", measured)
     code, _, err = train("--config.train.validation_length=512", steps=7)
     assert code == 0 and "measured again" in err and "Validation cuts" not in err, err
+    assert Run(tmp_path / "run").description()["validation"]["cut_at"] is None
+    assert "77.00" in cli("compare", tmp_path / "run")[1]
+    Run(tmp_path / "run").amend(measured_again=[])
+    assert "has changed since its best score" in cli("compare", tmp_path / "run")[2]
 
 
 def test_a_preparation_that_eats_the_budget_is_named(train, monkeypatch):
@@ -146,6 +164,16 @@ def test_the_family_is_one_change_in_either_direction(cli, trained_run, monkeypa
         assert seen[-1].model.family == family
 
 
+def test_a_field_with_two_values_is_refused(capfd):
+    assert main(["train", "--config.train.steps=1", "--config.train.steps", "2"]) == 2
+    assert "--config.train.steps is given twice, as 1 and as 2" in capfd.readouterr().err
+
+
+def test_fine_tuning_needs_a_model_that_exists(cli, tmp_path):
+    flags = ["--config=text", "--workdir", tmp_path, "--config.train.init_from=./nowhere"]
+    assert "There is no directory ./nowhere" in cli("train", *flags)[2]
+
+
 def test_a_loss_that_is_not_finite_reaches_no_checkpoint(train, tmp_path):
     code, _, err = train("--config.optimizer.learning_rate=1e30")
     assert code == 2 and "not finite at step 1" in err
@@ -171,13 +199,15 @@ def test_fine_tuning_starts_from_a_runs_weights_and_resumes_without_it(
     origin = shutil.copytree(trained_run, tmp_path / "origin")
     command = ["train", "--config", "text", "--workdir", tmp_path / "run"]
     command += [*own_files(tmp_path, corpus), f"--config.train.init_from={origin}"]
-    command += ["--config.train.batch_tokens=128", "--config.model.width=64"]
-    code, _, err = cli(*command, "--config.train.steps=1")
-    assert code == 0 and "model.width is ignored" in err
+    command += ["--config.train.batch_tokens=128"]
+    assert cli(*command, "--config.train.steps=1")[0] == 0
     first = read_rows(tmp_path / "run" / "metrics.jsonl")[0]
     assert first["step"] == 0 and first["valid_bleu"] > 80
     shutil.rmtree(origin)
-    assert "Resuming from step 1" in cli(*command, "--config.train.steps=2")[2]
+    assert (
+        "Resuming from step 1"
+        in cli(*command, "--config.train.steps=2", "--config.model.width=64")[2]
+    )
 
 
 @pytest.mark.slow
@@ -235,7 +265,9 @@ def test_a_language_model_trains_on_one_file(cli, tmp_path, corpus):
         ("--config.model.attention=mine", "First import the module that adds it"),
         ("--config.data.max_length=2", "no pairs left: dropped 0 empty and 54 over 2 tokens"),
         ("--config.data.vocab_size=20", "data.vocab_size (20) is too small"),
-        ("--config.train.init_from=./nowhere", "There is no directory ./nowhere"),
+        ("--config.train.init_from=./other", "model.width has no effect with train.init_from"),
+        ("--config.data.source_column=en", "has no effect without a data.train_table"),
+        ("--config.train.lora_alpha=4", "has no effect without a train.lora_rank"),
         ("--config=quikstart", "Did you mean quickstart?"),
         ("--wrokdir=x", "Did you mean --workdir?"),
         ("--workdir={here}", "is not empty, and holds no run"),
@@ -328,7 +360,7 @@ def test_the_report_says_what_is_lost_and_obeys_no_escape_code(train, tmp_path, 
     code, _, err = train(*flags, "--config.data.vocab_size=320", steps=1)
     assert code == 0 and "\x1b" not in err and "\\x1b[2J" in err
     assert "% of the training pairs are dropped" in err and "BLEU covers them too" in err
-    assert "would mean nothing. Validation uses zh" in err
+    assert "BLEU uses the tokenizer zh" in err
 
 
 @pytest.mark.slow

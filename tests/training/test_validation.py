@@ -2,8 +2,10 @@ from types import SimpleNamespace
 
 import pytest
 
+from tests.helpers import TINY_FLAGS, read_rows, write_lines
+from transformer.config import Config
 from transformer.storage.runs import Run
-from transformer.training import validation
+from transformer.training import preparation, validation
 
 
 @pytest.mark.parametrize(("cap", "read"), [(16, 16), (None, 41)])
@@ -16,3 +18,29 @@ def test_validation_reads_and_writes_no_more_than_its_length(trained_run, cap, r
     assert len(request.source) == read
     assert request.limit == (cap or 2 * read + 16)
     assert translator.config.model == trained.config.model
+
+
+@pytest.fixture
+def words(tmp_path):
+    """Settings for a corpus of single words."""
+    sides = {"source": "dog", "target": "Hund"}
+    lines = {side: [word + "e" * i for i in range(30)] for side, word in sides.items()}
+    return {f"data.train_{x}": str(write_lines(tmp_path / x, lines[x])) for x in sides}
+
+
+def test_chrf_decides_where_the_targets_are_too_short_for_bleu(words, tmp_path):
+    config = Config().replace(words | {"data.vocab_size": 280, "model.width": 16})
+    prepared = preparation.prepare(config, Run(tmp_path / "run"))
+    assert [one.metrics for one in validation.validation_sets(prepared)] == [("chrf",)]
+    # A run that chose its best weights by BLEU has another measure, and so measures them again.
+    assert validation.Validator(prepared).measure == [3, "13a", "chrf"]
+    assert validation.Validation({"valid_loss": 2, "valid_chrf": 40}, [], "bleu").merit == [40, -2]
+
+
+@pytest.mark.slow
+def test_no_bleu_of_single_words_is_logged_or_tuned_on(words, cli, tmp_path):
+    flags = [f"--config.{name}={value}" for name, value in words.items()]
+    flags += [*TINY_FLAGS, "--config.data.vocab_size=280", "--config.train.steps=2"]
+    code, _, err = cli("train", "--config=auto", "--workdir", tmp_path / "run", *flags)
+    assert code == 0 and "length_penalty=1.0: chrF" in err and ": BLEU" not in err, err
+    assert "valid_bleu" not in read_rows(tmp_path / "run" / "metrics.jsonl")[-1]

@@ -1,17 +1,16 @@
-"""What the commands share: flag parsing, opening a model, and the output stream."""
+"""What the commands share: parsing flags, and opening a model."""
 
 import contextlib
 import dataclasses
 import itertools
 import logging
-import os
 import shlex
 import shutil
 import sys
 import textwrap
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import TYPE_CHECKING, Any
 
 from absl import flags
 
@@ -19,7 +18,7 @@ from transformer import cli
 from transformer.config import seams, user_code
 from transformer.config.schema import BOOLEANS, Section, describe
 from transformer.errors import InputError, suggestion
-from transformer.runtime import files, process
+from transformer.runtime import process
 
 if TYPE_CHECKING:
     from transformer.inference import Translator
@@ -41,6 +40,8 @@ def parse(
         entries = "".join(help_entry(f"--{name}", values[name].help or "") for name in values)
         print(f"{usage}\n{entries}{more_help()}", end="")
         raise SystemExit(0)
+    for name in values:
+        _refuse_repeats(values[name])
     try:
         _, *stray = values(["transformer", *_with_bare_switches_on(values, arguments)])
     except flags.UnrecognizedFlagError as error:
@@ -48,9 +49,6 @@ def parse(
         raise InputError(f"There is no flag --{error.flagname}.{hint}") from None
     except flags.Error as error:
         raise InputError(str(error)) from None
-    for name in values:
-        if values[name].present > 1 and not isinstance(values[name].value, list):
-            warn_of_repeat(f"--{name}", values[name].value)
     if stray and not positional:
         raise InputError(f"Unexpected argument {stray[0]!r}; see --help.")
     for name in values["import"].value or () if "import" in values else ():
@@ -59,6 +57,20 @@ def parse(
         if not values[name].value:
             raise InputError(f"--{name} is required: {values[name].help}.")
     return list(stray)
+
+
+def _refuse_repeats(flag: flags.Flag[Any]) -> None:
+    """Left to itself, absl keeps the last of two values in silence."""
+    parse_value = flag.parse
+
+    def parse_once(argument: Any) -> None:
+        before = flag.value
+        parse_value(argument)
+        if flag.present > 1 and flag.value != before:
+            raise repeated(f"--{flag.name}", before, flag.value)
+
+    if not isinstance(flag, flags.MultiFlag):
+        flag.parse = parse_once  # type: ignore[method-assign]
 
 
 def _with_bare_switches_on(values: flags.FlagValues, arguments: Sequence[str]) -> list[str]:
@@ -87,8 +99,8 @@ def given_fields(values: flags.FlagValues, section: type[Section]) -> dict[str, 
     return {name: section.parse(name, str(values[name].value)) for name in given}
 
 
-def warn_of_repeat(flag: str, last: object) -> None:
-    log.warning("%s is given more than once. Only the last, %r, is used.", flag, last)
+def repeated(flag: str, first: object, second: object) -> InputError:
+    return InputError(f"{flag} is given twice, as {first!r} and as {second!r}. Keep one.")
 
 
 def define_model(values: flags.FlagValues) -> None:
@@ -175,31 +187,3 @@ def command_line(command: str, *arguments: object) -> str:
     else:
         start = [Path("transformer"), Path(command)]
     return shlex.join(map(str, [*start, *arguments]))
-
-
-@contextlib.contextmanager
-def output_stream(path: str | None, inputs: Sequence[str | None]) -> Iterator[BinaryIO]:
-    """Standard output, or a file that is replaced only on success.
-
-    It must be none of the `inputs`, among which None stands for standard input.
-    """
-    if path is None:
-        yield sys.stdout.buffer
-        return
-    output = files.locate(path)
-    if output.suffix.lower() in (".xlsx", ".parquet", ".tmx", ".gz"):
-        log.warning("%s is written as plain lines of text, whatever its name says.", path)
-    if output.is_file() and any(_is_same_file(output, one) for one in inputs):
-        raise InputError(f"--output {path} is also an input; it would be overwritten.")
-    with files.replacing(output) as stream:
-        yield stream
-
-
-def _is_same_file(output: Path, other: str | None) -> bool:
-    if other and (files.is_remote(output) or files.is_remote(other)):
-        return str(output) == str(files.locate(other))
-    try:
-        status = os.fstat(0) if other is None else files.locate(other).stat()
-    except OSError:
-        return False
-    return not files.is_remote(output) and os.path.samestat(output.stat(), status)

@@ -7,6 +7,7 @@ best validation, or with --input and --reference those of its translation of a t
 
 import json
 import logging
+import math
 import re
 import statistics
 import sys
@@ -27,6 +28,13 @@ from transformer.storage.runs import METRICS, Run
 log = logging.getLogger(__name__)
 
 _STYLES = {"text": "simple", "markdown": "pipe", "latex": "latex_raw"}
+_DIFFERENCES = {
+    "text": "on different texts",
+    "pairs": "on different numbers of pairs (train.validation_pairs)",
+    "cut_at": "with lines cut at different lengths (train.validation_length)",
+    "limits": "with different limits (train.validation_pairs, train.validation_length)",
+    "bleu_tokenize": "with different tokenizers for BLEU (data.bleu_tokenize)",
+}
 _NAMES = {"bleu": "BLEU", "chrf": "chrF"}
 _LATEX = {"\\": r"\textbackslash{}", "^": r"\^{}", "~": r"\~{}", "±": r"$\pm$"}
 _LATEX |= {c: f"\\{c}" for c in "&%$#_{}"} | {c: f"${c}$" for c in "<>|"} | {"[": "{[}", "*": "{*}"}
@@ -43,6 +51,7 @@ def main(arguments: Sequence[str]) -> None:
     flags.DEFINE_enum(
         "bleu_tokenize", None, reported.TOKENIZERS, "default: as in the first run", values
     )
+    flags.DEFINE_bool("unfinished", False, "also take runs that have not ended", values)
     common.define_import(values)
     common.define_fields(values, DecodeConfig, ["tag"])
     inputs.define(values, "source", "target")
@@ -51,18 +60,30 @@ def main(arguments: Sequence[str]) -> None:
         raise InputError("Name the run directories to compare.")
     if bool(values.input) != bool(values.reference):
         raise InputError("--input and --reference go together.")
+    for flag in () if values.input else values:
+        if values[flag].present and flag not in ("format", "metrics", "unfinished", "import"):
+            raise InputError(f"--{flag} has no effect without --input and --reference.")
     runs = {name: Run(name) for name in names}
     for name, run in runs.items():
         if not run.exists():
             raise InputError(f"{name} is not a run directory: it has no run.json.")
         if not run.best.steps():
             raise InputError(f"{name} has not been validated yet, so it has no score.")
-        if run.checkpoints.steps() and not run.has_ended():
-            log.warning("%s has not been trained to its end.", name)
+        if not values.unfinished and run.checkpoints.steps() and not run.has_ended():
+            raise InputError(
+                f"{name} has not been trained to its end. Resume it, or give --unfinished."
+            )
 
     groups = grouping.groups(runs)
     scores = _on_test(values, runs) if values.input else _on_validation(runs)
-    rows = _rows(groups, scores, _chosen_metrics(values.metrics, scores))
+    metrics = _chosen_metrics(values.metrics, scores)
+    per_token = [metric for metric in metrics if metric.startswith(("loss", "perplexity"))]
+    if per_token and len({run.description()["tokenizer"] for run in runs.values()}) > 1:
+        raise InputError(
+            f"The {per_token[0]} is taken for each token, and these runs have different "
+            "vocabularies, so it cannot be compared."
+        )
+    rows = _rows(groups, scores, metrics)
     where = "the test set" if values.input else "validation, greedy search"
     report = json.dumps(rows, indent=2) if values.format == "json" else _table(rows, values.format)
     sys.stdout.buffer.write(report.encode(errors="backslashreplace") + b"\n")
@@ -72,27 +93,47 @@ def main(arguments: Sequence[str]) -> None:
 
 
 def _on_validation(runs: Mapping[str, Run]) -> dict[str, Scores]:
-    def measure(run: Run) -> object:
-        config = run.config()
-        text = run.description()["corpus"]["validation"]
-        limits = config.train.validation_pairs, config.train.validation_length
-        return text, limits, config.data.bleu_tokenize
+    notes = {
+        n: r.checkpoints.newest({}).notes if r.checkpoints.steps() else {} for n, r in runs.items()
+    }
+    is_recorded = all("validation" in run.description() for run in runs.values())
 
-    scores, first = {}, next(iter(runs))
-    for name, run in runs.items():
-        if measure(run) != measure(runs[first]):
-            log.warning(
-                "%s and %s were not validated alike, so their scores cannot be compared. Give "
-                "--input and --reference.",
-                *(first, name),
+    def measure(name: str) -> dict[str, object]:
+        description, data = runs[name].description(), runs[name].config().data
+        # A run without that record has only its checkpoint's note of anything unusual.
+        noted = {"limits": notes[name].get("measure"), "bleu_tokenize": data.bleu_tokenize}
+        own = description["validation"] if is_recorded else noted
+        return {"text": description["corpus"]["validation"], **own}
+
+    first, *others = runs
+    for name in others:
+        for key in (key for key, value in measure(first).items() if measure(name)[key] != value):
+            raise InputError(
+                f"{first} and {name} were validated {_DIFFERENCES[key]}, so their scores cannot "
+                "be compared. Give a test set, with --input and --reference."
             )
-        best = run.best.steps()[-1]
-        rows = [row for row in run.rows(METRICS) if row["step"] == best and "valid_loss" in row]
-        if not rows:
-            raise InputError(f"{run.directory / METRICS} lacks the validation of step {best}.")
-        own = {key: value for key, value in rows[-1].items() if key.startswith("valid_")}
-        scores[name] = {key.removeprefix("valid_"): value for key, value in own.items()}
-    return scores
+    return {name: _best_scores(name, run, notes[name]) for name, run in runs.items()}
+
+
+def _best_scores(name: str, run: Run, notes: Mapping[str, Any]) -> Scores:
+    """Those of the best weights, under the run's latest settings of validation."""
+    best, description = run.best.steps()[-1], run.description()
+    again = description.get("measured_again", [])
+    rows = run.rows(METRICS) + [r for r in again if r["validation"] == description["validation"]]
+    rows = [row for row in rows if row["step"] == best and "valid_loss" in row]
+    if not rows:
+        raise InputError(f"{run.directory / METRICS} lacks the validation of step {best}.")
+    own = {k.removeprefix("valid_"): v for k, v in rows[-1].items() if k.startswith("valid_")}
+    # A run without `measured_again` has such figures only as its checkpoint's `best_merit`.
+    if best < notes.get("step", 0) and not all(
+        any(math.isclose(abs(figure), x, rel_tol=1e-4) for x in (0, *own.values()))
+        for figure in notes["best_merit"] or ()
+    ):
+        raise InputError(
+            f"The validation of {name} has changed since its best score was recorded. Give a test "
+            "set, with --input and --reference."
+        )
+    return own
 
 
 def _on_test(values: flags.FlagValues, runs: Mapping[str, Run]) -> dict[str, Scores]:
@@ -101,23 +142,22 @@ def _on_test(values: flags.FlagValues, runs: Mapping[str, Run]) -> dict[str, Sco
     from transformer.inference import Translator
 
     first = next(iter(runs.values()))
-    sides = inputs.both(values, values.input, values.reference, next(iter(runs)))
+    reader = inputs.Reader(values, next(iter(runs)))
+    sides = reader.both(values.input, values.reference)
+    reader.refuse_unused()
     pairs = list(text.side_by_side(list(zip((values.input, values.reference), sides, strict=True))))
-    if not pairs:
+    if not any(reference for _, reference in pairs):
         raise InputError(f"{values.reference} is empty, so there is nothing to score.")
     sources, references = zip(*pairs, strict=True)
-    tokenize = values.bleu_tokenize or first.config().data.bleu_tokenize
-    reported.warn_if_meaningless(references, tokenize)
+    wanted = values.bleu_tokenize or first.config().data.bleu_tokenize
+    tokenize = reported.announced_tokenizer(references, wanted)
     scores = {}
     for name, run in runs.items():
         log.info("Translating with %s.", name)
         options = common.given_fields(values, DecodeConfig)
         outputs = Translator(run.load()).translate(sources, **options)
-        bleu, chrf = (
-            reported.bleu(outputs, references, tokenize),
-            reported.chrf(outputs, references),
-        )
-        scores[name] = {"bleu": bleu.score, "chrf": chrf.score}
+        bleu = {"bleu": reported.bleu(outputs, references, tokenize).score} if tokenize else {}
+        scores[name] = bleu | {"chrf": reported.chrf(outputs, references).score}
     return scores
 
 

@@ -4,87 +4,131 @@ Translates each line, or continues it with a language model. Output line N answe
 Search flags default to the model's own settings.
 """
 
-import itertools
 import logging
 import sys
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+import typing
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 from absl import flags
 from tqdm import tqdm
 
-from transformer.cli import common, inputs
+from transformer.cli import common, inputs, outputs
 from transformer.config import DecodeConfig
 from transformer.data.glossary import Glossary
 from transformer.data.reading import text
-from transformer.errors import InputError, printable
+from transformer.errors import InputError
 from transformer.metrics import reported
-from transformer.runtime import files
 
 if TYPE_CHECKING:
     from transformer.inference import Hypothesis
 
 log = logging.getLogger(__name__)
 
+# The flags that only some searches read. mbr reads those of the search that gives its candidates.
+_SEARCHES_OF = {
+    "beam_size": ("beam", "exhaustive"),
+    "stop": ("beam", "exhaustive"),
+    "renormalize": ("beam", "exhaustive"),
+    "seed": ("sample",),
+    "search_budget": ("exhaustive",),
+}
+
 
 def main(arguments: Sequence[str]) -> None:
     values = _flags()
     common.parse(values, arguments, __doc__, required=["model"])
     options = common.given_fields(values, DecodeConfig)
-    if values.alignments and values.format != "jsonl":
-        raise InputError("--alignments needs --format jsonl.")
+    others = filter(None, (values.reference, values.glossary, options.get("shortlist")))
+    output = outputs.Output(values.output, values.format, [values.input, *others])
+    if values.alignments and output.form == "text":
+        raise InputError("--alignments needs --format jsonl, csv or tsv.")
+    if values.bleu_tokenize and not values.reference:
+        raise InputError("--bleu_tokenize has no effect without --reference.")
     glossary = None if values.glossary is None else Glossary.read(values.glossary, values.encoding)
 
     common.set_up_decoding(values)
     from transformer.runtime import devices
 
-    total, references, at_once = None, None, devices.lines_at_once()
+    reader, references = inputs.Reader(values, values.model), []
     if values.reference:
-        sources, targets = inputs.both(values, values.input, values.reference)
-        checked, kept = itertools.tee(sources)
-        named = [(values.input or "standard input", checked), (values.reference, targets)]
+        sources, targets = reader.both(values.input, values.reference)
+        named = [(values.input or "standard input", sources), (values.reference, targets)]
         references = [reference for _, reference in text.side_by_side(named)]
-        if not references:
+        if not any(references):
             raise InputError(f"{values.reference} is empty, so there is nothing to score.")
-        total, windows = len(references), text.windows(kept, at_once)
+        windows = text.windows(sources, devices.lines_at_once())
+        total: int | None = sum(1 for _ in sources)
     else:
-        windows = inputs.windows(values, values.input, at_once)
+        windows, total = reader.windows(values.input, devices.lines_at_once())
+    reader.refuse_unused()
 
-    others = filter(None, (values.reference, values.glossary, options.get("shortlist")))
-    best, count, cut_off = [], 0, 0
-    with common.output_stream(values.output, [values.input, *others]) as output:
+    best, cut_off = [], 0
+    with output.opened():
         translator = common.load_model(values)
-        n_best = translator.decode_config(**options).n_best
+        config = translator.decode_config(**options)
+        _refuse_unused(options, config, output.form, glossary is not None)
+        ranks = range(2, config.n_best + 1)
+        columns = [*outputs.COLUMNS, *["alignments"] * values.alignments]
+        columns += [f"{key}_{rank}" for rank in ranks for key in ("text", "score")]
+        plain = ["text", *(f"text_{rank}" for rank in ranks)]
         options |= {"prefix": values.prefix, "target_prefix": values.target_prefix}
         options |= {"glossary": glossary, "alignments": values.alignments}
         translator.search([], **options)  # Refuses bad options before any input is awaited.
-        to_terminal = output.isatty()
-        typing_in = values.input is None and references is None and sys.stdin.isatty()
+        typing_in = values.input is None and total is None and sys.stdin.isatty()
         if typing_in:
             log.info(
                 "Type a line and press Enter; Ctrl-D ends. A new range of lengths compiles first."
             )
         with tqdm(total=total, unit=" lines", leave=False, disable=typing_in or None) as bar:
             for window in windows:
+                first = output.lines + 1
                 results = translator.search(
-                    window, first_line=count + 1, on_progress=bar.update, **options
+                    window, first_line=first, on_progress=bar.update, **options
                 )
                 bar.clear()
-                for found in results:
-                    count, cut_off = count + 1, cut_off + found[0].cut_off
-                    is_json = values.format == "jsonl"
-                    row = _json_row(count, found, n_best) if is_json else _text_row(found)
-                    output.write((printable(row) if to_terminal else row).encode() + b"\n")
-                output.flush()
+                rows = [_row(n, found, config.n_best) for n, found in enumerate(results, first)]
+                output.write(rows, columns, plain)
+                cut_off += sum(found[0].cut_off for found in results)
                 if references:
                     best += [found[0].text for found in results]
+        if not output.lines:  # A table still has its header, and gzip its frame.
+            output.write([], columns, plain)
 
     if cut_off:
-        log.warning("%d of %d outputs stopped at the length limit (--max_length).", cut_off, count)
+        log.warning(
+            "%d of %d outputs stopped at the length limit (--max_length).", cut_off, output.lines
+        )
     if references:
-        tokenize = values.bleu_tokenize or translator.config.data.bleu_tokenize
-        reported.warn_if_meaningless(references, tokenize)
-        log.info("%s", reported.bleu(best[: len(references)], references, tokenize).summary)
+        wanted, best = (
+            values.bleu_tokenize or translator.config.data.bleu_tokenize,
+            best[: len(references)],
+        )
+        if tokenize := reported.announced_tokenizer(references, wanted):
+            log.info("%s", reported.bleu(best, references, tokenize).summary)
+        else:
+            log.info("%s", reported.chrf(best, references).summary)
+
+
+def _refuse_unused(
+    given: Mapping[str, Any], config: DecodeConfig, form: str, has_glossary: bool
+) -> None:
+    """What the flags mean to a search of the user's own is its own affair."""
+    search, unused = config.search, {}
+    if search in typing.get_args(DecodeConfig.kinds()["search"]):
+        kind = config.mbr_over.removesuffix("s") if search == "mbr" else search
+        kind = "beam" if has_glossary else kind
+        for name, kinds in _SEARCHES_OF.items():
+            if kind not in kinds:
+                unused[name] = f"with {search} search"
+        if search in ("greedy", "sample") and form == "text" and not has_glossary:
+            cause = f"on the text that {search} search gives"
+            unused |= dict.fromkeys(("length_penalty", "length_form"), cause)
+    if config.max_length:
+        cause = f"with a max_length, which is {config.max_length}. --max_length none lifts it"
+        unused |= dict.fromkeys(("length_ratio", "length_margin"), cause)
+    for name in (name for name in given if name in unused):
+        raise InputError(f"--{name} has no effect {unused[name]}.")
 
 
 def _flags() -> flags.FlagValues:
@@ -94,8 +138,7 @@ def _flags() -> flags.FlagValues:
     flags.DEFINE_string(
         "input", None, "text, plain or gzipped, or a table; default: standard input", values
     )
-    flags.DEFINE_string("output", None, "default: standard output", values)
-    flags.DEFINE_enum("format", "text", ["text", "jsonl"], "jsonl adds scores", values)
+    outputs.define(values, "all but text add scores")
     flags.DEFINE_string("reference", None, "print sacreBLEU against this file", values)
     flags.DEFINE_enum(
         "bleu_tokenize", None, reported.TOKENIZERS, "default: as in validation", values
@@ -110,12 +153,6 @@ def _flags() -> flags.FlagValues:
     return values
 
 
-def _text_row(found: Sequence["Hypothesis"]) -> str:
-    """The hypotheses between tabs. A line break or tab inside one becomes a space."""
-    return "\t".join(" ".join(one.text.splitlines()).replace("\t", " ") for one in found)
-
-
-def _json_row(line: int, found: Sequence["Hypothesis"], n_best: int) -> str:
+def _row(line: int, found: Sequence["Hypothesis"], n_best: int) -> outputs.Row:
     hypotheses = [{k: v for k, v in vars(one).items() if v is not None} for one in found]
-    row = {"line": line, **hypotheses[0], **({"n_best": hypotheses} if n_best > 1 else {})}
-    return files.json_line(row)
+    return {"line": line, **hypotheses[0], **({"n_best": hypotheses} if n_best > 1 else {})}

@@ -4,7 +4,6 @@ Scores each system's output file, and tests whether it differs from the first by
 """
 
 import json
-import logging
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -14,11 +13,10 @@ from absl import flags
 from transformer.cli import common, inputs
 from transformer.data.reading import text
 from transformer.errors import InputError
-from transformer.metrics.comparison import compare
-from transformer.metrics.reported import TOKENIZERS, warn_if_meaningless
+from transformer.metrics.comparison import compare, first_references
+from transformer.metrics.reported import TOKENIZERS, announced_tokenizer
 
-log = logging.getLogger(__name__)
-
+_OF_BLEU = ("bleu", "precisions", "brevity_penalty", "by_length")  # How its keys begin.
 _ABOUT_P = (
     "\np: paired bootstrap against the first system, 1,000 resamples"
     "\nIt compares these outputs only. `transformer compare` allows for the luck of the seed."
@@ -36,41 +34,51 @@ def main(arguments: Sequence[str]) -> None:
     if not names:
         raise InputError("Name at least one system's output file.")
 
+    reader = inputs.Reader(values)
     named = [
-        (name, inputs.lines(values, name, side, among_others=len(own) > 1))
+        (name, reader.lines(name, side, among_others=len(own) > 1))
         for side, own in (("target", values.reference), ("system", names))
         for name in own
     ]
+    reader.refuse_unused()
     lines = list(zip(*text.side_by_side(named), strict=True))
-    if not lines:
-        raise InputError(f"{values.reference[0]} is empty, so there is nothing to score.")
     references, outputs = lines[: len(values.reference)], lines[len(values.reference) :]
-    warn_if_meaningless(references[0], values.bleu_tokenize)
+    if not any(leading := first_references(references)):
+        raise InputError(f"{values.reference[0]} is empty, so there is nothing to score.")
     systems = list(zip(names, outputs, strict=True))
     for name, output in systems:
-        if output == references[0] and inputs.is_same_file(name, values.reference[0]):
-            log.warning("%s is scored against itself. For a table, give --system_column.", name)
-    rows = compare(systems, references, values.bleu_tokenize, values.plain_ratio)
+        for path, reference in zip(values.reference, references, strict=True):
+            if output == reference and inputs.is_same_file(name, path):
+                raise InputError(
+                    f"{name} would be scored against itself. If it is a table with both, give "
+                    "--target_column and --system_column."
+                )
+    tokenize = announced_tokenizer(leading, values.bleu_tokenize)
+    rows = compare(systems, references, tokenize or values.bleu_tokenize, values.plain_ratio)
+    if tokenize is None:
+        rows = [{k: None if k.startswith(_OF_BLEU) else v for k, v in r.items()} for r in rows]
     report = json.dumps(rows, indent=2) if values.format == "json" else _report(rows)
     sys.stdout.buffer.write(report.encode(errors="backslashreplace") + b"\n")
 
 
 def _report(rows: list[dict[str, Any]]) -> str:
+    has_bleu = rows[0]["bleu"] is not None
+    metrics = {"BLEU": "bleu", "chrF": "chrf"} if has_bleu else {"chrF": "chrf"}
+
     def scores(row: dict[str, Any]) -> dict[str, str]:
-        cells = {
-            "BLEU": f"{row['bleu']:.2f}",
-            "1/2/3/4-grams": "/".join(f"{p:.1f}" for p in row["precisions"]),
-            "brevity": f"{row['brevity_penalty']:.3f}",
-            "chrF": f"{row['chrf']:.2f}",
-            "word P/R/F": "/".join(
-                f"{row[f'word_{p}']:.1f}" for p in ("precision", "recall", "f_measure")
-            ),
-        }
-        if "bleu_plain_ratio" in row:
+        cells = {}
+        if has_bleu:
+            cells["BLEU"] = f"{row['bleu']:.2f}"
+            cells["1/2/3/4-grams"] = "/".join(f"{p:.1f}" for p in row["precisions"])
+            cells["brevity"] = f"{row['brevity_penalty']:.3f}"
+        cells["chrF"] = f"{row['chrf']:.2f}"
+        parts = ("precision", "recall", "f_measure")
+        cells["word P/R/F"] = "/".join(f"{row[f'word_{p}']:.1f}" for p in parts)
+        if row.get("bleu_plain_ratio") is not None:
             cells["plain-ratio BLEU"] = f"{row['bleu_plain_ratio']:.2f}"
-        if len(rows) > 1:
-            for label, p in (("p BLEU", row["bleu_p_value"]), ("p chrF", row["chrf_p_value"])):
-                cells[label] = "-" if p is None else f"{p:.3f}"
+        for label, key in metrics.items() if len(rows) > 1 else ():
+            p = row[f"{key}_p_value"]
+            cells[f"p {label}"] = "-" if p is None else f"{p:.3f}"
         return cells
 
     def by_length(row: dict[str, Any]) -> dict[str, str]:
@@ -78,15 +86,12 @@ def _report(rows: list[dict[str, Any]]) -> str:
 
     # A file's name may hold a line break or an escape sequence.
     names = [name if name.isprintable() else repr(name) for name in (r["system"] for r in rows)]
-    return "\n\n".join(
-        [
-            _table(names, list(map(scores, rows))),
-            "BLEU by words in the reference (sentences):\n"
-            + _table(names, list(map(by_length, rows))),
-            f"BLEU: {rows[0]['bleu_signature']}\nchrF: {rows[0]['chrf_signature']}"
-            + _ABOUT_P * (len(rows) > 1),
-        ]
-    )
+    parts = [_table(names, list(map(scores, rows)))]
+    if rows[0]["by_length"]:
+        bands = _table(names, list(map(by_length, rows)))
+        parts.append(f"BLEU by words in the reference (sentences):\n{bands}")
+    signatures = (f"{label}: {rows[0][f'{key}_signature']}" for label, key in metrics.items())
+    return "\n\n".join([*parts, "\n".join(signatures) + _ABOUT_P * (len(rows) > 1)])
 
 
 def _table(names: list[str], rows: list[dict[str, str]]) -> str:

@@ -5,11 +5,14 @@ beam      --model MODEL --text SENTENCE [--beam_size K] [--max_length T]
 masks
 positions [--model MODEL]
 curves    RUN... [--x epoch|seconds]
+
+A text may have 128 tokens. A picture may have 150 panels and 4,000 labels, or a beam of 32.
 """
 
 import logging
 import re
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 from absl import flags
@@ -22,6 +25,9 @@ from transformer.errors import InputError
 from transformer.plots import graphs, grids, saving
 from transformer.runtime import files
 
+if TYPE_CHECKING:
+    from transformer.inference import Translator
+
 log = logging.getLogger(__name__)
 
 _MODEL = ("model", "revision", "weights", "import")
@@ -33,7 +39,8 @@ _FLAGS = {
     "positions": _MODEL,
     "curves": ("x",),
 }
-_MOST_PANELS = 150
+# Drawing takes about a second for every hundred labels.
+_MOST_TOKENS, _MOST_BEAMS, _MOST_PANELS, _MOST_LABELS = 128, 32, 150, 4000
 _MOST_FIELDS = 3  # In a curve's label.
 
 
@@ -67,6 +74,9 @@ def main(arguments: Sequence[str]) -> None:
         raise InputError(f"`plot {picture}` needs --model and --text.")
     if not re.fullmatch(r"mean|0*[1-9][0-9]*", values.head or "mean"):
         raise InputError(f"--head must be a number from 1, or mean, and not {values.head!r}.")
+    for name, most in (("beam_size", _MOST_BEAMS), ("max_length", _MOST_TOKENS)):
+        if (values[name].value or 0) > most:
+            raise InputError(f"--{name} may be at most {most} in a picture.")
     output = files.locate(values.output)
     saving.format_of(output)
 
@@ -75,10 +85,24 @@ def main(arguments: Sequence[str]) -> None:
     log.info("Wrote %s.", output)
 
 
+def _model_for_text(values: flags.FlagValues) -> "Translator":
+    """The model, if the texts are short enough for it and for a picture."""
+    model = common.load_model(values)
+    prefix = model.config.data.prefix if values.prefix is None else values.prefix
+    lengths = {"--text": len(model.tokenizer.sentence(prefix + values.text))}
+    if values.target:
+        lengths["--target"] = len(model.tokenizer.sentence(values.target, target=True))
+    most = min(_MOST_TOKENS, model.config.model.max_length)
+    for name, length in lengths.items():
+        if length > most:
+            raise InputError(f"{name} has {length:,} tokens, and at most {most} can be drawn.")
+    return model
+
+
 def _attention(values: flags.FlagValues) -> Figure:
     from transformer.inference.introspection import attention_maps
 
-    model, options = common.load_model(values), common.given_fields(values, DecodeConfig)
+    model, options = _model_for_text(values), common.given_fields(values, DecodeConfig)
     maps = attention_maps(model, values.text, values.target, values.prefix, **options)
     if not maps:
         raise InputError("This model has no attention to draw (model.lstm_attention is none).")
@@ -94,11 +118,15 @@ def _attention(values: flags.FlagValues) -> Figure:
     ):
         if isinstance(value, int) and value > most:
             raise InputError(f"--{name} {value}: this model has {most}.")
-    panels = (len(maps) if values.layer else sizes[:, 0].sum()) * (
-        1 if values.head else sizes[0, 1]
-    )
-    if panels > _MOST_PANELS:
-        raise InputError(f"That would be {panels} panels. Choose a --kind, --layer or --head.")
+    panels = labels = 0
+    for layers, heads, queries, keys in (one.weights.shape for one in maps.values()):
+        own = (values.layer <= layers if values.layer else layers) * (1 if head else heads)
+        panels, labels = panels + own, labels + own * (queries + keys)
+    if panels > _MOST_PANELS or labels > _MOST_LABELS:
+        raise InputError(
+            f"That would be {panels} panels with {labels:,} labels, and the limits are "
+            f"{_MOST_PANELS} and {_MOST_LABELS:,}. Choose a --kind, --layer or --head."
+        )
     return grids.attention(maps, values.layer, head)
 
 
@@ -106,7 +134,12 @@ def _beam(values: flags.FlagValues) -> Figure:
     from transformer.inference.introspection import beam_trace
 
     options = common.given_fields(values, DecodeConfig)
-    trace = beam_trace(common.load_model(values), values.text, values.prefix, **options)
+    trace = beam_trace(_model_for_text(values), values.text, values.prefix, **options)
+    if (labels := len(trace.live) + len(trace.finished)) > _MOST_LABELS:
+        raise InputError(
+            f"That would be {labels:,} labels, and the limit is {_MOST_LABELS:,}. Lower "
+            "--beam_size or --max_length."
+        )
     return graphs.beam_tree(*trace)
 
 

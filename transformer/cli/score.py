@@ -7,11 +7,12 @@ from collections.abc import Sequence
 
 from absl import flags
 
-from transformer.cli import common, inputs
+from transformer.cli import common, inputs, outputs
 from transformer.config import DecodeConfig
 from transformer.data.parallel import Parallel
 from transformer.data.reading import text
-from transformer.runtime import files
+
+_AT_ONCE = 1024  # Lines.
 
 
 def main(arguments: Sequence[str]) -> None:
@@ -22,8 +23,7 @@ def main(arguments: Sequence[str]) -> None:
         "source", None, "the sources; for a language model, optional prompts", values
     )
     flags.DEFINE_string("target", None, "the lines to score", values)
-    flags.DEFINE_string("output", None, "default: standard output", values)
-    flags.DEFINE_enum("format", "text", ["text", "jsonl"], "jsonl adds each token's", values)
+    outputs.define(values, "jsonl adds each token's score")
     flags.DEFINE_string("prefix", None, "text put before each source line", values)
     common.define_fields(values, DecodeConfig, DecodeConfig.OF_INPUT)
     exact = "float32 gives transformers' scores on an accelerator too"
@@ -31,18 +31,27 @@ def main(arguments: Sequence[str]) -> None:
     inputs.define(values, "source", "target")
     common.parse(values, arguments, __doc__, required=["model", "target"])
     paths = {side: values[side].value for side in ("source", "target") if values[side].value}
+    output = outputs.Output(values.output, values.format, list(paths.values()))
+    reader = inputs.Reader(values, values.model)
     if values.source:
-        sides = list(inputs.both(values, values.source, values.target))
+        sides = list(reader.both(values.source, values.target))
     else:
-        sides = [inputs.lines(values, values.target, "target")]
-    pairs = Parallel.of(text.side_by_side(list(zip(paths.values(), sides, strict=True))))
-    sources, targets = (pairs.sources or []) if values.source else None, pairs.targets
+        sides = [reader.lines(values.target, "target")]
+    reader.refuse_unused()
+    named = list(zip(paths.values(), sides, strict=True))
+    total = sum(1 for _ in text.side_by_side(named))  # A fault in any line shows before the work.
 
-    with common.output_stream(values.output, list(paths.values())) as output:
+    with output.opened():
         options = common.given_fields(values, DecodeConfig)
         translator = common.load_model(values, options.pop("dtype", None))
-        scores = translator.score(sources, targets, prefix=values.prefix, **options)
-        for line, score in enumerate(scores, 1):
-            row = {"line": line, **{k: v for k, v in vars(score).items() if v is not None}}
-            printed = files.json_line(row) if values.format == "jsonl" else f"{score.score:.6f}"
-            output.write(printed.encode() + b"\n")
+        for window in text.windows(text.side_by_side(named), _AT_ONCE) if total else [[]]:
+            pairs, first = Parallel.of(window), output.lines + 1
+            sources = (pairs.sources or []) if values.source else None
+            scores = translator.score(
+                sources, pairs.targets, prefix=values.prefix, first_line=first, **options
+            )
+            rows = [
+                {"line": line, **{k: v for k, v in vars(score).items() if v is not None}}
+                for line, score in enumerate(scores, first)
+            ]
+            output.write(rows, ["line", "score"], ["score"])

@@ -20,7 +20,7 @@ from transformer.runtime import process
 log = logging.getLogger(__name__)
 
 _OVERRIDE = "--config."
-_OF_OUR_OPTIMIZERS = {"optimizer.beta1", "optimizer.beta2", "optimizer.epsilon"}
+_OF_TABLES = [f"data.{x}" for x in ("source_column", "target_column", "header", "quotes", "sheet")]
 
 
 def main(arguments: Sequence[str]) -> None:
@@ -47,25 +47,23 @@ def main(arguments: Sequence[str]) -> None:
     config = preset.replace(resets | overrides)
     fields = [name.removeprefix("model.") for name in overrides if name.startswith("model.")]
     config.model.refuse_unused(fields)
-    inherited = [f"model.{field}" for field in fields if field not in TRAINING_ONLY]
-    inherited += overrides.keys() & {"data.vocab_size", "data.subwords"}
-    for name in inherited if config.train.init_from else []:
-        log.warning("%s is ignored: train.init_from sets the architecture and tokenizer.", name)
-    if config.optimizer.name not in ("adam", "muon"):
-        for name in sorted(overrides.keys() & _OF_OUR_OPTIMIZERS):
-            log.warning("%s is for adam and muon. Give others their options as NAME(b1=0.9).", name)
 
     process.tune()
     if not values.coordinator:
         process.split_cpu(config.train.cpu_devices)
 
     from transformer.runtime import hosts
+    from transformer.storage.runs import Run
     from transformer.training.loop import train
 
     if values.coordinator:
         hosts.connect(values.coordinator, values.num_processes, values.process_id)
     elif values.num_processes or values.process_id is not None:
         raise InputError("--num_processes and --process_id need a --coordinator.")
+    unused = _unused(config)
+    for name in (name for name in overrides if name in unused):
+        if not Run(values.workdir).has_begun():  # A run resumes with the values that it has.
+            raise InputError(f"{name} has no effect {unused[name]}.")
     if not hosts.is_leader():
         logging.getLogger("transformer").setLevel(logging.WARNING)
     run = train(config, values.workdir)
@@ -80,6 +78,28 @@ def main(arguments: Sequence[str]) -> None:
     if source.exists() and not own_files:
         decode += ["--input", source, "--reference", reference]
     log.info("Done. To use the model:\n  %s", common.command_line("decode", *decode))
+
+
+def _unused(config: Config) -> dict[str, str]:
+    """The fields that this config ignores, each with the cause."""
+    data, train = config.data, config.train
+    inherited = [f"model.{name}" for name in ModelConfig.kinds() if name not in TRAINING_ONLY]
+    inherited += ["data.vocab_size", "data.subwords"]
+    has_table = data.train_table or data.valid_table or data.corpora or data.corpus == "tfds"
+    rules: list[tuple[object, Sequence[str], str]] = [
+        (train.init_from, inherited, "with train.init_from, which sets the model and tokenizer"),
+        (
+            config.optimizer.name not in ("adam", "muon"),
+            ["optimizer.beta1", "optimizer.beta2", "optimizer.epsilon"],
+            "except on adam and muon. Give others their options as NAME(b1=0.9)",
+        ),
+        (not has_table, _OF_TABLES, "without a data.train_table or data.valid_table"),
+        (data.tfds and data.corpus != "tfds", ["data.tfds"], "without data.corpus=tfds"),
+        (not data.corpora, ["data.temperature"], "without data.corpora"),
+        (not train.lora_rank, ["train.lora_alpha"], "without a train.lora_rank"),
+        (not train.consistency, ["train.consistency_start"], "without train.consistency"),
+    ]
+    return {name: cause for applies, names, cause in rules if applies for name in names}
 
 
 def _split_overrides(arguments: Sequence[str]) -> tuple[dict[str, Any], list[str]]:
@@ -98,7 +118,7 @@ def _split_overrides(arguments: Sequence[str]) -> tuple[dict[str, Any], list[str
             text = remaining.pop(0)
         value = Config.parse(name, text)
         if overrides.get(name, value) != value:
-            common.warn_of_repeat(_OVERRIDE + name, value)
+            raise common.repeated(_OVERRIDE + name, overrides[name], value)
         overrides[name] = value
     return overrides, rest
 

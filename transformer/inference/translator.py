@@ -156,6 +156,7 @@ class Translator:
         targets: Iterable[str],
         *,
         prefix: str | None = None,
+        first_line: int = 1,
         **options: Any,
     ) -> list[Score]:
         """How likely each target is, given its source.
@@ -171,7 +172,7 @@ class Translator:
         if len(sources) != len(targets):
             raise text.misaligned("The source", len(sources), "the target", len(targets))
         pairs = []
-        for number, (source, target) in enumerate(zip(sources, targets, strict=True), 1):
+        for number, (source, target) in enumerate(zip(sources, targets, strict=True), first_line):
             ids = tokenizer.sentence(target.strip() if model.has_encoder else target, target=True)
             pair = scoring.Pair(*requester.inputs(source), ids)
             length = max(len(pair.source or ()), len(pair.prompt) + len(ids) - 1)
@@ -184,7 +185,7 @@ class Translator:
         results = map(ensemble.mean_of_scores, zip(*each, strict=True))
         unknown = list(map(self._unknown, sources, targets))
         if not self._quiet:
-            doubts.warn_of_unknown(dict(enumerate(unknown, 1)))
+            doubts.warn_of_unknown(dict(enumerate(unknown, first_line)))
         return [
             Score(sum(scores), list(map(tokenizer.piece, pair.target)), scores, characters)
             for pair, scores, characters in zip(pairs, results, unknown, strict=True)

@@ -4,13 +4,14 @@ sacreBLEU's scores are functions of counts that add up over lines. Only those co
 sacreBLEU itself would hold every reference's n-grams, and every resample, at once.
 """
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from transformer.metrics import bleu as readable
-from transformer.metrics.reported import bleu_metric
+from transformer.metrics.reported import bleu_metric, has_bleu
 
 Lines = Sequence[str]
 
@@ -28,7 +29,8 @@ def compare(
 ) -> list[dict[str, Any]]:
     """A row for each named system. `references` holds one whole set of lines per reference.
 
-    The p-values test each system against the first, by paired bootstrap resampling.
+    A blank line among several references is none. The p-values test each system against the first,
+    by paired bootstrap resampling.
     """
     from sacrebleu.metrics import CHRF
 
@@ -36,6 +38,7 @@ def compare(
     counts = [
         {k: line_counts(m, lines, references) for k, m in metrics.items()} for _, lines in systems
     ]
+    leading = first_references(references)
     rows: list[dict[str, Any]] = []
     for (name, lines), own in zip(systems, counts, strict=True):
         result = score_of(metrics["bleu"], own["bleu"].sum(0))
@@ -44,7 +47,7 @@ def compare(
         first = (
             own["bleu"]
             if len(references) == 1
-            else line_counts(bleu_metric(tokenize), lines, references[:1])
+            else line_counts(bleu_metric(tokenize), lines, [leading])
         )
         written, wanted, right = first.sum(0)[:3].tolist()
         row = {
@@ -58,7 +61,7 @@ def compare(
             "word_precision": 100 * right / max(written, 1),
             "word_recall": 100 * right / max(wanted, 1),
             "word_f_measure": 200 * right / max(written + wanted, 1),
-            "by_length": _by_length(own["bleu"], references[0], tokenize),
+            "by_length": _by_length(own["bleu"], leading, tokenize),
             **{f"{key}_signature": str(one.get_signature()) for key, one in metrics.items()},
         }
         is_tested = bool(rows) and len(lines) >= _FEWEST_TO_TEST
@@ -73,13 +76,23 @@ def compare(
     return rows
 
 
+def first_references(references: Sequence[Lines]) -> list[str]:
+    """For each line, the first of its references that is not blank."""
+    return [next(filter(str.strip, own), "") for own in zip(*references, strict=True)]
+
+
 def line_counts(metric: Any, lines: Lines, references: Sequence[Lines]) -> np.ndarray:
     """What a sacreBLEU metric counts in each line. [lines, counts]."""
+    # sacreBLEU takes "" for a reference of no words, which lifts the brevity penalty.
+    rows = [list(filter(str.strip, own)) or [""] for own in zip(*references, strict=True)]
     chunks = (slice(first, first + _CHUNK) for first in range(0, len(lines), _CHUNK))
     parts = (
-        metric._extract_corpus_statistics(lines[c], [r[c] for r in references]) for c in chunks
+        metric._extract_corpus_statistics(lines[c], list(itertools.zip_longest(*rows[c])))
+        for c in chunks
     )
-    return np.concatenate(list(map(np.array, parts)))
+    counts, numbers = np.concatenate(list(map(np.array, parts))), set(map(len, rows))
+    metric.num_refs = numbers.pop() if len(numbers) == 1 else -1  # For its signature.
+    return counts
 
 
 def score_of(metric: Any, totals: np.ndarray) -> Any:
@@ -91,9 +104,8 @@ def bleu_by_length(
     lines: Lines, references: Sequence[Lines], tokenize: str = "13a"
 ) -> list[dict[str, Any]]:
     """BLEU within bands of the first reference's length, in words, or characters if unspaced."""
-    return _by_length(
-        line_counts(bleu_metric(tokenize), lines, references), references[0], tokenize
-    )
+    counts = line_counts(bleu_metric(tokenize), lines, references)
+    return _by_length(counts, first_references(references), tokenize)
 
 
 def _by_length(counts: np.ndarray, reference: Lines, tokenize: str) -> list[dict[str, Any]]:
@@ -101,7 +113,9 @@ def _by_length(counts: np.ndarray, reference: Lines, tokenize: str) -> list[dict
     spaced = metric.tokenizer if tokenize in ("zh", "char") else str
     lengths = np.array([len(spaced(line).split()) for line in reference])
     for low, high in _LENGTH_BANDS:
-        if len(chosen := counts[(low <= lengths) & (lengths <= (high or np.inf))]):
+        within = (low <= lengths) & (lengths <= (high or np.inf))
+        if within.any() and has_bleu(list(itertools.compress(reference, within)), tokenize):
+            chosen = counts[within]
             label = f"{low}-{high}" if high else f"{low}+"
             score = score_of(metric, chosen.sum(0)).score
             bands.append({"words": label, "sentences": len(chosen), "bleu": score})

@@ -60,14 +60,23 @@ def fitting_tokenizer(references: Sequence[str], tokenize: str) -> str:
     return "zh" if han > 0.95 else "char"
 
 
-def warn_if_meaningless(references: Sequence[str], tokenize: str) -> None:
-    """For the commands, whose flag for the tokenizer is --bleu_tokenize."""
-    fitting, tokenizer = fitting_tokenizer(references, tokenize), bleu_metric(tokenize).tokenizer
+def has_bleu(references: Sequence[str], tokenize: str) -> bool:
+    """BLEU is 0 without a match of four words, so at least one reference in 20 must have four."""
+    filled, tokenizer = list(filter(None, references)), bleu_metric(tokenize).tokenizer
+    sample = filled[:: len(filled) // _SAMPLE + 1]
+    return 20 * sum(len(tokenizer(line).split()) >= 4 for line in sample) >= len(sample)
+
+
+def announced_tokenizer(references: Sequence[str], tokenize: str) -> str | None:
+    """The tokenizer with which BLEU means something, or None if there is none. It says why."""
+    fitting = fitting_tokenizer(references, tokenize)
+    if not has_bleu(references, fitting):
+        log.info("Hardly any reference has four words, which BLEU needs, so chrF takes its place.")
+        return None
     if fitting != tokenize:
-        log.warning(
-            "The reference has no spaces between its words, so BLEU with the tokenizer %s means "
-            "nothing. Give --bleu_tokenize %s.",
-            *(tokenize, fitting),
+        log.info(
+            "The references have no spaces between their words, so BLEU uses the tokenizer %s, "
+            "and not %s.",
+            *(fitting, tokenize),
         )
-    elif not any(len(tokenizer(line).split()) >= 4 for line in references):
-        log.warning("No reference has four words, so BLEU is 0 whatever the output. Go by chrF.")
+    return fitting

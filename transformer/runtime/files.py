@@ -10,7 +10,7 @@ import shutil
 import tempfile
 import urllib.parse
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO, cast
 
@@ -97,13 +97,16 @@ def digest(name: Name) -> str:
 
 
 @contextlib.contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
-    """Opens a file that takes the place of `path` only if the block succeeds."""
+def replacing(path: Path, rescue: Callable[[Path], None] | None = None) -> Iterator[BinaryIO]:
+    """Opens a file that takes the place of `path` only if the block succeeds.
+
+    Otherwise it is removed, unless `rescue`, which is called with it, moves it away.
+    """
     if path.is_dir():
         raise InputError(f"Cannot write {path}: it is a directory.")
     if isinstance(path, Url):
         with tempfile.TemporaryDirectory() as scratch:
-            with (copy := Path(scratch, "copy")).open("wb") as stream:
+            with replacing(copy := Path(scratch, "copy"), rescue) as stream:
                 yield stream
             try:
                 path.upload(copy)
@@ -136,6 +139,8 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         error.filename = error.filename or str(path)  # A full disk's error names no file.
         raise
     finally:
+        if rescue and partial.exists():
+            rescue(partial)
         partial.unlink(missing_ok=True)
 
 

@@ -98,7 +98,9 @@ def _text(parts: Sequence[Part], config: Config) -> recipe.Text:
     size = sum(len(side.encode()) for pair in pairs for side in pair) / len(pairs)
     fitting = {reported.fitting_tokenizer(p.text.valid.targets, given) for p in parts} - {given}
     pairs_kept = sum(part.text.kept for part in parts)
-    return recipe.Text(size * pairs_kept, profile["characters"], min(fitting, default=given))
+    tokenize = min(fitting, default=given)
+    has_bleu = all(reported.has_bleu(p.text.valid.targets, tokenize) for p in parts)
+    return recipe.Text(size * pairs_kept, profile["characters"], tokenize, has_bleu)
 
 
 def _profile(parts: Sequence[Part]) -> dict[str, Any]:

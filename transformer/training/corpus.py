@@ -119,13 +119,8 @@ def _report_validation(
         line += "; BLEU covers them too" * bool(text.sources)
     log.log(logging.WARNING if 10 * dropped.too_long > len(text) else logging.INFO, "%s.", line)
     _report_lengths(found)
-    given = config.data.bleu_tokenize
-    if text.sources and (fitting := reported.fitting_tokenizer(text.targets, given)) != given:
-        log.warning(
-            "The targets have no spaces between their words, so BLEU with data.bleu_tokenize=%s "
-            "would mean nothing. Validation uses %s.",
-            *(given, fitting),
-        )
+    if text.sources:
+        reported.announced_tokenizer(text.targets, config.data.bleu_tokenize)
 
 
 def _check_validation_length(text: Parallel, pieces: Tokenizer, config: Config) -> None:

@@ -319,13 +319,15 @@ class _Trainer:
 
     def _measure_best_again(self, validator: Validator) -> bool:
         """Scores on other pairs cannot be compared. False if a signal ended it."""
-        notes = self.notes
+        notes, result = self.notes, None
         if notes.best_merit and notes.measure != validator.measure and self.run.best.steps():
             log.info("Validation has changed, so the best weights are measured again.")
             if (result := self._measured(validator, self.run.load().params)) is None:
                 return False
             notes.best_merit = hosts.largest(result.merit)
         notes.measure = validator.measure
+        if hosts.is_leader():
+            validator.record(self.run, result)
         return True
 
     def _catch_up(self) -> None:

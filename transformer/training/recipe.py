@@ -22,6 +22,7 @@ class Text(NamedTuple):
     bytes: float  # Of both sides, in UTF-8.
     characters: int  # How many different ones there are.
     bleu_tokenize: str  # The one that suits the targets' script.
+    has_bleu: bool = True  # Whether the targets are long enough for it.
 
 
 class Tokens(NamedTuple):
@@ -71,7 +72,8 @@ def for_text(choose: Choose, config: Config, text: Text, machine: Machine) -> No
     if is_unspaced and not config.data.corpora:
         choose("data.bleu_tokenize", text.bleu_tokenize)
     if config.model.has_encoder:
-        choose("train.metric", "chrf" if is_unspaced or text.bytes < 1e6 else "bleu")
+        suits_bleu = text.has_bleu and not is_unspaced and text.bytes >= 1e6
+        choose("train.metric", "bleu" if suits_bleu else "chrf")
 
 
 def for_tokens(choose: Choose, config: Config, tokens: Tokens, machine: Machine) -> float:

@@ -22,7 +22,7 @@ WAYS: dict[str, Sequence[Sequence[Any]]] = {
     "length_penalty": [[1.25, 1.5, 2.0], [0.75, 0.5]],
 }
 COST = 3.0  # About how long it takes, as a multiple of a run's first validation.
-# A gain in BLEU of less than this is taken for chance, on so many pairs. Fewer pairs need more.
+# A gain of less than this is taken for chance, on so many pairs. Fewer pairs need more.
 _LEAST_GAIN, _ENOUGH_PAIRS = 0.1, 1000
 
 
@@ -50,9 +50,10 @@ def tune(prepared: Prepared, run: Run, has_time: Callable[[], bool]) -> None:
     log.info("Choosing the decoding settings on validation.")
     translator = validation.quiet_translator(prepared, run.load().params)
     untried = []
+    # BLEU where it means something, since chrF rewards an output for being longer.
+    metric, label = ("bleu", "BLEU") if all("bleu" in x.metrics for x in sets) else ("chrf", "chrF")
 
-    def bleu(settings: Settings) -> float:
-        """Not chrF, which would reward an output for being longer."""
+    def measure(settings: Settings) -> float:
         if not has_time():
             untried.append(settings)
             return -math.inf
@@ -63,17 +64,17 @@ def tune(prepared: Prepared, run: Run, has_time: Callable[[], bool]) -> None:
                 translator.translate(
                     one.text.sources or [], prefix=one.prefix, **options, **one.languages
                 ),
-                "bleu",
+                metric,
             )
             for one in sets
         )
-        log.info("  %s: BLEU %.2f", _spelled(settings), score)
+        log.info("  %s: %s %.2f", _spelled(settings), label, score)
         return hosts.largest([score])[0]
 
     ways = {name: own for name, own in WAYS.items() if f"decode.{name}" in prepared.choices}
     # A mean over corpora is as noisy as one set of so many pairs.
     pairs = round(len(sets) * statistics.harmonic_mean([len(one.text) for one in sets]))
-    best = climb(bleu, {name: START[name] for name in ways}, ways, pairs)
+    best = climb(measure, {name: START[name] for name in ways}, ways, pairs)
     log.info("The run will decode with %s.", _spelled(best))
     if untried:
         log.info("No time was left for some settings. The same command again tries them all.")

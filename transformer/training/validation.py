@@ -18,7 +18,7 @@ from transformer.inference.requests import Requester
 from transformer.interface import Batch, Tree
 from transformer.metrics import reported
 from transformer.runtime import devices, hosts
-from transformer.storage.runs import Trained
+from transformer.storage.runs import Run, Trained
 from transformer.training import corpus
 from transformer.training.preparation import Prepared
 
@@ -35,8 +35,9 @@ class Validation(NamedTuple):
 
     @property
     def merit(self) -> list[float]:
-        """Greater is better: `metric` decides, and the loss breaks ties."""
-        score = 0.0 if self.metric == "loss" else self.metrics.get(f"valid_{self.metric}", 0.0)
+        """Greater is better: `metric` decides, or chrF where BLEU fails. The loss breaks ties."""
+        score = self.metrics.get(f"valid_{self.metric}", self.metrics.get("valid_chrf", 0.0))
+        score = 0.0 if self.metric == "loss" else score
         return [score, -self.metrics["valid_loss"]]
 
 
@@ -48,6 +49,12 @@ class ValidationSet(NamedTuple):
     prefix: str
     tokenize: str  # For BLEU.
     languages: Mapping[str, Any]  # As options of decoding.
+
+    @property
+    def metrics(self) -> tuple[str, ...]:
+        """Those that mean something on these targets, the preferred one first."""
+        has_bleu = reported.has_bleu(self.text.targets, self.tokenize)
+        return ("bleu", "chrf") if has_bleu else ("chrf",)
 
     def score(self, outputs: list[str], metric: str) -> float:
         if metric == "chrf":
@@ -115,7 +122,31 @@ class Validator:
         own = [x for one in self._sets for x in (len(one.text), one.tokenize)]
         if length := self._prepared.config.train.validation_length:
             own.append(length)
+        config = self._prepared.config
+        lacks_bleu = any("bleu" not in one.metrics for one in self._sets)
+        if config.model.has_encoder and config.train.metric == "bleu" and lacks_bleu:
+            own.append("chrf")
         return None if own == usual else own
+
+    def record(self, run: Run, again: Validation | None) -> None:
+        """Notes in run.json what it measures, and any figures of the best weights taken `again`."""
+        config, pieces = self._prepared.config, self._prepared.marking
+        longest = corpus.longest_validated(config)
+        is_cut = any(
+            one.text.sources
+            and len(corpus.uncut(one.text, pieces, one.prefix, longest)) < len(one.text)
+            for one in self._sets
+        )
+        now = {
+            "pairs": [len(one.text) for one in self._sets],
+            "bleu_tokenize": [one.tokenize for one in self._sets],
+            "cut_at": longest if is_cut else None,
+        }
+        facts: dict[str, Any] = {"validation": now}
+        if again:
+            row = {"step": run.best.steps()[-1], "validation": now, **again.metrics}
+            facts["measured_again"] = [*run.description().get("measured_again", []), row]
+        run.amend(**facts)
 
     @property
     def cost(self) -> float:
@@ -129,7 +160,8 @@ class Validator:
         """`on_progress` is told each further share of the work. What it raises ends the work."""
         measure = functools.partial(self._one, params, lambda x: on_progress(x / len(self._sets)))
         results = list(map(measure, self._sets, self._batches))
-        metrics = {k: statistics.fmean(r.metrics[k] for r in results) for k in results[0].metrics}
+        shared = [key for key in results[0].metrics if all(key in r.metrics for r in results)]
+        metrics = {key: statistics.fmean(r.metrics[key] for r in results) for key in shared}
         for one, result in zip(self._sets, results, strict=True):
             if one.name and len(self._sets) > 1:
                 metrics |= {f"{key}/{one.name}": value for key, value in result.metrics.items()}
@@ -165,7 +197,7 @@ class Validator:
             **pairs.languages,
         )
         if text.sources:
-            metrics |= {f"valid_{name}": pairs.score(outputs, name) for name in ("bleu", "chrf")}
+            metrics |= {f"valid_{name}": pairs.score(outputs, name) for name in pairs.metrics}
         else:
             metrics["valid_perplexity"] = math.exp(min(metrics["valid_loss"], 700))
         samples = [
