@@ -10,7 +10,6 @@ import numpy as np
 from transformer.config import Config, DataConfig, DecodeConfig, TrainConfig
 from transformer.data.examples import Dropped, Examples, tokenize, tokenize_once
 from transformer.data.parallel import Parallel
-from transformer.data.reading import tables
 from transformer.data.survey import Survey
 from transformer.errors import InputError
 from transformer.metrics import reported
@@ -48,12 +47,6 @@ def examples(
     if survey.valid:
         _report_validation(survey, text, config, longest, *valid)
         _check_validation_length(text, pieces, config)
-    paths = getattr(survey.splits.train.pairs, "paths", ())
-    for path, lines in zip(paths, survey.valid.sides, strict=False):
-        if tables.looks_like_table(path, lines):
-            log.warning(
-                "%s is read as lines of text, but looks like a table (data.train_table).", path
-            )
     if survey.shared:
         counts = f"{survey.overlap:,} of {len(survey.valid.without_empty()):,} validation {unit}"
         sources = f", and {survey.shared:,} have a source that does" * config.model.has_encoder
@@ -148,13 +141,8 @@ def _report_validation(
         line += "; BLEU covers them too" * bool(text.sources)
     log.log(logging.WARNING if 10 * dropped.too_long > len(text) else logging.INFO, "%s.", line)
     _report_lengths(found)
-    given = config.data.bleu_tokenize
-    if text.sources and (fitting := reported.fitting_tokenizer(text.targets, given)) != given:
-        log.warning(
-            "The targets have no spaces between their words, so BLEU with data.bleu_tokenize=%s "
-            "would mean nothing. Validation uses %s.",
-            *(given, fitting),
-        )
+    if text.sources:
+        reported.announced_tokenizer(text.targets, config.data.bleu_tokenize)
 
 
 def _check_validation_length(text: Parallel, pieces: Tokenizer, config: Config) -> None:
