@@ -70,7 +70,7 @@ def test_lora_with_new_tokens_resumes_and_exports_merged(train, cli, checkpoint,
     + [("train.freeze=*", "nothing would be trained")],
 )
 def test_a_bad_pattern_is_refused_before_anything_is_written(train, tmp_path, setting, message):
-    code, _, err = train(setting)
+    code, _, err = train(setting, "data.add_characters=false")
     assert code == 2 and message in err and not (tmp_path / "run").exists()
 
 

@@ -1,3 +1,5 @@
+import shutil
+
 import jax
 import pytest
 
@@ -10,7 +12,8 @@ from transformer.data.reading import text
 from transformer.inference.loading import open_model
 from transformer.pretrained.architectures import BART, GPT2, LLAMA, T5
 from transformer.pretrained.exporting import counterpart, export
-from transformer.storage.runs import Trained
+from transformer.search import rules
+from transformer.storage.runs import Run, Trained
 from transformer.tokenizer import SentencePieceTokenizer
 
 OURS = {
@@ -64,6 +67,33 @@ def test_transformers_writes_a_trained_runs_translations(
     assert_same_search(translator, Peer(tmp_path / "out"), corpus.test.sources[:12])
     code, _, err = cli(*command)
     assert code == 2 and "exists already" in err
+
+
+@pytest.mark.parametrize(
+    ("setting", "way_on"),
+    [
+        ({"search": "mbr"}, "--search beam"),
+        ({"search": "exhaustive"}, "--search beam"),
+        ({"rule": "mine"}, "--rule none"),
+    ],
+)
+def test_a_search_that_transformers_lacks_is_refused(
+    cli, trained_run, tmp_path, monkeypatch, setting, way_on
+):
+    monkeypatch.setitem(rules.RULES, "mine", lambda scores, task, progress: scores)
+    run = Run(shutil.copytree(trained_run, tmp_path / "run"))
+    run.save_config(run.config().replace(decode=run.config().decode.replace(setting)))
+    command = ["export", "--model", run.directory, "--output", tmp_path / "out"]
+    code, _, err = cli(*command)
+    assert code == 2 and way_on in err and not (tmp_path / "out").exists()
+    assert cli(*command, *way_on.split())[0] == 0
+
+
+def test_an_export_cuts_no_translation_that_we_finish(translator, tmp_path):
+    config = translator.config.replace({"data.max_length": 3, "decode.max_length": None})
+    trained = Trained(config, translator.tokenizer, jax.device_get(translator.params))
+    ((tokens, text, _),) = exported(trained, tmp_path / "out").generate(SOURCES[0])
+    assert [text] == translator.translate(SOURCES[:1]) and len(tokens) > 3
 
 
 @pytest.mark.parametrize("algorithm", ["bpe", "unigram"])

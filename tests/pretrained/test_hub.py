@@ -33,6 +33,7 @@ assert "torch" not in sys.modules
 @pytest.fixture
 def hub(checkpoint):
     whole = {path.name: path.read_bytes() for path in checkpoint("marian").iterdir()}
+    whole |= dict.fromkeys(("added_tokens.json", "special_tokens_map.json"), b"{}")
     pickled = {k: v for k, v in whole.items() if k != "model.safetensors"}
     pickled["pytorch_model.bin"] = b"a pickle"
     repositories = {
@@ -105,4 +106,5 @@ def test_revisions_and_the_hubs_own_conversion(hub, tmp_path):
     assert "no branch, tag or commit 'v2'" in mistyped and "'mamba', is not" in unsupported
     weights = {(name, commit) for name, commit, file in downloads if "model." in file}
     assert weights == {("mt", CONVERTED), ("mt", OLD)}
+    assert {"added_tokens.json", "special_tokens_map.json"} <= {file for *_, file in downloads}
     assert opened("1", "a/mt") == [by_name]

@@ -12,7 +12,9 @@ import transformer
 from tests.helpers import own_files, read_rows, slow
 from tests.pretrained.compare import assert_same_search, logit_error
 from tests.pretrained.peer import MAKERS, SOURCES, TARGETS, Peer
+from transformer.inference.loading import open_model
 from transformer.layers.positions import relative_buckets
+from transformer.pretrained.exporting import export
 
 
 @pytest.mark.parametrize("name", MAKERS)
@@ -116,6 +118,10 @@ FC1 = "model.decoder.layers.1.fc1.weight"
         (lambda f: (f / "model.safetensors").unlink(), "has no weights"),
         (edit_json("generation_config.json", num_beams="4"), "num_beams cannot be '4'"),
         (edit_json("generation_config.json", eos_token_id=[]), "eos_token_id cannot be"),
+        (edit_json("config.json", decoder_layers=1), "without the checkpoint's weight decoder.la"),
+        (edit_json("generation_config.json", do_sample=True, min_p=0.1), "num_beams=3, min_p=0.1"),
+        (edit_json("generation_config.json", bad_words_ids=[[3, 4]]), "bad_words_ids.*delete it"),
+        (lambda f: (f / "added_tokens.json").write_text('{"a": null}'), "added_tokens.json must"),
         (edit_json("config.json", quantization_config={"bits": 4}), "quantised"),
         (lambda f: (f / "tokenizer.json").unlink(), "neither a tokenizer.json"),
         (lambda f: (f / "config.json").write_text("{"), "config.json is not valid JSON"),
@@ -128,16 +134,25 @@ def test_a_faulty_checkpoint_gets_a_clear_message(checkpoint, tmp_path, damage, 
         transformer.load(folder)
 
 
-def test_what_is_ignored_is_named_in_a_warning(checkpoint, tmp_path, caplog):
+def test_what_has_no_bearing_on_the_output_is_let_pass(checkpoint, tmp_path, caplog):
     folder = shutil.copytree(checkpoint("bart"), tmp_path / "model")
-    edit_json("generation_config.json", typical_p=0.5, num_beam_groups=1, bad_words_ids=[[3, 4]])(
-        folder
-    )
-    edit_json("config.json", decoder_layers=1)(folder)
-    edit_json("generation_config.json", temperature=0.0)(folder)
-    transformer.load(folder)
-    assert "typical_p" in caplog.text and "bad_words_ids" in caplog.text
-    assert "decoder.layers.1" in caplog.text and "num_beam_groups" not in caplog.text
+    idle = {"typical_p": 0.5, "num_beam_groups": 1, "temperature": 0.0, "chat_format": "mine"}
+    edit_json("generation_config.json", **idle)(folder)
+    extra = ("classification_head.dense.bias", "model.encoder.version")
+    edit_tensors(lambda t: t.update(dict.fromkeys(extra, t[FC1])))(folder)
+    assert transformer.load(folder).config == transformer.load(checkpoint("bart")).config
+    assert "WARNING" not in caplog.text
+
+
+def test_each_end_token_ends_an_output_here_and_in_the_export(checkpoint, tmp_path):
+    folder, line = shutil.copytree(checkpoint("llama"), tmp_path / "model"), SOURCES[0]
+    ((free, _, _),) = Peer(folder).generate(line, max_new_tokens=9)
+    edit_json("generation_config.json", eos_token_id=[free[4], 0])(folder)
+    export(open_model(folder), tmp_path / "out")
+    (found,) = transformer.load(folder).search([line], max_length=9)[0]
+    for peer in map(Peer, (folder, tmp_path / "out")):
+        ((expected, _, _),) = peer.generate(line, max_new_tokens=9)
+        assert found.tokens[:-1] == expected[:-1] and len(expected) <= 5 and not found.cut_off
 
 
 def test_an_older_checkpoint_keeps_its_generation_settings_in_config_json(checkpoint, tmp_path):

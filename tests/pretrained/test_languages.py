@@ -115,11 +115,15 @@ def test_the_card_of_an_export_with_new_tokens_gives_the_languages(
 ):
     trained = open_model(checkpoint("mbart50"))
     # The model has no row for the new token, which this text does not need.
-    export(
-        dataclasses.replace(trained, tokenizer=trained.tokenizer.extended(characters="ź")), tmp_path
-    )
+    trained = dataclasses.replace(trained, tokenizer=trained.tokenizer.extended(characters="ź"))
+    with pytest.raises(transformer.InputError, match="Give --source_language and --target_l"):
+        export(trained, tmp_path)
+    pair = {"decode.source_language": "de_DE", "decode.target_language": "fr_XX"}
+    export(dataclasses.replace(trained, config=trained.config.replace(pair)), tmp_path)
     monkeypatch.chdir(tmp_path)
     exec(page_script(tmp_path / "README.md", tmp_path), names := {})
+    framed = trained.tokenizer.between("de_DE", "fr_XX").sentence(names["line"])
+    assert names["inputs"].input_ids.tolist() == [framed]
     ours = trained.tokenizer.between("ar_AR", "sl_SI")
     assert [names["source"], *names["ids"], names["end"]] == ours.sentence(names["line"])
     assert names["output"][0, 1] == ours.special.opening

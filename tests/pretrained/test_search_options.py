@@ -1,5 +1,6 @@
 """Each search option against `generate`, on a model that is unsure of itself but does end."""
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 import torch
@@ -90,6 +91,12 @@ def test_sampling_draws_from_the_same_filtered_distribution(temperature, top_k, 
     expected = transformers.LogitsProcessorList(warpers)(None, torch.tensor(scores))
     config = DecodeConfig(temperature=temperature, top_k=top_k, top_p=top_p)
     np.testing.assert_allclose(rules.for_sampling(scores[None], config)[0], expected, rtol=1e-6)
+
+
+def test_a_draw_ends_as_often_as_any_end_token_is_drawn():
+    config = DecodeConfig(search="sample", other_end_tokens=(3,))
+    merged = rules.merge_ends(jnp.log(jnp.array([[[0.1, 0.2, 0.3, 0.4]]])), config, 1)
+    np.testing.assert_allclose(np.exp(merged[0, 0]), [0.1, 0.6, 0.3, 0], rtol=1e-6)
 
 
 def test_samples_are_reproducible_by_seed_whatever_the_batching(translator):

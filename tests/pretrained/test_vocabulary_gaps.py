@@ -1,6 +1,7 @@
 """What a published vocabulary cannot spell is never lost in silence."""
 
 import json
+import re
 
 import pytest
 
@@ -21,15 +22,14 @@ def test_decoding_names_the_lines_and_characters(cli, checkpoint, tmp_path, name
 
 
 @pytest.mark.slow
-def test_training_names_the_characters_and_their_share(cli, checkpoint, tmp_path, corpus):
-    source = write_lines(tmp_path / "source", corpus.train.sources[:20])
-    target = write_lines(tmp_path / "target", ["the dog ż"] * 20)
+def test_training_names_the_characters_and_their_share(cli, checkpoint, tmp_path):
+    source = write_lines(tmp_path / "source", [f"the dog ż{' a' * i}" for i in range(20)])
+    target = write_lines(tmp_path / "target", ["the dog"] * 20)
     flags = [f"--config.data.train_source={source}", f"--config.data.train_target={target}"]
     flags += [f"--config.train.init_from={checkpoint('t5')}", "--config.train.steps=1"]
-    flags += ["--config.train.batch_tokens=128"]
+    flags += ["--config.train.batch_tokens=128", "--config.data.add_characters=false"]
     _, _, err = cli("train", "--config=text", "--workdir", tmp_path / "run", *flags)
-    length = len(transformer.load(checkpoint("t5")).tokenizer.encode("the dog ż"))
-    assert f"18 of {18 * length} target tokens" in err, err
+    assert re.search(r"18 of \d+ source tokens", err), err
     assert "vocabulary lacks ż." in err
 
 

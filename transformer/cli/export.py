@@ -1,28 +1,37 @@
 """usage: transformer export --model RUN --output FOLDER
 
-Writes a run as a folder that Hugging Face transformers opens.
+Writes a run as a folder that Hugging Face transformers opens. The decoding flags take the place of
+the run's own settings in that folder.
 """
 
+import dataclasses
 import logging
 from collections.abc import Sequence
 
 from absl import flags
 
 from transformer.cli import common
+from transformer.config import DecodeConfig
 
 log = logging.getLogger(__name__)
+
+# The model's own settings of which transformers may lack a counterpart.
+_SETTINGS = ("search", "rule", "length_form", "source_language", "target_language")
 
 
 def main(arguments: Sequence[str]) -> None:
     values = flags.FlagValues()
     common.define_model(values)
     flags.DEFINE_string("output", None, "a new folder", values)
+    common.define_fields(values, DecodeConfig, _SETTINGS)
     common.parse(values, arguments, __doc__, required=["model", "output"])
 
     from transformer.inference.loading import open_model
     from transformer.pretrained.exporting import export
 
     trained = open_model(values.model, values.weights, values.revision)
+    decode = trained.config.decode.replace(common.given_fields(values, DecodeConfig))
+    trained = dataclasses.replace(trained, config=trained.config.replace(decode=decode))
     architecture = export(trained, values.output)
     log.info("Wrote %s, a %s.", values.output, architecture.class_name)
     if prefix := trained.config.data.source_prefix:

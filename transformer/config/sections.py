@@ -91,8 +91,10 @@ class DataConfig(Section):
         at_least=0,
         at_most=0.9,
     )
-    add_characters: bool = option(
-        False, "in fine-tuning, give the vocabulary those characters of the corpus that it lacks"
+    add_characters: bool | None = option(
+        None,
+        "in fine-tuning, give the vocabulary the characters that it lacks or changes; by default "
+        "it gets them unless the embeddings are frozen",
     )
     source_language: str | None = option(
         None, "in fine-tuning a model such as NLLB, its code of the sources' language"
@@ -400,6 +402,7 @@ class DecodeConfig(Section):
         "the type of the factors of products; auto is model.dtype, which is float32 on a CPU and "
         "bfloat16 on an accelerator",
     )
+    other_end_tokens: tuple[int, ...] = option((), "the ids of tokens that also end an output")
 
     def check(self) -> None:
         if self.system_prompt is not None and not self.chat:
@@ -426,7 +429,12 @@ class DecodeConfig(Section):
         return self.n_best if self.search in _WITHOUT_BEAMS else self.beam_size
 
     def check_tokens(self, vocab_size: int) -> None:
-        for name in ("forced_first_token", "forced_last_token", "banned_tokens"):
+        for name in (
+            "forced_first_token",
+            "forced_last_token",
+            "banned_tokens",
+            "other_end_tokens",
+        ):
             value = getattr(self, name)
             for token in value if isinstance(value, tuple) else [value or 0]:
                 if not 0 <= token < vocab_size:

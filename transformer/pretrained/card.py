@@ -1,6 +1,7 @@
 """The README of an exported model."""
 
 from transformer import __version__, models
+from transformer.pretrained.settings import NO_GNMT
 from transformer.storage.runs import Trained
 
 
@@ -21,11 +22,10 @@ def model_card(trained: Trained) -> str:
         + ".\n"
     )
     pair = (config.data.source_language, config.data.target_language)
-    about_languages = (
-        f"\nIt is set up to translate from `{pair[0]}` to `{pair[1]}`.\n"
-        if all(pair)
-        else _marking(trained)
-    )
+    about_pair = f"\nIt is set up to translate from `{pair[0]}` to `{pair[1]}`.\n" * all(pair)
+    is_gnmt = config.decode.search == "beam" and config.decode.length_form == "gnmt"
+    remarks = about_prefix * bool(prefix) + f"\n{NO_GNMT}\n" * is_gnmt
+    remarks += (about_pair + _marking(trained)) * bool(trained.tokenizer.languages)
     # As a Python literal, the user's text is one line, so it cannot end the code block.
     return f"""---
 library_name: transformers
@@ -47,7 +47,7 @@ model = AutoModelFor{kind}.from_pretrained(folder)
 inputs = tokenizer([{f"{prefix!r} + " * bool(prefix)}line], return_tensors="pt")
 print(tokenizer.batch_decode(model.generate(**inputs), skip_special_tokens=True)[0])
 ```
-{about_prefix * bool(prefix)}{about_languages * bool(trained.tokenizer.languages)}
+{remarks}
 Before you publish it, add its languages, its training data, its scores and its licence.
 """
 
@@ -60,7 +60,7 @@ def _marking(trained: Trained) -> str:
     frame = "*ids, end, source" if layout.after_source else "source, *ids, end"
     role = "decoder_start_token_id" if layout.target_starts else "forced_bos_token_id"
     return f"""
-It has several languages, so the code above is not enough. Give it a token for each side:
+It has several languages. To choose among them, give it a token for each side:
 
 ```python
 import torch

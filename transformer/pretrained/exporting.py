@@ -20,7 +20,7 @@ def export(trained: Trained, directory: str | Path) -> Architecture:
     """Writes a new folder, whole or not at all, and returns the architecture that it is in."""
     import safetensors.numpy
 
-    directory, trained = files.locate(directory), _with_plain_embeddings(trained)
+    directory, trained = files.locate(directory), _with_languages(_with_plain_embeddings(trained))
     config, tokenizer, decode = trained.config, trained.tokenizer, trained.config.decode
     if directory.exists() and (not directory.is_dir() or any(directory.glob("*"))):
         raise InputError(f"{directory} exists already. Choose another --output.")
@@ -33,16 +33,21 @@ def export(trained: Trained, directory: str | Path) -> Architecture:
     special = tokenizer.special
     start = "decoder_start_token_id" if config.model.has_encoder else "bos_token_id"
     ids = {"eos_token_id": special.end, "pad_token_id": _padding(trained), start: special.start}
-    limit = min(config.data.max_length, config.model.max_length - 1)
+    ends = [special.end, *decode.other_end_tokens]
+    # Our limit grows with the source, so only the model's own never cuts a translation sooner.
+    limit = config.model.max_length - 1
+    limit = limit if config.model.has_encoder else min(limit, config.data.max_length)
     # We read the first key. The second is what the pipelines of transformers 4 read.
     prefix = dict.fromkeys(("source_prefix", "prefix"), config.data.source_prefix)
     more: dict[str, Any] = {"forced_eos_token_id": None} | (
         prefix if config.data.source_prefix else {}
     )
     more |= {"source_tags": trained.tags} if any(trained.tags) else {}
+    generation = settings.write(decode, config.model, limit) | ids
+    generation |= {"eos_token_id": ends} if decode.other_end_tokens else {}
     documents: dict[str, Any] = {
         "config.json": architecture.write(config.model) | ids | more,
-        "generation_config.json": settings.write(decode, config.model, limit) | ids,
+        "generation_config.json": generation,
     }
     contents = {name: json.dumps(value, indent=2).encode() for name, value in documents.items()}
     contents |= tokenizer_files(trained) | {"README.md": model_card(trained).encode()}
@@ -80,6 +85,20 @@ def counterpart(config: ModelConfig) -> Architecture:
             f"{'; '.join(obstacles[nearest])}."
         )
     return ARCHITECTURES[nearest]
+
+
+def _with_languages(trained: Trained) -> Trained:
+    """Its pair is the one that decoding would take."""
+    config = trained.config
+    if not (trained.tokenizer.languages or config.decode.target_language):
+        return trained
+    if not trained.tokenizer.languages:
+        raise InputError("--target_language is for a model with language codes, such as NLLB.")
+    sides = ("source_language", "target_language")
+    pair = {side: getattr(config.decode, side) or getattr(config.data, side) for side in sides}
+    if config.decode.source_language or config.decode.target_language:
+        trained.tokenizer.between(pair[sides[0]], pair[sides[1]])  # It refuses half a pair.
+    return dataclasses.replace(trained, config=config.replace(data=config.data.replace(pair)))
 
 
 def _with_plain_embeddings(trained: Trained) -> Trained:

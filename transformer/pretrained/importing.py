@@ -15,6 +15,7 @@ _SINGLE, _INDEX = "model.safetensors", "model.safetensors.index.json"
 _SMALL_FILES = (
     *("*config.json", "tokenizer.json", "vocab.json", "*.spm", "spiece.model"),
     *("sentencepiece.bpe.model", "chat_template.jinja", _INDEX),
+    *("added_tokens.json", "special_tokens_map.json"),
 )
 
 
@@ -53,6 +54,9 @@ def _load(name: str, folder: Path, is_local: bool) -> Trained:
             "It has neither a tokenizer.json nor SentencePiece files that we can use. If it has an "
             f"older kind of tokenizer, convert it. {advice}"
         )
+
+    if isinstance(ends := ids["eos_token_id"], list):
+        decode = decode.replace(other_end_tokens=[i for i in ends if i != vocabulary.special.end])
 
     # Only now, so that an unsupported model costs no large download.
     shards = _shards(folder) if is_local else _download(name, folder)

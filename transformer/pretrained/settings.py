@@ -9,6 +9,10 @@ from transformer.errors import InputError
 
 log = logging.getLogger(__name__)
 
+NO_GNMT = (
+    "transformers lacks decode.length_form=gnmt, so its beam search divides a score by a plain "
+    "power of the length. It can thus prefer a longer output."
+)
 _RENAMED = {  # From the names in transformers to ours.
     "num_return_sequences": "n_best",
     "max_new_tokens": "max_length",
@@ -31,18 +35,13 @@ _TRANSLATED = (
 )
 # Settings that we lack, each with the value at which it does nothing.
 _UNSUPPORTED = {
-    **dict.fromkeys(("typical_p", "encoder_repetition_penalty", "num_beam_groups"), 1),
-    **dict.fromkeys(("eta_cutoff", "diversity_penalty", "penalty_alpha"), 0),
-    "guidance_scale": 1,
-    "encoder_no_repeat_ngram_size": 0,
-    "exponential_decay_length_penalty": None,
-    "begin_suppress_tokens": None,
+    **dict.fromkeys(("encoder_repetition_penalty", "num_beam_groups", "guidance_scale"), 1),
+    **dict.fromkeys(("encoder_no_repeat_ngram_size", "penalty_alpha"), 0),
+    **dict.fromkeys(("exponential_decay_length_penalty", "begin_suppress_tokens", "stop_strings")),
+    **dict.fromkeys(("sequence_bias", "token_healing", "watermarking_config", "dola_layers")),
+    **dict.fromkeys(("constraints", "force_words_ids")),
 }
-_NO_BEARING_ON_OUTPUT = (
-    *("_", "transformers_version", "use_cache", "cache_", "output_", "return_dict", "assistant_"),
-    *("num_assistant", "target_lookbehind", "low_memory", "compile_config", "disable_compile"),
-    *("bos_token_id", "pad_token_id", "eos_token_id", "decoder_start_token_id"),
-)
+_UNSUPPORTED_IN_SAMPLING = {"typical_p": 1, "num_beams": 1, "eta_cutoff": 0, "min_p": 0, "top_h": 0}
 
 
 def _are_ids(value: Any) -> bool:
@@ -63,65 +62,66 @@ _CHECKS: dict[str, Callable[[Any], bool]] = {
 
 def among(model_config: Mapping[str, Any]) -> dict[str, Any]:
     """The generation settings in a config.json, where older checkpoints keep them."""
-    known = (*_RENAMED, *_TRANSLATED, *_UNSUPPORTED)
+    known = (*_RENAMED, *_TRANSLATED, *_UNSUPPORTED, *_UNSUPPORTED_IN_SAMPLING)
     return {key: value for key, value in model_config.items() if key in known}
 
 
 def read(settings: Mapping[str, Any], model: ModelConfig) -> DecodeConfig:
-    """Our defaults for a checkpoint. Each setting that cannot be kept is named in a warning."""
+    """Our defaults for a checkpoint. One whose output depends on what we lack is refused."""
     theirs = {key: value for key, value in settings.items() if value is not None}
     for key, is_valid in _CHECKS.items():
         if key in theirs and not is_valid(theirs[key]):
             raise InputError(f"The generation setting {key} cannot be {theirs[key]!r}.")
     if not theirs.get("do_sample"):  # Greedy checkpoints often say "no sampling" with zeros.
         theirs = {k: v for k, v in theirs.items() if v or k not in ("temperature", "top_p")}
-    ignored = [
-        key
-        for key, value in theirs.items()
-        if key not in (*_RENAMED, *_TRANSLATED)
-        and not key.startswith(_NO_BEARING_ON_OUTPUT)
-        and value not in (False, _UNSUPPORTED.get(key), [])
-    ]
+    idle = _UNSUPPORTED | (_UNSUPPORTED_IN_SAMPLING if theirs.get("do_sample") else {})
+    lacking = [key for key, value in idle.items() if theirs.get(key) and theirs[key] != value]
     ours: dict[str, Any] = {"top_k": 50, "stop": _STOPS[theirs.get("early_stopping", False)]}
 
-    # Their plain lengths count the decoder's prompt. Only a lone start token can be taken off.
+    # Their plain lengths count the decoder's prompt. Only a lone start token can be taken off, so
+    # a language model's max_length gives way to our own limit.
     for key in ("max_length", "min_length"):
         if theirs.get(key) and model.has_encoder:
             ours[key] = theirs[key] - 1
-        elif theirs.get(key) and key.replace("length", "new_tokens") not in theirs:
-            ignored.append(f"{key} (with the prompt counted)")
+    if theirs.get("min_length", 0) > 1 and not (model.has_encoder or "min_new_tokens" in theirs):
+        lacking.append("min_length")
     ours |= {field: theirs[key] for key, field in _RENAMED.items() if key in theirs}
 
     beams = theirs.get("num_beams", 1)
     ours["search"] = "sample" if theirs.get("do_sample") else "beam" if beams > 1 else "greedy"
     if beams > 1:
         ours["beam_size"] = beams
-        if theirs.get("do_sample"):
-            ignored.append("num_beams (together with do_sample)")
 
     words = theirs.get("bad_words_ids", [])
     banned = [*theirs.get("suppress_tokens", []), *(word[0] for word in words if len(word) == 1)]
     if any(len(word) > 1 for word in words):
-        ignored.append("bad_words_ids (of several tokens)")
-    for key in ("eos_token_id", "forced_eos_token_id"):
-        if isinstance(theirs.get(key), list) and len(theirs[key]) > 1:
-            ignored.append(f"{key} (all but one)")
+        lacking.append("bad_words_ids")
     if "forced_last_token" in ours:
         ours["forced_last_token"] = first(ours["forced_last_token"])
 
-    for name in ignored:
-        log.warning("The checkpoint's generation setting %s is not supported; it is ignored.", name)
+    if lacking:
+        raise InputError(
+            f"Its generation settings have {', '.join(f'{key}={theirs[key]}' for key in lacking)}, "
+            "which we cannot apply, so its output would differ. To go on without that, delete it "
+            "from generation_config.json, or else from config.json. For a model on the Hub, "
+            "`hf download NAME --local-dir FOLDER` gives you a folder to edit."
+        )
     return DecodeConfig(**ours, banned_tokens=tuple(banned))
 
 
 def write(config: DecodeConfig, model: ModelConfig, default_limit: int) -> dict[str, Any]:
     """Their settings for ours. Where our limit follows the source, theirs is `default_limit`."""
-    if config.search == "beam" and config.length_form != "power":
-        log.warning(
-            "transformers has no decode.length_form=%s; it will use power.", config.length_form
+    if config.search not in ("beam", "greedy", "sample"):
+        raise InputError(
+            f"transformers has no decode.search={config.search}. Choose the export's search with "
+            "--search beam, greedy or sample."
         )
-    if config.search == "mbr":
-        log.warning("transformers has no decode.search=mbr; it will search greedily.")
+    if config.rule:
+        raise InputError(
+            f"transformers has no decode.rule={config.rule}. To leave it out, give --rule none."
+        )
+    if config.search == "beam" and config.length_form != "power":
+        log.warning("%s", NO_GNMT)
     defaults = DecodeConfig()
     sampling = ("temperature", "top_k", "top_p", "epsilon_cutoff")
     skipped = (*sampling * (config.search != "sample"), "max_length")

@@ -1,15 +1,15 @@
 """A model's tokenizer as the files that transformers' AutoTokenizer opens."""
 
 import json
-import logging
+from typing import Any
 
+from transformer.errors import InputError
 from transformer.storage.runs import Trained
-from transformer.tokenizer import JsonTokenizer, SentencePieceTokenizer, languages
+from transformer.tokenizer import JsonTokenizer, SentencePieceTokenizer, Tokenizer, languages
+from transformer.tokenizer.added import SETTINGS
 from transformer.tokenizer.pieces import merges
-from transformer.tokenizer.published import CHAT_TEMPLATE, M2M_FILES, SETTINGS
+from transformer.tokenizer.published import CHAT_TEMPLATE, M2M_FILES, UNLISTED
 from transformer.tokenizer.trained import SPACE_MARK
-
-log = logging.getLogger(__name__)
 
 
 def tokenizer_files(trained: Trained) -> dict[str, bytes]:
@@ -22,7 +22,7 @@ def tokenizer_files(trained: Trained) -> dict[str, bytes]:
     if not isinstance(tokenizer, SentencePieceTokenizer):
         return tokenizer.contents
     settings = {
-        "tokenizer_class": "PreTrainedTokenizerFast",
+        "tokenizer_class": languages.GENERIC,
         "pad_token": "<pad>",
         "eos_token": "</s>",
         "unk_token": "<unk>",
@@ -51,20 +51,18 @@ def _multilingual(trained: Trained) -> dict[str, bytes]:
         settings |= {"src_lang": data.source_language, "tgt_lang": data.target_language}
         tokenizer = tokenizer.between(data.source_language, data.target_language)
     elif is_generic:
-        log.warning(
-            "With new tokens, the exported tokenizer has no src_lang. The export's README.md shows "
-            "how to give the languages in transformers."
+        raise InputError(
+            "With new tokens, this model's tokenizer has no src_lang in transformers, so it must "
+            "be exported for one pair. Give --source_language and --target_language. The export's "
+            "README.md will show how to use it for the others."
         )
     if is_generic:  # It knows nothing of languages, so the file must frame a source.
         result = tokenizers.Tokenizer.from_buffer(contents["tokenizer.json"])
-        before, after = ([tokenizer.piece(i) for i in ids] for ids in tokenizer.source_frame)
-        result.post_processor = tokenizers.processors.TemplateProcessing(
-            single=[*before, "$A", *after],
-            special_tokens=[(piece, result.token_to_id(piece)) for piece in before + after],
-        )
+        result.post_processor = _framing(tokenizer, *tokenizer.source_frame)
         contents["tokenizer.json"] = result.to_str().encode()
         settings |= {"eos_token": "</s>", "pad_token": "<pad>", "unk_token": "<unk>"}
         settings["model_input_names"] = ["input_ids", "attention_mask"]
+    settings.pop(UNLISTED, None)
     unread = M2M_FILES if is_generic else ["tokenizer.json"] * (M2M_FILES[0] in contents)
     contents[SETTINGS] = json.dumps(settings, indent=2).encode()
     return {name: content for name, content in contents.items() if name not in unread}
@@ -75,17 +73,19 @@ def _published(tokenizer: JsonTokenizer, has_encoder: bool) -> dict[str, bytes]:
     import tokenizers
 
     result = tokenizers.Tokenizer.from_buffer(tokenizer.contents["tokenizer.json"])
-    if result.normalizer is not None:  # As T5's, which composes them itself.
+    settings = json.loads(tokenizer.contents.get(SETTINGS, b"{}"))
+    if result.normalizer is None:
+        result.normalizer = tokenizers.normalizers.NFC()
+    elif languages.family(settings) == "T5Tokenizer":  # It composes them itself.
         return tokenizer.contents
-    result.normalizer = tokenizers.normalizers.NFC()
     start, end = map(tokenizer.piece, (tokenizer.special.start, tokenizer.special.end))
     if not (has_encoder or tokenizer.special.bare_prompts):
-        result.post_processor = tokenizers.processors.TemplateProcessing(
-            single=[start, "$A"], special_tokens=[(start, tokenizer.special.start)]
-        )
+        result.post_processor = _framing(tokenizer, [tokenizer.special.start], [])
+    elif has_encoder and not tokenizer.frame():
+        result.post_processor = _framing(tokenizer, *tokenizer.source_frame)
     # transformers would rebuild a tokenizer of a named class, without these steps.
-    settings = json.loads(tokenizer.contents.get(SETTINGS, b"{}")) | {
-        "tokenizer_class": "PreTrainedTokenizerFast",
+    settings |= {
+        "tokenizer_class": languages.GENERIC,
         "model_input_names": ["input_ids", "attention_mask"],
     }
     pad = end if result.token_to_id("<pad>") is None else "<pad>"
@@ -98,6 +98,16 @@ def _published(tokenizer: JsonTokenizer, has_encoder: bool) -> dict[str, bytes]:
         "tokenizer.json": result.to_str().encode(),
         SETTINGS: json.dumps(settings, indent=2).encode(),
     }
+
+
+def _framing(tokenizer: Tokenizer, before: list[int], after: list[int]) -> Any:
+    """The step of a tokenizer.json that puts these tokens around a text."""
+    from tokenizers import processors
+
+    return processors.TemplateProcessing(
+        single=[*map(tokenizer.piece, before), "$A", *map(tokenizer.piece, after)],
+        special_tokens=[(tokenizer.piece(token), token) for token in before + after],
+    )
 
 
 def _as_json(tokenizer: SentencePieceTokenizer, algorithm: str, has_encoder: bool) -> str:

@@ -24,7 +24,7 @@ _SHARED, _OUTPUT, _OUTPUT_BIAS = "shared.weight", "lm_head.weight", "final_logit
 # What a checkpoint may hold besides: copies of embeddings, and tables that are not learned.
 _REDUNDANT = re.compile(
     r"(shared|embed_tokens|lm_head|embed_positions|EncDecAttention\.relative_attention_bias)"
-    r"\.weights?$|\.attn\.(masked_)?bias$|rotary_emb\.inv_freq$"
+    r"\.weights?$|\.attn\.(masked_)?bias$|rotary_emb\.inv_freq$|\.(version|_float_tensor)$"
 )
 
 
@@ -65,8 +65,16 @@ def read(
             )
         for path, part in zip(paths, np.split(tensors[name], len(paths), -1), strict=True):
             params[path] = _to_ours(architecture, config, path, part)
-    if unused := [n for n in tensors if n not in table and not _REDUNDANT.search(n)]:
-        log.warning("The model has no use for the checkpoint's weight %s.", _some(unused))
+    unused = [name for name in tensors if name not in table and not _REDUNDANT.search(name)]
+    parts = {name.partition(".")[0] for name in (*table, _OUTPUT)}
+    if inner := [name for name in unused if name.partition(".")[0] in parts]:
+        raise InputError(
+            f"config.json describes a model without the checkpoint's weight {_some(inner)}, which "
+            "would not compute what was trained. Correct config.json, or if it is right, load and "
+            "save the model with transformers, which drops such weights."
+        )
+    if unused:  # Such as the head of a classifier.
+        log.info("Writing text has no use for the checkpoint's weight %s.", _some(unused))
     return config, unflatten_dict(params, sep=".")
 
 

@@ -6,11 +6,13 @@ import dataclasses
 import hashlib
 import json
 import types
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import ClassVar, Self
 
 from transformer.runtime import files
+from transformer.tokenizer.added import SETTINGS
 from transformer.tokenizer.languages import Layout, token_of
 
 
@@ -63,7 +65,7 @@ class Tokenizer(abc.ABC):
     def extended(self, tags: Sequence[str] = (), characters: str = "") -> Self:
         """A copy with a new token, after the old ones, for each tag and character that it lacks.
 
-        A tag is one token at the start of a source.
+        A tag is one token at the start of a source. No normaliser changes the characters any more.
         """
         raise NotImplementedError(f"{type(self).__name__} cannot take new tokens.")
 
@@ -84,6 +86,20 @@ class Tokenizer(abc.ABC):
         words = (word for word in text.split() if not lacking.isdisjoint(word))
         lost = "".join(w for w in words if self.unknown_token in self.encode(w, target=target))
         return "".join(character for character in dict.fromkeys(lost) if character in lacking)
+
+    def lost_characters(self, word: str) -> str:
+        """Those of a target's word that do not come back when it is encoded and decoded."""
+        ids = [token for token in self.encode(word, target=True) if token != self.unknown_token]
+        back = self.decode_all(ids)
+        return "" if back == word else "".join(Counter(word) - Counter(back))
+
+    def untidied(self) -> Self:
+        """A copy that writes a space before punctuation, where its settings would remove that."""
+        settings = json.loads(self.contents.get(SETTINGS, b"{}"))
+        if not settings.get("clean_up_tokenization_spaces"):
+            return self
+        changed = json.dumps(settings | {"clean_up_tokenization_spaces": False}, indent=2)
+        return type(self)(self.contents | {SETTINGS: changed.encode()}, self.special)
 
     def sentence(self, text: str, *, target: bool = False) -> list[int]:
         """A whole sentence, as the encoder reads it or the decoder should write it."""

@@ -6,8 +6,9 @@ import json
 from typing import Any, NoReturn
 
 from transformer.errors import InputError
+from transformer.tokenizer.added import SETTINGS
 from transformer.tokenizer.base import Tokenizer
-from transformer.tokenizer.published import CHAT_TEMPLATE, SETTINGS
+from transformer.tokenizer.published import CHAT_TEMPLATE
 
 
 def template(tokenizer: Tokenizer) -> str | None:
@@ -22,10 +23,12 @@ def template(tokenizer: Tokenizer) -> str | None:
 def prompt(tokenizer: Tokenizer, message: str, system: str | None) -> str:
     """The text of a chat up to where the model's answer begins."""
     messages = [{"role": "system", "content": system}] * (system is not None)
+    settings = _settings(tokenizer.contents.get(SETTINGS))
+    more = settings.get("extra_special_tokens")
     tokens = {
         name: value.get("content") if isinstance(value, dict) else value
-        for name, value in _settings(tokenizer.contents.get(SETTINGS)).items()
-        if name.endswith("_token")
+        for name, value in (settings | (more if isinstance(more, dict) else {})).items()
+        if name.endswith("_token") and isinstance(value, str | dict)
     }
     try:
         return str(
@@ -49,13 +52,24 @@ def _settings(content: bytes | None) -> dict[str, Any]:
 @functools.lru_cache(maxsize=4)
 def _compiled(source: str) -> Any:
     """With the settings and the functions that templates expect from transformers."""
-    from jinja2.sandbox import ImmutableSandboxedEnvironment
+    from jinja2 import ext, nodes, sandbox
+
+    class Generation(ext.Extension):
+        """`{% generation %}` marks the model's turns for training, and changes no text."""
+
+        tags = {"generation"}  # noqa: RUF012
+
+        def parse(self, parser: Any) -> nodes.Node:
+            parser.stream.skip()
+            return nodes.Scope(parser.parse_statements(("name:endgeneration",), True))
 
     def refuse(message: str) -> NoReturn:
         raise ValueError(message)
 
-    environment = ImmutableSandboxedEnvironment(
-        trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
+    environment = sandbox.ImmutableSandboxedEnvironment(
+        trim_blocks=True, lstrip_blocks=True, extensions=[Generation, ext.loopcontrols]
     )
+    # Jinja's own filter escapes characters for HTML.
+    environment.filters["tojson"] = functools.partial(json.dumps, ensure_ascii=False)
     functions = {"raise_exception": refuse, "strftime_now": datetime.datetime.now().strftime}
     return environment.from_string(source, functions)

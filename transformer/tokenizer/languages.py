@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from transformer.errors import InputError, suggestion
 
 FAMILY = "language_family"  # Our key in tokenizer_config.json, where tokenizer_class cannot say it.
+GENERIC = "PreTrainedTokenizerFast"  # The class that applies a tokenizer.json as it is.
 
 
 class Layout(NamedTuple):
@@ -63,4 +64,4 @@ def after_extension(settings: Mapping[str, Any], codes: list[str]) -> dict[str, 
     result = {key: value for key, value in settings.items() if key not in listings}
     if family(settings) == "NllbTokenizer":
         return result | {"additional_special_tokens": codes}
-    return result | {FAMILY: family(settings), "tokenizer_class": "PreTrainedTokenizerFast"}
+    return result | {FAMILY: family(settings), "tokenizer_class": GENERIC}

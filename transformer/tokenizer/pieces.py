@@ -1,6 +1,8 @@
 """The pieces of a SentencePiece model: adding some, and the merges that lead to them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
+
+from transformer.tokenizer.normalizing import table_keeping
 
 
 def with_pieces(model: bytes, pieces: Iterable[str], *, reserved: bool) -> bytes:
@@ -13,6 +15,19 @@ def with_pieces(model: bytes, pieces: Iterable[str], *, reserved: bool) -> bytes
     for piece in dict.fromkeys(pieces):
         if piece not in known:
             proto.pieces.add(piece=piece, score=rarest, type=kind)
+    return bytes(proto.SerializeToString())
+
+
+def spelling(model: bytes, characters: str, tokens: Container[str]) -> bytes:
+    """`model`, which keeps `characters` and joins them to no piece that is not among `tokens`."""
+    from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]
+
+    proto = ModelProto.FromString(with_pieces(model, characters, reserved=False))
+    for one in proto.pieces:
+        if one.type == one.NORMAL and len(one.piece) > 1 and one.piece not in tokens:
+            one.type = one.UNUSED
+    rules = proto.normalizer_spec
+    rules.precompiled_charsmap = table_keeping(rules.precompiled_charsmap, characters)
     return bytes(proto.SerializeToString())
 
 

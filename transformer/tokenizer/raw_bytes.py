@@ -1,45 +1,51 @@
 """The tokenizer of ByT5, which has no vocabulary to learn."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Self
 
 from transformer.errors import InputError
-from transformer.tokenizer.base import Tokenizer
-from transformer.tokenizer.published import SETTINGS
+from transformer.tokenizer.added import ADDED, SETTINGS, AddedTokens
+from transformer.tokenizer.base import SpecialTokens, Tokenizer
 
-_RESERVED = ("<pad>", "</s>", "<unk>")
-_BYTES = range(len(_RESERVED), len(_RESERVED) + 256)
+RESERVED = ("<pad>", "</s>", "<unk>")
+BYTES = range(len(RESERVED), len(RESERVED) + 256)
 
 
 class ByteTokenizer(Tokenizer):
-    """Three reserved tokens, and then one for each byte of UTF-8."""
+    """Three reserved tokens, one for each byte of UTF-8, and then the added ones."""
 
     kind = "bytes"
     file_names = (SETTINGS,)
+    optional_file_names = (ADDED,)
+
+    def __init__(self, contents: Mapping[str, bytes], special: SpecialTokens) -> None:
+        super().__init__(contents, special)
+        self._added = AddedTokens(contents)
+        self._written = self._added.pieces.keys() - self._added.special | set(BYTES)
 
     @property
     def vocab_size(self) -> int:
-        return _BYTES.stop
+        return max([BYTES[-1], *self._added.pieces]) + 1
 
     def extended(self, tags: Sequence[str] = (), characters: str = "") -> Self:
-        if tags:
-            raise InputError("A model that reads bytes takes no tags. Use data.source_prefix.")
+        if set(tags) - self._added.ids.keys():
+            raise InputError("A model that reads bytes takes no new tags. Use data.source_prefix.")
         return self
 
     def encode(self, text: str, *, target: bool = False) -> list[int]:
-        return [_BYTES.start + byte for byte in text.encode()]
+        return self._added.encode(text, lambda part: [BYTES[byte] for byte in part.encode()])
 
     def decode(self, ids: Sequence[int]) -> str:
-        return bytes(i - _BYTES.start for i in ids if i in _BYTES).decode(errors="ignore")
+        return self.decode_all([token for token in ids if token in self._written])
 
     def decode_all(self, ids: Sequence[int]) -> str:
-        parts = (bytes([i - _BYTES.start]) if i in _BYTES else self.piece(i).encode() for i in ids)
+        parts = (bytes([i - BYTES.start]) if i in BYTES else self.piece(i).encode() for i in ids)
         return b"".join(parts).decode(errors="ignore")
 
     def piece(self, token: int) -> str:
-        if token >= _BYTES.stop:
-            return f"<extra_id_{token - _BYTES.stop}>"
-        if token < _BYTES.start:
-            return _RESERVED[token]
-        byte = token - _BYTES.start
+        if token >= BYTES.stop:
+            return self._added.pieces.get(token, f"<extra_id_{token - BYTES.stop}>")
+        if token < BYTES.start:
+            return RESERVED[token]
+        byte = token - BYTES.start
         return chr(byte) if 32 < byte < 127 else f"<0x{byte:02X}>"

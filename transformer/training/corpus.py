@@ -14,6 +14,7 @@ from transformer.errors import InputError
 from transformer.metrics import reported
 from transformer.tokenizer import Tokenizer
 from transformer.training import vocabulary
+from transformer.training.characters import listed
 from transformer.training.parts import Part
 
 log = logging.getLogger(__name__)
@@ -160,20 +161,13 @@ def _warn_of_losses(unit: str, longest: int, found: Examples, dropped: Dropped) 
         )
         advice = advice if dropped.too_long > dropped.empty else "Most of them have an empty side."
         log.warning("%.0f%% of the training %s are dropped. %s", 100 * share, unit, advice)
-    for side, lengths, (tokens, characters) in zip(
-        _sides(found), found.lengths.T, found.unknown, strict=True
-    ):
+    for tokens, characters in found.unknown[:-1]:  # characters.py looks after the targets.
         if characters:
-            total = lengths.sum() - len(lengths)  # Without the end tokens.
+            total = found.lengths[:, 0].sum() - len(found)  # Without the end tokens.
             log.warning(
-                "%s of %s %s tokens (%.3g%%) are unknown, because the vocabulary lacks %s%s. The "
-                "model can neither read nor write these characters, unless you set "
-                "data.add_characters=true.",
-                *(f"{tokens:,}", f"{total:,}", side, 100 * tokens / total),
-                *(
-                    " ".join(characters[:40]),
-                    f" and {len(characters) - 40} more" * (len(characters) > 40),
-                ),
+                "%s of %s source tokens (%.3g%%) are unknown, because the vocabulary lacks %s. To "
+                "read these, the model needs data.add_characters=true and trained embeddings.",
+                *(f"{tokens:,}", f"{total:,}", 100 * tokens / total, listed(characters)),
             )
 
 

@@ -75,6 +75,8 @@ def prepare(config: Config, run: Run) -> Prepared:
     if run.has_begun():
         seams.extensions(run.config().replace(decode=config.decode))  # Names any that it lacks.
         config = chooser.recall(config, run.description().get("choices", {}))
+        if config.data.add_characters is None:  # The run's vocabulary is settled.
+            config = config.replace({"data.add_characters": run.config().data.add_characters})
     config = seams.resolved(config.replace({"train.auto": False}))
     start, tokenizer = None, None
     if config.train.init_from and not run.checkpoints.steps():
@@ -98,7 +100,7 @@ def prepare(config: Config, run: Run) -> Prepared:
     else:
         config = chooser.for_text(config, texts)
         tokenizer = tokenizer or vocabulary.learn(texts, config.data)
-        tokenizer = vocabulary.extended(tokenizer, texts, config.data)
+        tokenizer = vocabulary.extended(tokenizer, texts, config)
         _check_languages(config, texts, tokenizer)
         config = chooser.for_tokens(config, texts, tokenizer)
     new_tokens = range(start.tokenizer.vocab_size, tokenizer.vocab_size) if start else range(0)
@@ -193,6 +195,8 @@ def _fine_tuning(config: Config, origin: Config) -> Config:
             "data.source_prefix": config.data.source_prefix or origin.data.source_prefix,
             "data.tag": config.data.tag or (None if config.data.corpora else origin.data.tag),
             "decode.banned_tokens": config.decode.banned_tokens or origin.decode.banned_tokens,
+            "decode.other_end_tokens": config.decode.other_end_tokens
+            or origin.decode.other_end_tokens,
         }
     )
 

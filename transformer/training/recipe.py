@@ -12,7 +12,6 @@ import numpy as np
 
 from transformer.config import Config
 from transformer.data.buckets import power_of_two
-from transformer.models import adaptation
 from transformer.training.utilisation import Machine
 
 Choose = Callable[[str, Any], Any]
@@ -62,9 +61,7 @@ _SETTING_UP = 60  # The seconds of a budget that go to compiling.
 
 def for_text(choose: Choose, config: Config, text: Text, machine: Machine) -> None:
     """The vocabulary grows with the root of the corpus. BLEU says little about a tiny one."""
-    if config.train.init_from:
-        choose("data.add_characters", not adaptation.is_frozen("embeddings.target", config.train))
-    else:
+    if not config.train.init_from:
         pieces = min(3 * math.sqrt(text.bytes), 8_000 if machine.is_cpu else 32_000)
         choose("data.vocab_size", _rounded(max(pieces, 500 + 1.5 * text.characters)))
     is_unspaced = text.bleu_tokenize in ("zh", "char")

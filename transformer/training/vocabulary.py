@@ -10,12 +10,13 @@ import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 
 from transformer import models, tokenizer
-from transformer.config import DataConfig, ModelConfig
+from transformer.config import Config, DataConfig, ModelConfig
 from transformer.data.parallel import Pair
 from transformer.errors import InputError
 from transformer.interface import Tree
-from transformer.runtime import disk_cache, files
+from transformer.runtime import disk_cache
 from transformer.tokenizer import SentencePieceTokenizer, Tokenizer
+from transformer.training import characters
 from transformer.training.parts import Part
 
 log = logging.getLogger(__name__)
@@ -51,17 +52,25 @@ def learn(parts: Sequence[Part], config: DataConfig) -> Tokenizer:
     return tokenizer.load(disk_cache.entry("tokenizers", key, build))
 
 
-def extended(old: Tokenizer, parts: Sequence[Part], config: DataConfig) -> Tokenizer:
-    """`old` with the corpora's tags and, if `config` asks for them, their characters."""
-    old = _with_languages(old, parts) if config.add_languages else old
+def extended(old: Tokenizer, parts: Sequence[Part], config: Config) -> Tokenizer:
+    """`old` with the corpora's languages and tags, and with what it needs to spell their text."""
+    old = _with_languages(old, parts) if config.data.add_languages else old
     tags = list(dict.fromkeys(part.data.tag for part in parts if part.data.tag))
-    if not (tags or config.add_characters):
+    if isinstance(old, SentencePieceTokenizer):  # It spells any text.
+        new = _with_tags(old, parts, tags)
+    else:
+        new = _with_tags(characters.kept(old, parts, config), parts, tags)
+    if added := [new.piece(token) for token in range(old.vocab_size, new.vocab_size)]:
+        log.info("Added to the vocabulary: %s.", characters.listed(added))
+    return new
+
+
+def _with_tags(old: Tokenizer, parts: Sequence[Part], tags: Sequence[str]) -> Tokenizer:
+    if not tags:
         return old
-    characters = "".join(sorted({c for part in parts for c in _characters(part, tags)}))
-    lacking = "".join(
-        c for c in characters if old.unknown_characters(c) or old.unknown_characters(c, target=True)
-    )
-    new = old.extended(tags, lacking if config.add_characters else "")
+    for part in parts:
+        _check_absent(part, tags)
+    new = old.extended(tags)
     framing = (new.special.start, new.special.end, new.unknown_token, *new.opening)
     for tag in tags:
         first = new.encode(f"{tag} a")[0]
@@ -70,9 +79,6 @@ def extended(old: Tokenizer, parts: Sequence[Part], config: DataConfig) -> Token
                 f"The tag {tag!r} clashes with a token that the vocabulary has for something "
                 "else. Choose another."
             )
-    if added := [new.piece(token) for token in range(old.vocab_size, new.vocab_size)]:
-        more = f" and {len(added) - 40} more" * (len(added) > 40)
-        log.info("Added to the vocabulary: %s%s.", " ".join(added[:40]), more)
     return new
 
 
@@ -114,19 +120,15 @@ def grown(params: Tree, model: ModelConfig, new_tokens: range) -> Tree:
     return unflatten_dict(weights)
 
 
-def _characters(part: Part, tags: Sequence[str]) -> str:
-    """Those of its training text, which must not hold any of the tags."""
+def _check_absent(part: Part, tags: Sequence[str]) -> None:
+    """The training text must not hold any of the tags. The cache remembers that it does not."""
 
-    def build(folder: Path) -> None:
-        found: set[str] = set()
+    def look(folder: Path) -> None:
         for number, pair in enumerate(part.text.splits.train.pairs, 1):
-            found.update(line := " ".join(pair))
-            for tag in (tag for tag in tags if tag in line):
+            for tag in (tag for tag in tags if any(tag in side for side in pair)):
                 raise InputError(
                     f"The tag {tag!r} clashes with the text of {part.text.splits.train.name}, "
                     f"which has it in pair {number}. Choose another, or take it out of the text."
                 )
-        files.write_json(folder / "characters.json", {"characters": "".join(found)})
 
-    folder = disk_cache.entry("characters", (part.text.splits.train.key, tags), build)
-    return str(files.read_json(folder / "characters.json")["characters"])
+    disk_cache.entry("tags", (part.text.splits.train.key, tags), look)
