@@ -140,7 +140,14 @@ def _on_test(values: flags.FlagValues, runs: Mapping[str, Run]) -> dict[str, Sco
     process.tune(decoding=True)
 
     from transformer.inference import Translator
+    from transformer.models import edits
 
+    for name, run in runs.items():
+        if edited := edits.added(run.description().get("edits", {}), run.config().model):
+            raise InputError(
+                f"{name} cannot be translated with: {edited[0]}. Compare on validation, or decode "
+                "each run with its own code and give the outputs to `transformer evaluate`."
+            )
     first = next(iter(runs.values()))
     reader = inputs.Reader(values, next(iter(runs)))
     sides = reader.both(values.input, values.reference)

@@ -29,7 +29,7 @@ def main(arguments: Sequence[str]) -> None:
     from transformer.inference.loading import open_model
     from transformer.pretrained.exporting import export
 
-    trained = open_model(values.model, values.weights, values.revision)
+    trained = open_model(values.model, values.weights, values.revision, values.ignore_edits)
     decode = trained.config.decode.replace(common.given_fields(values, DecodeConfig))
     trained = dataclasses.replace(trained, config=trained.config.replace(decode=decode))
     architecture = export(trained, values.output)

@@ -68,7 +68,8 @@ def main(arguments: Sequence[str]) -> None:
         logging.getLogger("transformer").setLevel(logging.WARNING)
     run = train(config, values.workdir)
     decode, (source, reference) = ["--model", run.directory], run.test_files(config.data)
-    if seams.extensions(config.model) or seams.extensions(config.decode):
+    edits = run.description().get("edits")  # They may have been made by the config's file.
+    if edits or seams.extensions(config.model) or seams.extensions(config.decode):
         own_config = [values.config] * (values.config not in presets.names())
         decode += [f"--import={name}" for name in values["import"].value or own_config]
     own_files = config.data.train_target or config.data.train_table or config.data.corpora

@@ -290,7 +290,7 @@ def _check_frozen(config: Config, new_tokens: range) -> None:
 
 
 def _check_extensions(config: Config, edited: Collection[str], run: Run) -> None:
-    """Tries out what the user has added or edited, so that a fault does not first show in the results."""
+    """Tries out what the user has added or edited, so that no fault waits for the results."""
     if config.train.teacher_forcing < 1 and not hasattr(models.build(config.model), "own_inputs"):
         raise InputError("train.teacher_forcing below 1 needs a family with own_inputs.")
     if seams.extensions(config.optimizer):
