@@ -43,6 +43,11 @@ def test_each_line_has_a_length_limit_of_its_own(translator):
         assert found.cut_off
 
 
+def test_translate_names_the_lines_that_the_limit_has_stopped(translator, caplog):
+    translator.translate(["The dog sleeps.", "The old dog sees a small cat."], max_length=6)
+    assert "stopped at the length limit (max_length) in line 2." in caplog.text
+
+
 def test_search_and_scoring_give_the_same_log_probability(translator, corpus):
     sources = corpus.test.sources[:7]
     found = [one for (one,) in translator.search(sources)]
@@ -61,10 +66,10 @@ def test_a_line_beyond_the_models_limit_is_reported_and_cut_split_or_refused(tra
     trained = Run(trained_run).load()
     short = dataclasses.replace(trained, config=trained.config.replace({"model.max_length": 12}))
     model, lines = Translator(short), ["The dog sleeps.", "The dog sees a cat. " * 3]
-    (first,), (cut,) = model.search(lines)
+    (first,), (cut,) = model.search(lines, long_lines="cut")
     assert (first.text, first.long_line, cut.long_line) == ("Der Hund schläft.", None, "cut")
     assert "Line 2 has" in caplog.text
-    _, (split,) = model.search(lines, long_lines="split")
+    _, (split,) = model.search(lines)  # Though this run has the earlier default, cut.
     assert (split.text, split.long_line) == (" ".join(["Der Hund sieht eine Katze."] * 3), "split")
     with pytest.raises(InputError, match="Line 2 has .* the model takes 12"):
         model.search(lines, long_lines="fail")
@@ -83,7 +88,7 @@ def test_lines_that_take_over_a_row_and_outgrow_it_give_what_they_give_alone(tra
     assert min(len(found[0].tokens) for found in pooled) < 64 < len(pooled[2][0].tokens)
     module = models.build(translator.config.model).bind({"params": translator.params})
     config = translator.decode_config(**options)
-    task = task_for([translator.request(line, config) for line in sources])
+    task = task_for([translator.requester(config).request(line, "", 1) for line in sources])
     steps = int(task.limits.max())
     alone = jax.jit(lambda: loop.search(module, BeamSearch(config, 1), task, steps))()
     np.testing.assert_allclose([found[0].score for found in pooled], alone.scores[:, 0], atol=1e-5)

@@ -11,6 +11,7 @@ from tests.helpers import TINY, random_params
 from transformer import InputError, Translator, kernels, models
 from transformer.inference import precision, preparing
 from transformer.inference.pool import Request, task_for
+from transformer.kernels import native
 from transformer.runtime import devices, processor
 from transformer.storage.runs import Run
 
@@ -21,6 +22,13 @@ def test_a_narrow_type_gives_the_same_text_with_slightly_other_scores(translator
     wide, close = (translator.search(lines, dtype=one) for one in ("float32", dtype))
     assert [found[0].text for found in close] == [found[0].text for found in wide]
     assert 0 < max(abs(a[0].score - b[0].score) for a, b in zip(wide, close, strict=True)) < 0.02
+
+
+@pytest.mark.skipif(not native.available(), reason="needs the native attention of a CPU")
+def test_in_int8_a_line_has_the_same_score_in_any_batch(translator, corpus):
+    lines = corpus.test.sources[:24]
+    together, alone = (translator.search(lines, dtype="int8", batch_size=n) for n in (None, 1))
+    assert together == alone
 
 
 def step_program(model, dtype, run=False):

@@ -178,7 +178,9 @@ def test_a_chat_is_put_as_transformers_puts_it(checkpoint, caplog):
     for system, turns in (("Be brief.", messages), (None, messages[1:])):
         expected = theirs.apply_chat_template(turns, add_generation_prompt=True)["input_ids"]
         config = ours.decode_config(chat=True, system_prompt=system)
-        assert ours.request("A dog?", config).prompt == expected
+        assert ours.requester(config).inputs("A dog?")[1] == expected
+    with pytest.raises(transformer.InputError, match="Give --chat to have it answer"):
+        ours.translate(["A dog?"])
     with pytest.raises(transformer.InputError, match="needs a language model with a chat template"):
         transformer.load(checkpoint("gpt2")).translate(["a"], chat=True)
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 
 import jax
@@ -9,7 +10,7 @@ import numpy as np
 import pytest
 
 import transformer
-from tests.helpers import TINY_FLAGS, read_rows, write_lines
+from tests.helpers import TINY_FLAGS, own_files, read_rows, write_lines
 from transformer.config import Config
 from transformer.storage.runs import Run
 from transformer.training import loop, parts
@@ -115,6 +116,14 @@ def test_everything_at_once_resumes_bit_for_bit(train, cli, tmp_path, monkeypatc
 def test_a_bad_list_is_refused_before_anything_is_written(train, tmp_path, old, new, message):
     code, _, err = train(text=LIST.replace(old, new))
     assert code == 2 and message in err and not (tmp_path / "run").exists()
+
+
+def test_fine_tuning_a_tagged_model_needs_a_tag(cli, corpus, trained_run, tmp_path):
+    run = Run(shutil.copytree(trained_run, tmp_path / "tagged"))
+    run.amend(corpora={"a": {"tag": "<2de>"}, "b": {"tag": "<2en>"}})
+    flags = [f"--config.train.init_from={run.directory}", *own_files(tmp_path, corpus)]
+    code, _, err = cli("train", "--config=text", "--workdir", tmp_path / "run", *flags)
+    assert code == 2 and "Set data.tag to one of its own (<2de> <2en>)" in err
 
 
 def test_no_corpus_trains_on_what_another_is_validated_on(train, tmp_path):
