@@ -48,11 +48,12 @@ def _keep_cpu_traffic_on_loopback() -> None:
     """Gloo listens on the address of the host's name, and JAX has no public way to choose."""
     from jax._src import distributed, xla_bridge
     from jax._src.lib import _jax
+    from jax.extend.backend import register_backend_factory
 
     assert distributed.global_state.client is not None
     gloo = _jax.make_gloo_tcp_collectives(distributed.global_state.client, hostname="127.0.0.1")
     factory = functools.partial(xla_bridge.make_cpu_client, collectives=gloo)
-    xla_bridge.register_backend_factory("cpu", factory, priority=0, fail_quietly=False)
+    register_backend_factory("cpu", factory, priority=0, fail_quietly=False)
 
 
 def count() -> int:
@@ -107,7 +108,6 @@ def check_same(things: Mapping[str, object]) -> None:
 def wait() -> None:
     """Until all hosts are here, however long one takes to tokenise or to validate."""
     if count() > 1:
-        from jax._src import distributed
+        import orbax.checkpoint as ocp
 
-        assert distributed.global_state.client is not None
-        distributed.global_state.client.wait_at_barrier("transformer", 24 * 3600 * 1000)
+        ocp.multihost.get_barrier_sync_fn()(key="transformer", timeout_ms=24 * 3600 * 1000)

@@ -65,7 +65,6 @@ def read(path: Path, shapes: Mapping[str, Tree]) -> tuple[Tree, Notes]:
 
 def _checkpointer(items: Iterable[str]) -> Any:
     import orbax.checkpoint as ocp
-    from orbax.checkpoint._src.handlers.composite_checkpoint_handler import CompositeOptions
 
     own = jax.process_index()
     options = ocp.options.MultiprocessingOptions(primary_host=own, active_processes={own})
@@ -73,7 +72,7 @@ def _checkpointer(items: Iterable[str]) -> Any:
     handlers: dict[str, Any] = {name: ocp.StandardCheckpointHandler(**alone) for name in items}
     handlers["notes"] = ocp.JsonCheckpointHandler(**alone)
     handler = ocp.CompositeCheckpointHandler(
-        composite_options=CompositeOptions(**alone), **handlers
+        composite_options=ocp.CompositeOptions(**alone), **handlers
     )
     return ocp.Checkpointer(handler, **alone)
 
