@@ -56,7 +56,7 @@ def test_a_damaged_program_is_made_again(double, tmp_path, damage):
 
 
 def test_nothing_is_stored_once_the_source_has_changed_under_a_process(double, monkeypatch):
-    monkeypatch.setitem(programs._stamps, ROOT / "transformer" / "masks.py", 0)
+    monkeypatch.setattr(programs, "source", lambda: "edited")
     assert double(np.ones(1))[1] and double(np.ones(1))[1]
 
 
@@ -92,4 +92,5 @@ print([name for name in ("orbax", "optax", "sacrebleu") if name in sys.modules],
     assert changed < score - 0.01
     blocks = package / "layers" / "blocks.py"
     blocks.write_text(blocks.read_text().replace('"relu": jax.nn.relu', '"relu": abs'))
-    assert decode()[0] == pytest.approx(changed, abs=1e-5)
+    # JAX's cache has these programs from `--import`, and the second start runs our stored ones.
+    assert decode()[0] == decode()[0] == pytest.approx(changed, abs=1e-5)

@@ -59,7 +59,8 @@ def find(kind: str, key: object) -> Path | None:
     for cache in dict.fromkeys((_cache(kind), _writable(kind))):  # A read-only one serves too.
         if _is_whole(folder := _folder(cache, kind, key)):
             _in_use.add(folder)
-            mark_as_used(folder)
+            with contextlib.suppress(OSError):
+                os.utime(folder)
             return folder
     return None
 
@@ -92,11 +93,6 @@ def entry(kind: str, key: object, build: Callable[[Path], None]) -> Path:
     return folder
 
 
-def mark_as_used(path: Path) -> None:
-    with contextlib.suppress(OSError):
-        os.utime(path)
-
-
 def trim() -> None:
     """Removes the entries that were used longest ago, until the rest fit the size limit.
 
@@ -108,7 +104,9 @@ def trim() -> None:
         with contextlib.suppress(OSError):
             path = found.parent if found.name == _MANIFEST else found
             size = sum(one.stat().st_size for one in (path.iterdir() if path.is_dir() else [path]))
-            entries.append((path.stat().st_mtime, size, path))
+            # `find` touches our folders, while JAX only reads its files.
+            used = path.stat().st_mtime if path.is_dir() else path.stat().st_atime
+            entries.append((used, size, path))
     excess = sum(size for _, size, _ in entries) - size_limit()
     for _, size, path in sorted(entries):
         if excess > 0 and path not in _in_use:

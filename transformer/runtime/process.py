@@ -6,7 +6,6 @@ training also `split_cpu`.
 
 import atexit
 import contextlib
-import contextvars
 import ctypes
 import functools
 import gc
@@ -14,9 +13,10 @@ import logging
 import math
 import os
 import platform
+import re
 import sys
 import time
-from collections.abc import Iterator
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 # Parameters of glibc's mallopt.
 _TRIM_THRESHOLD, _TOP_PAD, _MMAP_MAX, _ARENA_MAX = -1, -2, -4, -8
 _FEW_CORES = 8  # Training's threads share one heap on so many. More might queue for it.
-_ANEW = contextvars.ContextVar("compiling anew", default=False)
+_UNREADABLE = re.compile("Error reading persistent compilation cache entry for '(?P<name>.+?)'")
 
 
 def tune(*, decoding: bool = False) -> None:
@@ -105,41 +105,23 @@ def keep_compiled_programs() -> None:
     _look_after_compiled_programs()
 
 
-@contextlib.contextmanager
-def compiling_anew() -> Iterator[None]:
-    """Passes over JAX's cache. A program from there would lack its code if it were stored again."""
-    _look_after_compiled_programs()
-    token = _ANEW.set(True)
-    try:
-        yield
-    finally:
-        _ANEW.reset(token)
-
-
 @functools.cache
 def _look_after_compiled_programs() -> None:
-    """Removes a damaged program, so that it is compiled and stored again, and keeps the size limit.
-
-    JAX writes its entries in place, so a kill can tear one, and it never overwrites them.
-    """
+    """JAX only warns of an entry that a kill has torn, and never replaces it, so we remove it."""
     import jax
-    from jax._src import compilation_cache
 
-    def read(key: str, *others: Any) -> Any:
-        if _ANEW.get():
-            return None, None
-        path = Path(jax.config.values["jax_compilation_cache_dir"] or "", f"{key}-cache")
-        disk_cache.mark_as_used(path)
-        try:
-            return jax_read(key, *others)
-        except Exception:  # Neither the decompressor nor XLA raises one type.
-            path.unlink(missing_ok=True)
-            return None, None
+    def show(message: Warning | str, *others: Any, **named: Any) -> None:
+        if damaged := _UNREADABLE.match(str(message)):
+            directory = Path(jax.config.values["jax_compilation_cache_dir"])
+            for path in directory.glob(f"{damaged['name']}-*-cache"):
+                with contextlib.suppress(OSError):
+                    path.unlink()
+        else:
+            show_others(message, *others, **named)
 
     disk_cache.size_limit()  # A bad one is refused now.
     atexit.register(disk_cache.trim)
-    jax_read = compilation_cache.get_executable_and_time
-    compilation_cache.get_executable_and_time = read  # type: ignore[assignment]
+    show_others, warnings.showwarning = warnings.showwarning, show
 
 
 @functools.cache

@@ -1,9 +1,9 @@
 """Keeps compiled programs whole, so that a later process neither traces nor lowers them.
 
-JAX's own cache finds a program by its lowered text, which takes seconds to make. This one finds it
-by what that text follows from: the package's source, the libraries, the machine, and the caller's
-key. It cannot know what other code does, so it is off until `keep` is called.
+With JAX's cache alone, which finds a program by its lowered text, a start takes a third longer.
 
+A program is found by what that text follows from: the package's source, the libraries, the machine,
+and the caller's key. That says nothing of other code, so this is off until `keep` is called.
 An entry holds machine code and pickles. It lies where only the user can write, and never in a run.
 """
 
@@ -13,8 +13,10 @@ import importlib
 import logging
 import os
 import pickle
+import re
 import sys
 import threading
+import uuid
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
@@ -22,7 +24,7 @@ from typing import Any, TypeVar
 import jax
 
 from transformer.errors import InputError
-from transformer.runtime import disk_cache, files, process, processor, sources
+from transformer.runtime import disk_cache, files, processor, sources
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +33,6 @@ _LIBRARIES = ("jax", "jaxlib", "flax", "numpy")
 _VARIABLES = ("JAX_", "FLAX_", "XLA_FLAGS", "LIBTPU_")  # Prefixes of the libraries' settings.
 
 _source: str | None = None  # What `source` gave, once programs are kept.
-_stamps: dict[Path, int | None] = {}
 _remarks: list[str] = []
 
 
@@ -41,7 +42,6 @@ def keep(on: bool = True) -> None:
     if not on:
         _source = None
     elif _source is None:
-        _stamps.update({path: _stamp(path) for path in _source_files()})
         with contextlib.suppress(InputError):  # The disk may be full.
             _source = source()
 
@@ -52,7 +52,8 @@ def source() -> str:
     def build(folder: Path) -> None:
         files.write(folder / "digest", sources.of_package())
 
-    hashes = {path: hashlib.sha256(path.read_bytes()).digest() for path in _source_files()}
+    paths = sorted(x for x in sources.PACKAGE.rglob("*") if x.suffix in (".py", ".c", ".json"))
+    hashes = {path: hashlib.sha256(path.read_bytes()).digest() for path in paths}
     python = disk_cache.entry("sources", (sys.version, list(hashes.values())), build) / "digest"
     return repr([python.read_text(), *(own for x, own in hashes.items() if x.suffix != ".py")])
 
@@ -62,10 +63,6 @@ def remark(message: str) -> None:
     if message not in _remarks:
         _remarks.append(message)
         log.warning("%s", message)
-
-
-def _source_files() -> list[Path]:
-    return sorted(x for x in sources.PACKAGE.rglob("*") if x.suffix in (".py", ".c", ".json"))
 
 
 def remembered(key: object, make: Callable[[], _T]) -> _T:
@@ -96,11 +93,21 @@ class Program:
     def _fetch(self, signature: object, args: Sequence[Any]) -> Any:
         from jax.experimental.serialize_executable import deserialize_and_load, serialize
 
-        def compile_anew() -> Any:
-            with process.compiling_anew():
-                return self._function.lower(*args).compile()
+        return _kept(
+            signature,
+            lambda: _compile_anew(self._function.lower(*args)),
+            serialize,
+            lambda parts: deserialize_and_load(*parts),
+        )
 
-        return _kept(signature, compile_anew, serialize, lambda parts: deserialize_and_load(*parts))
+
+def _compile_anew(lowered: Any) -> Any:
+    """A program from JAX's cache lacks its machine code when it is serialised again.
+
+    Switching off a pass that does not exist changes nothing but the key in that cache.
+    """
+    chosen = re.findall(r"--xla_disable_hlo_passes=(\S+)", os.environ.get("XLA_FLAGS", ""))
+    return lowered.compile({"xla_disable_hlo_passes": ",".join([*chosen, uuid.uuid4().hex])})
 
 
 def _kept(
@@ -122,17 +129,12 @@ def _kept(
             with contextlib.suppress(OSError):
                 files.remove_directory(folder)
     value = make()
-    # A module that was edited after `keep` may have been imported in its new form.
-    if all(_stamp(path) == stamp for path, stamp in _stamps.items()):
-        # JAX cannot serialise every program, and the disk may be full.
-        with contextlib.suppress(InputError, OSError, ValueError, RuntimeError):
+    # JAX cannot serialise every program, and the disk may be full.
+    with contextlib.suppress(InputError, OSError, ValueError, RuntimeError):
+        if source() == _source:  # Otherwise a module may have been imported in its edited form.
             content = pickle.dumps((pack(value), _remarks))
             disk_cache.entry("programs", key, lambda to: files.write(to / "program", content))
     return value
-
-
-def _stamp(path: Path) -> int | None:
-    return path.stat().st_mtime_ns if path.exists() else None
 
 
 def _surroundings() -> object:
