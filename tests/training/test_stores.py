@@ -15,7 +15,7 @@ from tests import bucket as stand_in
 from tests.helpers import TINY_FLAGS, own_files
 from tests.training import processes
 from transformer import InputError
-from transformer.runtime import files
+from transformer.runtime import files, user_files
 from transformer.storage import arrays, locks, runs
 from transformer.storage.checkpoints import Checkpoints
 from transformer.storage.runs import Run
@@ -187,7 +187,7 @@ def test_a_mistyped_bucket_loses_no_work(bucket, tmp_path, monkeypatch):
 def test_an_object_that_is_written_again_at_once_is_downloaded_again(bucket):
     for content in (b"one", b"two"):
         bucket.put("again", content)
-        assert files.readable("gs://bucket/again").read_bytes() == content
+        assert user_files.readable("gs://bucket/again").read_bytes() == content
 
 
 def test_a_folder_whose_upload_fails_is_taken_back(bucket, monkeypatch):

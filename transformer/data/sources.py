@@ -11,7 +11,7 @@ from transformer.data.parallel import Files, Fingerprint, Pair, Parallel
 from transformer.data.reading import tables
 from transformer.data.reading.tables import Table, suffix
 from transformer.errors import InputError
-from transformer.runtime import files
+from transformer.runtime import files, user_files
 
 READING = ("encoding", "source_column", "target_column", "header", "delimiter", "quotes", "sheet")
 
@@ -132,7 +132,7 @@ def _on_disk(
     if not all(files.locate(path).is_file() for path in paths):  # A pipe can be read only once.
         return _in_memory(Parallel.of(pairs), name)
     parts = [type(pairs).__name__, *more, *(getattr(config, option) for option in READING)]
-    parts += [(Path(str(path)).suffixes, files.digest(path)) for path in paths]
+    parts += [(Path(str(path)).suffixes, user_files.digest(path)) for path in paths]
     return Split(pairs, name, repr(parts))
 
 

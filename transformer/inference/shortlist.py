@@ -19,7 +19,7 @@ from transformer.errors import InputError
 from transformer.interface import AnyArray, Prompt, Tree
 from transformer.layers.embeddings import Projection
 from transformer.models import edits
-from transformer.runtime import devices, files
+from transformer.runtime import devices, files, user_files
 from transformer.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)
@@ -61,7 +61,7 @@ class Shortlists:
     ) -> Shortlist | None:
         if not config.shortlist:
             return None
-        path = files.readable(config.shortlist)
+        path = user_files.readable(config.shortlist)
         version = files.version(path) if path.is_file() else None
         needed = (tokenizer.special.end, config.forced_first_token, config.forced_last_token)
         key = (config.shortlist, version, needed)

@@ -8,7 +8,7 @@ from transformer.config import Config, DataConfig
 from transformer.errors import InputError
 from transformer.pretrained import hub, settings, tokenizers, weights
 from transformer.pretrained.architectures import ARCHITECTURES
-from transformer.runtime import files
+from transformer.runtime import files, user_files
 from transformer.storage.runs import Trained
 
 _SINGLE, _INDEX = "model.safetensors", "model.safetensors.index.json"
@@ -22,7 +22,7 @@ _SMALL_FILES = (
 def load(name: str | Path, revision: str | None = None) -> Trained:
     """A folder, or else a model on the Hub."""
     is_local = files.locate(name).is_dir()
-    folder = files.readable(name) if is_local else hub.fetch(str(name), _SMALL_FILES, revision)
+    folder = user_files.readable(name) if is_local else hub.fetch(str(name), _SMALL_FILES, revision)
     try:
         return _load(str(name), folder, is_local)
     except InputError as error:

@@ -130,7 +130,11 @@ def _is_whole(folder: Path) -> bool:
 
 
 def _digests(folder: Path) -> dict[str, str]:
-    return {path.name: files.digest(path) for path in folder.iterdir() if path.name != _MANIFEST}
+    def digest(path: Path) -> str:
+        with path.open("rb") as stream:
+            return hashlib.file_digest(stream, "sha256").hexdigest()
+
+    return {path.name: digest(path) for path in folder.iterdir() if path.name != _MANIFEST}
 
 
 def _is_private(path: Path) -> bool:

@@ -1,8 +1,6 @@
 """Opening files, and writing them so that a failure loses nothing."""
 
 import contextlib
-import hashlib
-import io
 import json
 import os
 import re
@@ -22,7 +20,6 @@ PARTIAL = ".partial"
 Name = str | Path
 
 _THIS_HOST = ("", "localhost")
-_copies: dict[object, Path] = {}
 
 
 def locate(name: Name) -> Path:
@@ -51,49 +48,11 @@ def local(name: Name) -> Path:
     return locate(name)
 
 
-def readable(name: Name) -> Path:
-    """A local path to read from. A store's file, or a folder's files, are copied to the cache."""
-    from transformer.runtime import disk_cache  # Which is built on this module.
-
-    if not isinstance(url := cast(object, locate(name)), Url):
-        return locate(name)
-    try:
-        is_folder = url.is_dir()
-        objects = [one for one in url.glob("*") if not one.is_dir()] if is_folder else [url]
-        key = tuple((str(one), one.version()) for one in objects)
-    except OSError as error:
-        raise InputError(f"Cannot read {name}: {error.strerror}.") from None
-
-    def download(folder: Path) -> None:
-        for one in objects:
-            try:
-                one.download(folder / one.name)
-            except OSError as error:
-                raise InputError(f"Cannot copy {one} to {folder}: {error.strerror}.") from None
-
-    if key not in _copies or not _copies[key].exists():  # The cache would hash it at each use.
-        _copies[key] = disk_cache.entry("downloads", key, download)
-    return _copies[key] if is_folder else _copies[key] / url.name
-
-
 def version(path: Path) -> tuple[int, int]:
     """A file's size, and a number that changes when it is written."""
     return (
         path.version() if isinstance(path, Url) else (path.stat().st_size, path.stat().st_mtime_ns)
     )
-
-
-def opened(name: Name) -> io.FileIO:
-    """A user's file, to read, without a buffer."""
-    try:
-        return readable(name).open("rb", buffering=0)
-    except OSError as error:
-        raise InputError(f"Cannot read {name}: {error.strerror}.") from None
-
-
-def digest(name: Name) -> str:
-    with io.BufferedReader(opened(name)) as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
 @contextlib.contextmanager

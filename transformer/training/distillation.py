@@ -26,7 +26,7 @@ from transformer.errors import InputError
 from transformer.inference import Translator, ensemble
 from transformer.inference.loading import open_model
 from transformer.metrics import reported
-from transformer.runtime import definitions, devices, disk_cache, files, programs
+from transformer.runtime import definitions, devices, disk_cache, files, programs, user_files
 from transformer.storage.runs import Run, Trained
 
 log = logging.getLogger(__name__)
@@ -69,7 +69,7 @@ def splits(data: DataConfig, resumed: Run | None, ignore_edits: bool = False) ->
     given = sources.find(data)
     advice = "data.teacher_sources takes files with one sentence a line."
     further = [sources.lines_of((path,), data, advice).pairs for path in data.teacher_sources]
-    digests = [given.train.key, *map(files.digest, data.teacher_sources)]
+    digests = [given.train.key, *map(user_files.digest, data.teacher_sources)]
     held = {pair[0] for split in (given.valid, given.test) if split for pair in split.pairs}
 
     def lines() -> Iterator[str]:
@@ -93,7 +93,7 @@ def splits(data: DataConfig, resumed: Run | None, ignore_edits: bool = False) ->
         paths, width = _translated(data, lines(), count, first, ignore_edits)
     pairs = Taught(lines, paths, time.monotonic() - began, width)
     key = repr([digests, hashlib.sha256(repr(sorted(held)).encode()).hexdigest()])
-    key += repr(list(map(files.digest, paths)))
+    key += repr(list(map(user_files.digest, paths)))
     name = f"the teacher's translations of {given.train.name}"
     return dataclasses.replace(given, train=sources.Split(pairs, name, key))
 
@@ -121,7 +121,7 @@ def _translated(
     identity = (
         *(list(map(_fingerprint, members)), data.teacher_prefix, options, programs.source()),
         definitions.Definitions(Translator, *code).digest(),
-        search.shortlist and files.version(files.readable(search.shortlist)),
+        search.shortlist and files.version(user_files.readable(search.shortlist)),
         scores,  # These also show a change in any other code of the user's.
     )
 

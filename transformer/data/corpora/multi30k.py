@@ -11,7 +11,7 @@ from pathlib import Path
 
 from transformer.data.parallel import Corpus, Parallel
 from transformer.errors import InputError
-from transformer.runtime import disk_cache, files
+from transformer.runtime import disk_cache, files, user_files
 
 log = logging.getLogger(__name__)
 
@@ -50,7 +50,7 @@ def load(directory: str | None, *, tokenised: bool) -> Corpus:
     else:
         root = files.locate(directory)
         folder = root / form if (root / form).is_dir() else root
-        folder = files.readable(folder)
+        folder = user_files.readable(folder)
 
     paths = [_packed_or_plain(folder / name) for name in names]
     if missing := [path.name for path in paths[:4] if not path.exists()]:

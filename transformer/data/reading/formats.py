@@ -10,7 +10,7 @@ from typing import Any
 from transformer.data.reading import text
 from transformer.data.reading.columns import leaves
 from transformer.errors import InputError
-from transformer.runtime import files
+from transformer.runtime import user_files
 
 MAX_JSON_BYTES = 1 << 28  # One JSON array is held in memory. JSON Lines have no such limit.
 
@@ -75,7 +75,7 @@ def parquet(path: str) -> Numbered:
             kind = pyarrow.large_list(readable(kind.value_field))
         return field.with_type(pyarrow.string() if types.is_temporal(kind) else kind)
 
-    with files.opened(path) as stream:
+    with user_files.opened(path) as stream:
         try:
             file = pyarrow.parquet.ParquetFile(stream)
             schema = pyarrow.schema(map(readable, file.schema_arrow))

@@ -18,7 +18,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from transformer.errors import InputError
-from transformer.runtime import files
+from transformer.runtime import files, user_files
 
 log = logging.getLogger(__name__)
 
@@ -72,7 +72,7 @@ def raw_lines(
     if path is None:
         standard_input = io.FileIO(sys.stdin.fileno(), closefd=False)
         return _lines(standard_input, "standard input", encoding, longest)
-    return _lines(files.opened(path), str(path), encoding, longest)
+    return _lines(user_files.opened(path), str(path), encoding, longest)
 
 
 def stream_lines(path: File, encoding: str | None = None) -> Iterator[str]:

@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 from transformer.data.reading import text
 from transformer.data.reading.formats import Numbered
 from transformer.errors import InputError
-from transformer.runtime import files
+from transformer.runtime import user_files
 
 _XML_LANG = "{http://www.w3.org/XML/1998/namespace}lang"
 _CODES = ("bpt", "ept", "it", "ph", "ut")  # These hold the codes of the original's format.
@@ -22,7 +22,7 @@ def units(path: str, named: Collection[str]) -> Numbered:
     `en` stands for en-US and en-GB alike, unless one of these is `named` or a unit has both.
     """
     source, number, parent = "", 0, None
-    with text.unpacked(files.opened(path), path) as stream:
+    with text.unpacked(user_files.opened(path), path) as stream:
         try:
             for event, node in ElementTree.iterparse(stream, ("start", "end")):
                 node.tag = node.tag.rpartition("}")[2]

@@ -8,7 +8,7 @@ from transformer.config import DataConfig
 from transformer.data.reading.columns import as_text
 from transformer.data.reading.delimited import Record
 from transformer.errors import InputError
-from transformer.runtime import files
+from transformer.runtime import user_files
 
 # Libraries save any text that begins with = as a formula, also "== History ==" and "=) Hello".
 _NO_FORMULA = re.compile(r"(?s)=\s*[=<>)*/^&%,;:!?].*|.*=\s*")
@@ -41,7 +41,7 @@ def rows(path: str, config: DataConfig, warn: Callable[[str], None]) -> Iterator
     def is_filled(title: str) -> bool:
         return any("".join(cells).strip() for _, cells in read(title))
 
-    with files.opened(path) as values, files.opened(path) as formulas:
+    with user_files.opened(path) as values, user_files.opened(path) as formulas:
         try:
             books = [
                 openpyxl.load_workbook(stream, read_only=True, data_only=stream is values)
