@@ -2,9 +2,7 @@
 
 A store has no folders, no appending, no locks and no renaming. It writes each object whole.
 
-An `epath.Path` itself would lose data here. It takes a refused request for "no such folder",
-commits an interrupted upload, tells an object's versions apart only by the second, and changes to
-TensorFlow's client where that is installed.
+An `epath.Path` commits an interrupted upload, and its `is_dir` takes a refusal for a no.
 """
 
 import contextlib
@@ -65,17 +63,15 @@ class Url:
         with contextlib.suppress(FileNotFoundError), self._store() as store:
             paths = {path.rstrip("/") for path in store.ls(self.text, detail=False)}
             # A console or a mount makes a folder as an empty object, which is listed in itself.
-            names = [x.rpartition("/")[2] for x in paths - {store._strip_protocol(self.text)}]
+            names = [x.rpartition("/")[2] for x in paths - {self._key()}]
             return [self / name for name in sorted(fnmatch.filter(names, pattern))]
         return []
 
     def rglob(self, name: str) -> list["Url"]:
         """The objects of this name at any depth, from one listing."""
         with self._store() as store:
-            own = len(store._strip_protocol(self.text))
-            return [
-                Url(self.text + x[own:]) for x in store.find(self.text) if x.endswith(f"/{name}")
-            ]
+            own, found = len(self._key()), store.find(self.text)
+        return [Url(self.text + path[own:]) for path in found if path.endswith(f"/{name}")]
 
     def mkdir(self, parents: bool = False, exist_ok: bool = False) -> None:
         """A folder comes to be with its first object."""
@@ -105,6 +101,12 @@ class Url:
             for path in store.find(self.text):  # `rm` would take a name such as a[1] for a pattern.
                 with contextlib.suppress(FileNotFoundError):
                     store.rm_file(path)
+
+    def _key(self) -> str:
+        """Its name as the store lists it."""
+        from fsspec.core import strip_protocol
+
+        return str(strip_protocol(self.text))
 
     def _kind(self) -> str | None:
         with contextlib.suppress(FileNotFoundError), self._store() as store:

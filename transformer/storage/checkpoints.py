@@ -1,4 +1,7 @@
-"""Numbered Orbax checkpoints in one directory."""
+"""Numbered Orbax checkpoints in one directory.
+
+Orbax's manager takes a second to import, counts uncommitted folders, and must rename folders.
+"""
 
 import contextlib
 import functools

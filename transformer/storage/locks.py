@@ -1,4 +1,7 @@
-"""Keeps a second trainer out of a work directory."""
+"""Keeps a second trainer out of a work directory.
+
+Neither Orbax nor fsspec has a lock.
+"""
 
 import contextlib
 import fcntl

@@ -1,4 +1,7 @@
-"""Does a run's writing in the background, so that training need not wait for a disk or a store."""
+"""Does a run's writing in the background, so that training need not wait for a disk or a store.
+
+Orbax's own background saving cannot keep a log's rows in order with the checkpoints.
+"""
 
 import contextlib
 import functools

@@ -1,4 +1,7 @@
-"""Mirrors metrics.jsonl in TensorBoard event files."""
+"""Mirrors metrics.jsonl in TensorBoard event files.
+
+tensorboardX's SummaryWriter hangs for good once the disk is full, so only its messages are used.
+"""
 
 import logging
 import struct
@@ -7,18 +10,15 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from transformer.runtime import files
 from transformer.storage.writer import Writer
 
 log = logging.getLogger(__name__)
 
 
 class Events:
-    """It appends as the other logs do, so a full disk is an error, and a store is no obstacle."""
-
-    def __init__(self, directory: Path, first_step: int, writer: Writer | None = None) -> None:
+    def __init__(self, directory: Path, first_step: int, writer: Writer) -> None:
         """TensorBoard will drop what an interrupted process wrote from `first_step` on."""
-        self._path, self._append = None, (writer or files).append
+        self._path, self._writer = None, writer
         try:
             from tensorboardX.proto.event_pb2 import Event, SessionLog
             from tensorboardX.record_writer import masked_crc32c
@@ -46,4 +46,4 @@ class Events:
             event = self._event(wall_time=time.time(), **fields).SerializeToString()
             parts = (struct.pack("<Q", len(event)), event)
             record = b"".join(part + struct.pack("<I", self._checksum(part)) for part in parts)
-            self._append(self._path, record)
+            self._writer.append(self._path, record)

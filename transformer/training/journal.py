@@ -24,7 +24,7 @@ LOGGERS: list[Callable[[dict[str, float]], object]] = []
 class Journal:
     """Of several hosts, only the leader's writes."""
 
-    def __init__(self, run: Run, first_step: int, writer: Writer | None = None) -> None:
+    def __init__(self, run: Run, first_step: int, writer: Writer) -> None:
         self._run, self._writes, self._figures = run, hosts.is_leader(), "compiling"
         self._writer, folder = writer, run.directory / "tensorboard"
         self._events = Events(folder, first_step, writer) if self._writes else None
