@@ -63,12 +63,14 @@ def test_a_corpus_a_run_and_its_outputs_may_all_be_urls(bucket, cli, corpus, tmp
     assert cli("decode", "--model=gs://bucket/exported", *flags)[0] == 0
     assert bucket.objects["out"].decode() == expected and expected.count("\n") == 60
 
-    for flag, cause in (
-        ("--model=gs://bucket/none", "no directory gs://bucket/none"),
-        ("--input=gs://bucket/none", "Cannot read gs://bucket/none: No such file"),
-        ("--output=gs://bucket/text/train.en", "is also an input"),
+    usual = {"--model": "run", "--input": "text/train.en", "--output": "out"}
+    for change, cause in (
+        ({"--model": "none"}, "no directory gs://bucket/none"),
+        ({"--input": "none"}, "Cannot read gs://bucket/none: No such file"),
+        ({"--output": "text/train.en"}, "is also an input"),
     ):
-        code, _, err = cli("decode", "--model=gs://bucket/run", *flags, flag)
+        flags = [f"{flag}=gs://bucket/{name}" for flag, name in (usual | change).items()]
+        code, _, err = cli("decode", *flags)
         assert code == 2 and cause in err
 
 

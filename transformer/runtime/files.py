@@ -163,7 +163,8 @@ def copy_directory(source: Path, destination: Path, last: str = "") -> None:
 
 def is_empty(path: Path) -> bool:
     """Whether it is a folder without any file. Some stores keep a folder after its last object."""
-    return path.is_dir() and all(map(is_empty, path.glob("*")))
+    is_folder = path.is_dir() or not path.exists()  # A store may list one that it cannot describe.
+    return is_folder and all(map(is_empty, path.glob("*")))
 
 
 def remove_directory(path: Path) -> None:
