@@ -111,12 +111,10 @@ def test_a_large_file_with_cr_ends_is_not_one_long_line(read):
 
 
 def test_only_blank_lines_may_follow_the_end_of_the_shorter_file():
-    assert text.aligned({"a": ["x", ""], "b": ["y", "z", "", ""]}) == {
-        "a": ["x", ""],
-        "b": ["y", "z"],
-    }
+    rows = text.side_by_side([("a", ["x", ""]), ("b", ["y", "z", "", ""])])
+    assert list(rows) == [("x", "y"), ("", "z")]
     with pytest.raises(InputError, match="a has 1 lines but b has 3"):
-        text.aligned({"a": ["x"], "b": ["y", "", "z"]})
+        list(text.side_by_side([("a", ["x"]), ("b", ["y", "", "z"])]))
 
 
 def test_the_encoding_option_garbles_nothing_in_silence(read, caplog):
@@ -140,4 +138,4 @@ def test_an_archive_is_named_as_one(tmp_path, kind):
 
 def test_an_endless_file_is_refused_beside_a_short_one():
     with pytest.raises(InputError, match="a has 3 lines but b has at least"):
-        text.aligned({"a": ["x"] * 3, "b": itertools.repeat("")})
+        list(text.side_by_side([("a", ["x"] * 3), ("b", itertools.repeat(""))]))

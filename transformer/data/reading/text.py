@@ -1,5 +1,6 @@
 """The one reader of text files."""
 
+import codecs
 import contextlib
 import functools
 import gzip
@@ -14,7 +15,7 @@ import threading
 import time
 import unicodedata
 import zlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from transformer.errors import InputError
@@ -113,12 +114,6 @@ def side_by_side(named: Sequence[tuple[object, Iterable[str]]]) -> Iterator[tupl
         return
 
 
-def aligned(files: Mapping[Any, Iterable[str]]) -> dict[Any, list[str]]:
-    """Named files that correspond line by line, without blank lines that only some end in."""
-    rows = list(side_by_side(list(files.items())))
-    return {name: [row[i] for row in rows] for i, name in enumerate(files)}
-
-
 def misaligned(first_name: object, first: int, second_name: object, second: object) -> InputError:
     return InputError(
         f"{first_name} has {first} lines but {second_name} has {second}; "
@@ -145,7 +140,7 @@ def unpacked(raw: Any, name: str) -> Iterator[io.BufferedReader]:
 def _lines(raw: Any, name: str, older: str | None, longest: int) -> Iterator[str]:
     with unpacked(raw, name) as stream:
         head = stream.peek()
-        encoding = _encoding(head, older, is_whole=raw.seekable() and len(head) < _HEAD_BYTES)
+        encoding = _encoding(head, older)
         # Corpora have stray CRs within their lines, so CR ends a line only where LF does not.
         start = head[: 4 * MAX_LINE_BYTES].decode(encoding, "ignore")
         is_cr = "\n" not in start[:-1] and start[:-1].count("\r") > 3 * start.endswith("\n")
@@ -175,17 +170,16 @@ def _lines(raw: Any, name: str, older: str | None, longest: int) -> Iterator[str
                 yield line
 
 
-def _encoding(head: bytes, older: str | None, is_whole: bool) -> str:
+def _encoding(head: bytes, older: str | None) -> str:
     """Unicode wherever it fits, so that one option serves two files of which one is `older`."""
     unicode = json.detect_encoding(head)  # UTF-8, unless a byte-order mark says otherwise.
     if older is None or unicode != "utf-8":
         return unicode
-    from charset_normalizer import from_bytes
-
-    lines = head if is_whole else head.rpartition(b"\n")[0] or head
-    options: Any = {"threshold": float("inf"), "preemptive_behaviour": False}  # Validity alone.
-    found = from_bytes(lines, cp_isolation=["ascii", "utf_8"], **options).best()
-    return unicode if found and found.encoding == "utf_8" else older
+    try:
+        start = codecs.getincrementaldecoder(unicode)().decode(head)  # It may end in mid-character.
+    except UnicodeDecodeError:
+        return older
+    return older if start.isascii() else unicode
 
 
 @functools.lru_cache(maxsize=4)  # A corpus is read several times.
