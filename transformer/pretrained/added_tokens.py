@@ -39,7 +39,7 @@ def read(folder: Path, usual_class: str | None) -> tuple[dict[str, Any], Listing
     own = _DEFAULTS.get(languages.family(own), {}) | own
     for key, value in names.items():
         is_list = key in _LISTS and isinstance(value, list)
-        own[key] = list(map(_content, value)) if is_list else _content(value)
+        own[key] = list(map(content_of, value)) if is_list else content_of(value)
     try:
         special = special_tokens(own)
         listed = own.get(LISTING, {i: _described(t, t in special) for t, i in added.items()})
@@ -55,7 +55,7 @@ def special_tokens(settings: Mapping[str, Any]) -> list[str]:
     roles = ("bos", "eos", "unk", "sep", "pad", "cls", "mask")
     others: Any = next(filter(None, map(settings.get, _LISTS)), [])
     others = others.values() if isinstance(others, dict) else others
-    tokens = map(_content, [*(settings.get(f"{role}_token") for role in roles), *others])
+    tokens = map(content_of, [*(settings.get(f"{role}_token") for role in roles), *others])
     return list(dict.fromkeys(token for token in tokens if token and isinstance(token, str)))
 
 
@@ -89,7 +89,7 @@ def in_order(listing: Listing, special: list[str]) -> list[dict[str, Any]]:
     return [*listing.values(), *(_described(one, True) for one in special if one not in listed)]
 
 
-def _content(token: Any) -> Any:
+def content_of(token: Any) -> Any:
     return token.get("content", token) if isinstance(token, dict) else token
 
 

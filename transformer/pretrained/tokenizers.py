@@ -54,8 +54,7 @@ def read(folder: Path, ids: Mapping[str, Any], has_encoder: bool) -> Tokenizer |
     opening = frame[0] if has_encoder and len(frame) > 1 else None
     result.special = dataclasses.replace(special, opening=opening, bare_prompts=not frame)
     if isinstance(ends := ids["eos_token_id"], list) and ids["model_type"] == "llama":
-        spelled = own.get("eos_token")  # Of several, this is the one that ends a turn of a chat.
-        spelled = spelled.get("content") if isinstance(spelled, dict) else spelled
+        spelled = added_tokens.content_of(own.get("eos_token"))  # This one ends a turn of a chat.
         end = next((token for token in ends if result.piece(token) == spelled), special.end)
         result.special = dataclasses.replace(result.special, end=end)
     return result
@@ -65,7 +64,7 @@ def own_languages(vocabulary: Tokenizer, ids: Mapping[str, Any]) -> dict[str, st
     """Those of a checkpoint that is set up for one pair. A source alone is only a default."""
     if not (layout := vocabulary.layout):
         return {}
-    own = json.loads(vocabulary.contents[SETTINGS])
+    own = vocabulary.settings
     codes = {token: code for code, token in vocabulary.languages.items()}
     forced = ids.get("decoder_start_token_id" if layout.target_starts else "forced_bos_token_id")
     target = codes.get(forced or -1) or own.get("tgt_lang")

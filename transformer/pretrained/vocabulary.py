@@ -45,7 +45,7 @@ def _multilingual(trained: Trained) -> dict[str, bytes]:
     import tokenizers
 
     tokenizer, data = trained.tokenizer, trained.config.data
-    settings = json.loads(tokenizer.contents[SETTINGS])
+    settings = dict(tokenizer.settings)
     contents, is_generic = dict(tokenizer.contents), languages.FAMILY in settings
     if data.source_language and data.target_language:
         settings |= {"src_lang": data.source_language, "tgt_lang": data.target_language}
@@ -73,7 +73,7 @@ def _published(tokenizer: JsonTokenizer, has_encoder: bool) -> dict[str, bytes]:
     import tokenizers
 
     result = tokenizers.Tokenizer.from_buffer(tokenizer.contents["tokenizer.json"])
-    settings = json.loads(tokenizer.contents.get(SETTINGS, b"{}"))
+    settings = dict(tokenizer.settings)
     if result.normalizer is None:
         result.normalizer = tokenizers.normalizers.NFC()
     elif languages.family(settings) == "T5Tokenizer":  # It composes them itself.
@@ -112,7 +112,7 @@ def _framing(tokenizer: Tokenizer, before: list[int], after: list[int]) -> Any:
 
 def _as_json(tokenizer: SentencePieceTokenizer, algorithm: str, has_encoder: bool) -> str:
     import tokenizers
-    from tokenizers import decoders, models, normalizers, pre_tokenizers, processors
+    from tokenizers import decoders, models, normalizers, pre_tokenizers
 
     pieces = tokenizer.scored_pieces()
     ids = {piece: token for token, (piece, _) in enumerate(pieces)}
@@ -131,10 +131,8 @@ def _as_json(tokenizer: SentencePieceTokenizer, algorithm: str, has_encoder: boo
     result.normalizer = normalizers.Sequence(
         [normalizers.NFC(), normalizers.Prepend(SPACE_MARK), normalizers.Replace(" ", SPACE_MARK)]
     )
-    result.post_processor = processors.TemplateProcessing(
-        single="$A </s>" if has_encoder else "<pad> $A",
-        special_tokens=[(name, ids[name]) for name in ("<pad>", "</s>")],
-    )
+    frame = tokenizer.source_frame if has_encoder else ([tokenizer.special.start], [])
+    result.post_processor = _framing(tokenizer, *frame)
     result.decoder = decoders.Sequence(
         [
             decoders.Replace(SPACE_MARK, " "),

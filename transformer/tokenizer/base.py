@@ -9,7 +9,7 @@ import types
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 from transformer.runtime import files
 from transformer.tokenizer.added import SETTINGS
@@ -33,6 +33,7 @@ class Tokenizer(abc.ABC):
 
     def __init__(self, contents: Mapping[str, bytes], special: SpecialTokens) -> None:
         self.contents = dict(contents)
+        self.settings: Mapping[str, Any] = json.loads(contents.get(SETTINGS, b"{}"))
         self.special = special
         self.unknown_token: int | None = None  # None if the vocabulary can spell any text.
         self._is_unknown: dict[tuple[str, bool], bool] = {}
@@ -95,10 +96,9 @@ class Tokenizer(abc.ABC):
 
     def untidied(self) -> Self:
         """A copy that writes a space before punctuation, where its settings would remove that."""
-        settings = json.loads(self.contents.get(SETTINGS, b"{}"))
-        if not settings.get("clean_up_tokenization_spaces"):
+        if not self.settings.get("clean_up_tokenization_spaces"):
             return self
-        changed = json.dumps(settings | {"clean_up_tokenization_spaces": False}, indent=2)
+        changed = json.dumps({**self.settings, "clean_up_tokenization_spaces": False}, indent=2)
         return type(self)(self.contents | {SETTINGS: changed.encode()}, self.special)
 
     def sentence(self, text: str, *, target: bool = False) -> list[int]:

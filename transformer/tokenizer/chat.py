@@ -6,7 +6,6 @@ import json
 from typing import Any, NoReturn
 
 from transformer.errors import InputError
-from transformer.tokenizer.added import SETTINGS
 from transformer.tokenizer.base import Tokenizer
 from transformer.tokenizer.published import CHAT_TEMPLATE
 
@@ -14,7 +13,7 @@ from transformer.tokenizer.published import CHAT_TEMPLATE
 def template(tokenizer: Tokenizer) -> str | None:
     if CHAT_TEMPLATE in tokenizer.contents:
         return tokenizer.contents[CHAT_TEMPLATE].decode()
-    found = _settings(tokenizer.contents.get(SETTINGS)).get("chat_template")
+    found = tokenizer.settings.get("chat_template")
     if isinstance(found, list):  # Several, by name.
         return next((one["template"] for one in found if one.get("name") == "default"), None)
     return found
@@ -23,11 +22,13 @@ def template(tokenizer: Tokenizer) -> str | None:
 def prompt(tokenizer: Tokenizer, message: str, system: str | None) -> str:
     """The text of a chat up to where the model's answer begins."""
     messages = [{"role": "system", "content": system}] * (system is not None)
-    settings = _settings(tokenizer.contents.get(SETTINGS))
-    more = settings.get("extra_special_tokens")
+    more = tokenizer.settings.get("extra_special_tokens")
     tokens = {
         name: value.get("content") if isinstance(value, dict) else value
-        for name, value in (settings | (more if isinstance(more, dict) else {})).items()
+        for name, value in {
+            **tokenizer.settings,
+            **(more if isinstance(more, dict) else {}),
+        }.items()
         if name.endswith("_token") and isinstance(value, str | dict)
     }
     try:
@@ -42,11 +43,6 @@ def prompt(tokenizer: Tokenizer, message: str, system: str | None) -> str:
         )
     except Exception as error:  # A template can raise whatever Python's operators do.
         raise InputError(f"The model's chat template fails: {error}") from None
-
-
-@functools.lru_cache(maxsize=4)
-def _settings(content: bytes | None) -> dict[str, Any]:
-    return dict(json.loads(content or b"{}"))
 
 
 @functools.lru_cache(maxsize=4)

@@ -35,25 +35,24 @@ class JsonTokenizer(Tokenizer):
         from tokenizers.pre_tokenizers import Metaspace, WhitespaceSplit
 
         super().__init__(contents, special)
-        settings = json.loads(contents.get(SETTINGS, b"{}"))
-        if languages.family(settings) != "M2M100Tokenizer":
+        if languages.family(self.settings) != "M2M100Tokenizer":
             self.contents = {name: v for name, v in contents.items() if name not in M2M_FILES}
         self._backend = tokenizers.Tokenizer.from_buffer(contents["tokenizer.json"])
         self._backend.no_padding()
         self._backend.no_truncation()
-        self._backend.encode_special_tokens = settings.get("split_special_tokens", False)
+        self._backend.encode_special_tokens = self.settings.get("split_special_tokens", False)
         # T5's files differ in this, and transformers overrides them all alike.
-        if settings.get("tokenizer_class", "").startswith("T5Tokenizer"):
+        if self.settings.get("tokenizer_class", "").startswith("T5Tokenizer"):
             steps = [WhitespaceSplit(), Metaspace()]
             self._backend.pre_tokenizer = tokenizers.pre_tokenizers.Sequence(steps)
-        self._size = int(self._backend.get_vocab_size() - settings.get(UNLISTED, 0))
+        self._size = int(self._backend.get_vocab_size() - self.settings.get(UNLISTED, 0))
         is_bpe = isinstance(self._backend.model, tokenizers.models.BPE)
-        self._tidy = settings.get("clean_up_tokenization_spaces") and not is_bpe
+        self._tidy = self.settings.get("clean_up_tokenization_spaces") and not is_bpe
         # Only a character that no vocabulary has shows which token stands for such characters.
         unseen = self.encode("\U000e0100\U0010fffd")
         specials = self._backend.get_added_tokens_decoder()
         self.unknown_token = next((token for token in unseen if token in specials), None)
-        if layout := languages.layout(settings):
+        if layout := languages.layout(self.settings):
             codes = {layout.code(added.content): token for token, added in specials.items()}
             self.layout, self.languages = layout, {c: token for c, token in codes.items() if c}
 
@@ -95,7 +94,7 @@ class JsonTokenizer(Tokenizer):
                 vocab |= {piece: token for token, piece in enumerate(pieces, len(vocab))}
         result = tokenizers.Tokenizer.from_str(json.dumps(document))
         result.add_special_tokens([tokenizers.AddedToken(t, rstrip=True) for t in lacking])
-        settings = json.loads(self.contents.get(SETTINGS, b"{}"))
+        settings = dict(self.settings)
         settings.pop(LISTING, None)  # With this table, transformers would not look for new tokens.
         settings.pop(UNLISTED, None)  # They become tokens, since an export could not hide them.
         if self.layout:
@@ -137,8 +136,7 @@ class MarianTokenizer(Tokenizer):
 
     def __init__(self, contents: Mapping[str, bytes], special: SpecialTokens) -> None:
         super().__init__(contents, special)
-        settings = json.loads(contents.get(SETTINGS, b"{}"))
-        if settings.get("separate_vocabs"):
+        if self.settings.get("separate_vocabs"):
             raise ValueError("separate_vocabs is not supported.")
         self._source = sentencepiece.SentencePieceProcessor(model_proto=contents["source.spm"])
         self._target = sentencepiece.SentencePieceProcessor(model_proto=contents["target.spm"])
@@ -146,7 +144,7 @@ class MarianTokenizer(Tokenizer):
         self._ids: dict[str, int] = json.loads(contents["vocab.json"]) | self._added.ids
         self._pieces = {token: piece for piece, token in self._ids.items()}
         self._unknown = self.unknown_token = self._ids["<unk>"]
-        self._tidy = settings.get("clean_up_tokenization_spaces")
+        self._tidy = self.settings.get("clean_up_tokenization_spaces")
 
     @property
     def vocab_size(self) -> int:
