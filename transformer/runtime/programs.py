@@ -1,6 +1,6 @@
 """Keeps compiled programs whole, so that a later process neither traces nor lowers them.
 
-With JAX's cache alone, which finds a program by its lowered text, a start takes a third longer.
+With only JAX's cache, which needs a program's lowered text, a start is at least a third longer.
 
 A program is found by what that text follows from: the package's source, the libraries, the machine,
 and the caller's key. That says nothing of other code, so this is off until `keep` is called.

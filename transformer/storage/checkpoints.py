@@ -1,6 +1,6 @@
 """Numbered Orbax checkpoints in one directory.
 
-Orbax's manager takes a second to import, counts uncommitted folders, and must rename folders.
+Orbax's manager takes a second to import, and counts uncommitted folders or else misses old ones.
 """
 
 import contextlib
