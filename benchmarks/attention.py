@@ -14,7 +14,7 @@ import numpy as np
 
 from studies.report import print_table
 from transformer import masks
-from transformer.kernels import fused
+from transformer.kernels import fused, hints
 from transformer.layers.attention import dot_product_attention
 from transformer.runtime import devices
 
@@ -31,7 +31,7 @@ def with_a_bias(q: jax.Array, k: jax.Array, v: jax.Array, segments: jax.Array) -
 
 
 def with_its_own_masks(q: jax.Array, k: jax.Array, v: jax.Array, segments: jax.Array) -> jax.Array:
-    with fused.noting_masks():
+    with hints.given():
         return with_a_bias(q, k, v, segments)
 
 

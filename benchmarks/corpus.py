@@ -50,13 +50,12 @@ def work(job: dict[str, Any]) -> harness.Result:
     from transformer.config import presets
     from transformer.data.packing import Batches, Cursor, prefetched
     from transformer.runtime import process
-    from transformer.storage.runs import Run
-    from transformer.training.preparation import prepare
+    from transformer.training.plan import make_plan
 
     process.tune()
     paths = {f"data.train_{side}": f"{job['folder']}/{side}" for side in ("source", "target")}
     config = presets.load_config("base").replace(paths)
-    batches = Batches(prepare(config, Run(f"{job['folder']}/run")).train, 25_000, 0, 0)
+    batches = Batches(make_plan(config).corpora[0].train_tokens, 25_000, 0, 0)
     stream = prefetched(batches.forever(Cursor(window=1000)))  # As when resuming.
     next(stream)
     ready = time.time()

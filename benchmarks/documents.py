@@ -19,10 +19,10 @@ from typing import Any
 
 import transformer
 from transformer.data.corpora import synthetic
-from transformer.data.glossary import Glossary
 from transformer.data.reading import text
 from transformer.metrics import reported
 from transformer.runtime import process
+from transformer.translation.glossary import Glossary
 
 
 class Task:

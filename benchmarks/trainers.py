@@ -12,7 +12,7 @@ from benchmarks import harness
 from transformer.config import Config, presets
 from transformer.data.examples import Examples
 from transformer.runtime import process
-from transformer.training import corpus, parts, vocabulary
+from transformer.training import corpora, vocabulary
 from transformer.training.utilisation import flops_per_token, peak_flops
 
 # Takes a step, and gives its target tokens and a function that waits for it and gives its loss.
@@ -112,11 +112,11 @@ class Trainer:
             {"train.accumulation": job.get("slices", config.train.accumulation)}
         )
         process.split_cpu(config.train.cpu_devices)
-        texts = parts.read(config)
+        texts = corpora.read(config)
         pieces = vocabulary.learn(texts, config.data)
         vocab_size = max(pieces.vocab_size, config.data.vocab_size)
         config = config.replace({"model.vocab_size": vocab_size})
-        examples = corpus.examples(texts[0].text, pieces, config)[0]
+        examples = corpora.tokenized(texts[0], pieces, config)[0].train_tokens
         is_ours = job["system"] == "ours"
         self.steps = (
             ours(config, examples) if is_ours else pytorch(config, examples, job["compiled"])

@@ -1,8 +1,6 @@
 """A first run that needs no download: English to German from a small synthetic grammar.
 
-    python train.py --config quickstart --workdir runs/quickstart
-
-Its score is in docs/results.md.
+python train.py --config quickstart --workdir runs/quickstart
 """
 
 from transformer.config import Config, DataConfig, ModelConfig, OptimizerConfig, TrainConfig

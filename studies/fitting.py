@@ -13,8 +13,8 @@ from transformer import models
 from transformer.config import Config, ModelConfig
 from transformer.interface import Batch, Tree
 from transformer.runtime import devices
-from transformer.training import optimizer
-from transformer.training.step import Schedule, initial_state, make_train_step
+from transformer.training.objective import Schedule
+from transformer.training.step import initial_state, make_train_step
 
 
 class Fitted(NamedTuple):
@@ -36,8 +36,7 @@ def fit(config: Config, batches: Iterator[Batch]) -> Fitted:
     )
     progress, tokens, began = 0.0, [], 0.0
     for step in itertools.count(1):
-        rate = optimizer.learning_rate(config.optimizer, step, progress)
-        schedule = Schedule(step, rate, optimizer.gold_share(train, progress))
+        schedule = Schedule.at(config, step, progress)
         state, metrics = train_step(state, next(batches), schedule)
         tokens.append(int(metrics.tokens))
         began = began or time.perf_counter()

@@ -4,7 +4,7 @@ from studies import fitting
 from transformer import Translator
 from transformer.config import Config, presets
 from transformer.data.corpora import multi30k
-from transformer.data.examples import tokenize
+from transformer.data.examples import Spelling, tokenize
 from transformer.data.packing import Batches, Cursor
 from transformer.storage.runs import Trained
 from transformer.tokenizer import SentencePieceTokenizer
@@ -26,11 +26,11 @@ LSTM = presets.load_config("multi30k_lstm").replace(_SHORT_RUN | {"model.width":
 class Multi30k:
     def __init__(self, directory: str | None) -> None:
         data, corpus = TRANSFORMER.data, multi30k.load(directory, tokenised=True)
-        assert corpus.test is not None, f"{directory} lacks test_2016_flickr"
+        assert corpus.valid and corpus.test, f"{directory} lacks test_2016_flickr"
         self.valid, self.test = corpus.valid, corpus.test
         lines = [line for pair in corpus.train for line in pair]
         self._tokenizer = SentencePieceTokenizer.train(lines, data.vocab_size, data.subwords)
-        self._examples, _ = tokenize(corpus.train, self._tokenizer, data.max_length)
+        self._examples, _ = tokenize(corpus.train, Spelling(self._tokenizer, data.max_length))
 
     def fit(self, config: Config) -> tuple[Translator, fitting.Fitted]:
         config = config.replace({"model.vocab_size": self._tokenizer.vocab_size})

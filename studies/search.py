@@ -12,9 +12,9 @@ from typing import Any
 import transformer
 from studies import report
 from transformer.data.corpora import multi30k
-from transformer.inference import Hypothesis
 from transformer.metrics import reported
 from transformer.runtime import process
+from transformer.translation.results import Hypothesis
 
 SEARCHES: dict[str, dict[str, Any]] = {
     "greedy": {"search": "greedy"},
@@ -51,7 +51,9 @@ def main() -> None:
     flags = parser.parse_args()
     process.tune()
     translator = transformer.load(flags.model)
-    pairs = multi30k.load(flags.data_dir, tokenised=True).valid.select(range(flags.lines))
+    valid = multi30k.load(flags.data_dir, tokenised=True).valid
+    assert valid is not None
+    pairs = valid.select(range(flags.lines))
     sources, references = pairs.sides
     lengths = [len(translator.tokenizer.encode(line)) for line in sources]
     short = sorted(range(len(pairs)), key=lengths.__getitem__)[: flags.short_lines]

@@ -1,7 +1,9 @@
 import gc
 import importlib.metadata
 import os
+import pkgutil
 import shutil
+import sys
 import tempfile
 from pathlib import Path
 
@@ -75,6 +77,28 @@ def shared_data():
     if not path.is_dir():
         pytest.skip("needs the real corpora in ../shared/data, which are not in the repository")
     return path
+
+
+@pytest.fixture
+def forget(tmp_path, monkeypatch):
+    """Works among copies of the examples. Returns a function that removes all extensions."""
+    from transformer.config import seams
+
+    shutil.copytree(Path(__file__).parents[1] / "examples", tmp_path, dirs_exist_ok=True)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    tables = [pkgutil.resolve_name(seam.table) for seam in seams.SEAMS.values()]
+    before = list(map(dict, tables))
+
+    def restore():
+        for table, entries in zip(tables, before, strict=True):
+            table.clear()
+            table.update(entries)
+        for path in tmp_path.glob("*.py"):
+            sys.modules.pop(path.stem, None)
+
+    yield restore
+    restore()
 
 
 @pytest.fixture

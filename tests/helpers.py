@@ -48,6 +48,10 @@ def random_params(config, seed=0):
     return jax.tree.map_with_path(draw, models.param_shapes(config))
 
 
+def request_for(translator, line, **options):
+    return translator.requester(translator.decode_config(**options)).request(line, "", 1)
+
+
 def slow(*values):
     """Parameters of a test that only `make test-all` runs."""
     return [pytest.param(value, marks=pytest.mark.slow) for value in values]

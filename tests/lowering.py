@@ -10,7 +10,7 @@ from transformer.data.rows import teacher_forcing
 from transformer.inference import generation, pool
 from transformer.runtime import devices
 from transformer.search import constrained
-from transformer.training import step
+from transformer.training import objective, step
 
 
 def of_step(config, platform="cpu"):
@@ -18,7 +18,9 @@ def of_step(config, platform="cpu"):
     batch = teacher_forcing([[([2, 3, 4, 1], [5, 6, 1])], [([7, 1], [8, 1])]], (5, 3), START)
     state = jax.eval_shape(lambda p: step.initial_state(config, p), random_params(config.model))
     train_step = step.make_train_step(config)
-    return _text(lambda state: train_step(state, batch, step.Schedule(1, 0.1)), state, platform)
+    return _text(
+        lambda state: train_step(state, batch, objective.Schedule(1, 0.1)), state, platform
+    )
 
 
 def of_search(config, platform="cpu", terms=False):
@@ -43,7 +45,11 @@ def of_search(config, platform="cpu", terms=False):
     params, requests = random_params(config.model), [pool.Request([2, 3, END], [START], 5, 1)]
     with mock.patch.object(pool.Pool, "search", search):
         generation.generate(
-            config.model, params, config.decode, END, requests, constraints=constraints
+            [generation.Member(config.model, params)],
+            config.decode,
+            END,
+            requests,
+            constraints=constraints,
         )
     return texts[0]
 

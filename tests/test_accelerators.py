@@ -25,8 +25,8 @@ def test_the_step_and_the_search_lower(platform, backend, monkeypatch):
     monkeypatch.setattr(fused, "_compiles", lambda *_: True)
     # JAX's own checks of the shapes stay, and only its questions to the card are answered.
     monkeypatch.setattr(cudnn, "check_cudnn_version", lambda: 91000)
-    for name in ("check_compute_capability", "is_cuda_compute_capability_equal"):
-        monkeypatch.setattr(cudnn, name, lambda _: True)
+    monkeypatch.setattr(cudnn, "check_compute_capability", lambda least: float(least) <= 9)
+    monkeypatch.setattr(cudnn, "is_cuda_compute_capability_equal", lambda own: own == "9.0")
     config = Config(model=MODEL).replace({"optimizer.name": "muon", "decode.seed": 1})
     text = lowering.of_step(config, platform)
     calls = ("__cudnn$fmhaSoftmax(", "__cudnn$fmhaSoftmaxBackward(")
@@ -45,7 +45,9 @@ from transformer.runtime import hosts, process
 process.tune()
 jax.distributed.initialize = lambda *_, **__: None
 hosts.connect("auto", None, None)
-options = compiler.get_compile_options(1, 1).executable_build_options.debug_options
+kept = compiler.get_compile_options(1, 1)
+options = kept.executable_build_options.debug_options
 assert jax.config.jax_compilation_cache_dir and not options.xla_gpu_per_fusion_autotune_cache_dir
-assert not options.xla_gpu_shard_autotuning"""
+assert "--xla_gpu_shard_autotuning=false" in os.environ["XLA_FLAGS"]
+jax.devices()  # XLA aborts here if it does not know a flag."""
     subprocess.run([sys.executable, "-c", code], cwd=ROOT, env=os.environ, check=True)

@@ -6,7 +6,7 @@ import jax
 import pytest
 
 from tests.helpers import ROOT
-from transformer.data.examples import tokenize_once
+from transformer.data.examples import Spelling, tokenize_once
 from transformer.runtime import disk_cache
 
 
@@ -19,7 +19,7 @@ def cache(tmp_path, monkeypatch):
 def test_damaged_tokens_of_the_right_size_are_made_again(cache, translator, corpus):
     def tokens():
         pairs = corpus.train.select(range(20))
-        return tokenize_once(pairs, "key", translator.tokenizer, 64, "")[0].tokens.tolist()
+        return tokenize_once(pairs, "key", Spelling(translator.tokenizer, 64))[0].tokens.tolist()
 
     expected = tokens()
     (path,) = cache.glob("tokens/*/tokens")
@@ -50,7 +50,7 @@ def test_a_cache_that_cannot_be_written_is_still_read(cache, monkeypatch):
 
 
 def test_a_torn_compiled_program_is_replaced(cache):
-    code = "import jax; from transformer import process; process.tune(); jax.jit(abs)(-1.0)"
+    code = "import jax; from transformer.runtime import process; process.tune(); jax.jit(abs)(-1.0)"
     settings = {
         "JAX_COMPILATION_CACHE_DIR": str(cache),
         "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",

@@ -10,18 +10,18 @@ import pytest
 import sacrebleu
 
 import transformer
-from tests.helpers import TINY, random_params, write_lines
-from transformer import models
+from tests.helpers import TINY, random_params, request_for, write_lines
+from transformer import Translator, models
 from transformer.config import Config
-from transformer.data import sentences
 from transformer.data.corpora import synthetic
-from transformer.data.glossary import Glossary
-from transformer.inference import Hypothesis, Translator, doubts, ensemble, scoring
+from transformer.inference import ensemble, passes
 from transformer.inference.loading import open_model
-from transformer.inference.requests import Part
 from transformer.metrics import pairwise
 from transformer.storage.runs import Trained
 from transformer.tokenizer import SentencePieceTokenizer
+from transformer.translation import doubts, sentences
+from transformer.translation.glossary import Glossary
+from transformer.translation.results import Hypothesis, Part
 
 LINES = ["The dog sleeps.", "A cat sees the book.", "", "The old dog follows a horse."]
 
@@ -143,9 +143,9 @@ def test_an_ensemble_of_two_families_has_their_mean_probability(translator):
     ]
     both = Translator(members[0], others=members[1:])
     (found,) = both.search(LINES[:1], beam_size=3, n_best=3, max_length=4, length_penalty=0)
-    source = both.request(LINES[0]).source
-    pairs = [scoring.Pair(source, [0], one.tokens) for one in found]
-    each = [scoring.log_probs(x.config.model, x.params, pairs, 4) for x in members]
+    source = request_for(both, LINES[0]).source
+    pairs = [passes.Pair(source, [0], one.tokens) for one in found]
+    each = [passes.log_probs(x.config.model, x.params, pairs, 4) for x in members]
     expected = np.log(np.exp(each).mean(axis=0)).sum(axis=1)
     assert [one.score for one in found] == pytest.approx(expected, abs=1e-4)
     assert sum(ensemble.mean_of_scores([own[0] for own in each])) == pytest.approx(expected[0])
@@ -237,5 +237,5 @@ def test_doubts(translator, caplog, training, line, output, message):
     tokenizer = translator.tokenizer
     found = Hypothesis(output, 0.0, tokenizer.sentence(output), False)
     watcher = doubts.Doubts(doubts.profile([training], tokenizer), tokenizer)
-    watcher.about([Part(line, translator.request(line))], [found], translator.config.decode)
+    watcher.about([Part(line, request_for(translator, line), [found])], translator.config.decode)
     assert message in caplog.text if message else not caplog.text

@@ -16,6 +16,7 @@ import transformer
 from tests import prove
 from tests.helpers import ROOT, TINY, TINY_FLAGS, own_files, write_lines
 from transformer import InputError, kernels, losses, masks
+from transformer.config import user_code
 from transformer.layers import attention, basic, blocks, linear, recurrent
 from transformer.layers.embeddings import Projection
 from transformer.models import edits
@@ -38,7 +39,7 @@ GROUPS = [
         "search.ranking.top_k": DECODING,
         "training.optimizer._matmul": TRAINING,
         "training.optimizer._for_each_matrix": TRAINING,
-        "training.step._scan_slices": TRAINING,
+        "training.spreading._scan_slices": TRAINING,
         "inference.pool._with_rows": DECODING,
     },
     {
@@ -82,8 +83,7 @@ def test_an_edit_of_each_twinned_formula_counts_in_training_and_in_decoding(tmp_
     assert done.returncode == 0, done.stderr
     for group, found in zip(GROUPS, json.loads(done.stdout), strict=True):
         assert {name: tuple(name in own for own in found) for name in group} == group
-    line = "of layers.attention.dot_product_attention is off, as layers.attention.masked_softmax is"
-    assert done.stderr.count(line) == 1
+    assert "fast path of layers.attention.dot_product_attention is off, as layers." in done.stderr
 
 
 def test_comments_docstrings_annotations_and_layout_are_no_edit(tmp_path):
@@ -124,22 +124,17 @@ def wrapped(function):
         (basic, "layer_norm", basic.rms_norm, "layers.basic.layer_norm"),
         (masks.padding_mask, "__code__", sigmoid.__code__, "masks.padding_mask"),
         (blocks.Residual, "enter", lambda self, x: x, "layers.blocks.Residual.enter"),
-        (
-            blocks,
-            "FeedForward",
-            type("Mine", (blocks.FeedForward,), {}),
-            "layers.blocks.FeedForward",
-        ),
+        (blocks, "Residual", type("Mine", (blocks.Residual,), {}), "layers.blocks.Residual"),
         (blocks, "ACTIVATIONS", blocks.ACTIVATIONS | {"relu": abs}, "layers.blocks.ACTIVATIONS"),
         (jax.nn, "softmax", wrapped(jax.nn.softmax), "jax.nn.softmax"),
         (recurrent, "_cell", sigmoid, None),  # A Transformer does not use it.
     ],
 )
 def test_each_way_to_edit_is_seen(monkeypatch, holder, name, value, expected):
-    before = definitions.version(transformer.models.EncoderDecoder)
+    before = user_code.version(None, TINY)
     monkeypatch.setattr(holder, name, value)
     assert list(edits.of(TINY)) == [expected] * bool(expected)
-    assert (definitions.version(transformer.models.EncoderDecoder) != before) == bool(expected)
+    assert (user_code.version(None, TINY) != before) == bool(expected)
 
 
 @needs_kernels
@@ -155,7 +150,7 @@ def test_an_edited_product_is_not_passed_over_by_the_loss_or_by_int8(translator,
 def test_a_run_needs_its_edits(cli, corpus, trained_run, tmp_path, monkeypatch):
     run, flags = tmp_path / "run", [*own_files(tmp_path, corpus), *TINY_FLAGS]
     train = ["train", "--config=text", f"--workdir={run}", *flags, "--config.train.steps=1"]
-    train += ["--config.model.max_length=64"]
+    train += ["--config.model.max_length=128"]
     with monkeypatch.context() as patch:
         patch.setattr(attention, "masked_softmax", lambda scores, mask: jax.nn.softmax(scores))
         code, _, err = cli(*train)
@@ -174,7 +169,8 @@ def test_a_run_needs_its_edits(cli, corpus, trained_run, tmp_path, monkeypatch):
     for command, flag in ((score, "--ignore_edits"), (train, "--config.train.ignore_edits=true")):
         code, _, err = cli(*command)
         assert code == 2 and "an edit of layers.attention.masked_softmax that this code" in err
-        assert cli(*command, flag)[0] == 0
+        code, _, err = cli(*command, flag)
+        assert code == 0, err
 
     plain = Run(shutil.copytree(run, tmp_path / "plain"))
     plain.amend(edits={})

@@ -1,9 +1,7 @@
-"""The seams, with the files of docs/extending.md."""
+"""The seams, and what they refuse."""
 
 import functools
 import json
-import pkgutil
-import sys
 import types
 from pathlib import Path
 
@@ -14,10 +12,10 @@ import optax
 import pytest
 
 import transformer
-from tests.helpers import ROOT, TINY, TINY_FLAGS, own_files, page_script, read_rows, write_lines
+from tests.helpers import TINY, TINY_FLAGS, own_files, read_rows, write_lines
 from transformer import InputError, losses, models
 from transformer.config import Config, DecodeConfig, OptimizerConfig, seams, user_code
-from transformer.layers import attention
+from transformer.layers import attention, blocks
 from transformer.layers.embeddings import Projection
 from transformer.search import rules
 from transformer.storage.checkpoints import Checkpoints
@@ -29,38 +27,13 @@ SMALL = TINY.replace(encoder_layers=1, decoder_layers=1, max_length=300)
 DOG, HUND = "The dog sees a cat.", "Der Hund sieht eine Katze."
 
 
-@pytest.fixture(autouse=True)
-def forget(tmp_path, monkeypatch):
-    """Works among the guide's files. Returns a function that empties the tables of extensions."""
-    page_script(ROOT / "docs" / "extending.md", tmp_path)
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "path", list(sys.path))
-    tables = [pkgutil.resolve_name(seam.table) for seam in seams.SEAMS.values()]
-    before = list(map(dict, tables))
-
-    def restore():
-        for table, entries in zip(tables, before, strict=True):
-            table.clear()
-            table.update(entries)
-        for path in tmp_path.glob("*.py"):
-            sys.modules.pop(path.stem, None)
-
-    yield restore
-    restore()
+pytestmark = pytest.mark.usefixtures("forget")
 
 
 @pytest.fixture
 def train(cli, tmp_path, corpus):
     common = ["--config=text", "--workdir=run", *own_files(tmp_path, corpus), *TINY_FLAGS]
     return lambda *flags, steps=2: cli("train", *common, f"--config.train.steps={steps}", *flags)
-
-
-@pytest.mark.slow
-def test_the_guides_models_pass_the_check_and_its_files_are_short(tmp_path):
-    sys.path.append(str(tmp_path))
-    exec(page_script(ROOT / "docs" / "extending.md", tmp_path), {})
-    assert {"window", "alibi"} <= {*attention.VARIANTS, *seams._table("model.positions")}
-    assert all(len(path.read_text().splitlines()) <= 40 for path in tmp_path.glob("*.py"))
 
 
 def test_extensions_train_resume_and_decode_and_are_asked_for(train, cli, forget, tmp_path):
@@ -83,7 +56,7 @@ def test_extensions_train_resume_and_decode_and_are_asked_for(train, cli, forget
     code, _, err = train(steps=8)
     assert code == 2 and "This run needs an extension" in err and "--import convolution.py" in err
     code, _, err = train(*imports, *flags[:3], steps=8)
-    assert code == 2 and "--import z_loss.py" in err
+    assert code == 2 and "its optimizer.name is 'lion(" in err
     assert "Resuming from step 2" in train(*imports, *more, *flags, steps=8)[2]
     rows = [row for row in read_rows(Path("run/metrics.jsonl")) if "loss" in row]
     assert rows[-1]["loss"] < rows[0]["loss"] and 0 <= rows[0]["accuracy"] <= 1
@@ -258,12 +231,28 @@ def test_an_unknown_name_is_an_error(field):
 
 
 def test_a_run_remembers_an_extension_that_took_a_built_in_name(train, forget):
-    Path("swap.py").write_text(Path("lion.py").read_text().replace('"lion"', '"muon"'))
+    Path("swap.py").write_text(Path("lion.py").read_text().replace('["lion"]', '["muon"]'))
     assert train("--import=swap.py", steps=1)[0] == 0
     forget()
     code, _, err = train(steps=2)
     assert code == 2 and "This run needs an extension" in err
     assert Run("run").load().config.model.width == 16
+
+
+def test_an_extension_from_another_file_is_refused(train, cli, forget):
+    assert train("--import=window.py", "--config.model.attention=window", steps=1)[0] == 0
+    forget()
+    Path("other.py").write_text(Path("window.py").read_text())
+    code, _, err = cli("decode", "--model=run", "--import=other.py", "--input=train.en")
+    assert code == 2 and "its window is that of window.py, and not that of other.py" in err
+
+
+def test_one_of_ours_that_is_replaced_in_its_module_counts_as_replaced(monkeypatch):
+    class Mine(blocks.FeedForward):
+        pass
+
+    monkeypatch.setattr(blocks, "FeedForward", Mine)
+    assert seams.extensions(SMALL) == {"model.feed_forward": Mine}
 
 
 def test_a_family_must_train_what_it_decodes():
@@ -290,7 +279,7 @@ def test_a_projection_of_ones_own_is_not_passed_over_by_the_kernel():
 def test_a_loss_that_returns_a_mean_is_refused(train):
     losses.LOSSES["mean"] = lambda model, batch, config: (model(batch).mean(), {})
     code, _, err = train("--config.train.loss=mean")
-    assert code == 2 and "a value for every token" in err
+    assert code == 2 and "the loss of every token" in err
 
 
 @pytest.mark.parametrize(

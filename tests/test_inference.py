@@ -1,4 +1,8 @@
 import dataclasses
+import json
+import os
+import subprocess
+import sys
 
 import jax
 import numpy as np
@@ -6,15 +10,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.helpers import write_lines
+from tests.helpers import ROOT, write_lines
 from transformer import InputError, Translator, models
-from transformer.data import splitting
+from transformer.data.rows import teacher_forcing
 from transformer.inference import shortlist
 from transformer.inference.pool import Pool, task_for
 from transformer.runtime import devices
 from transformer.search import loop
 from transformer.search.beam import BeamSearch
 from transformer.storage.runs import Run
+from transformer.translation import splitting, stages
+from transformer.translation.results import Part
 
 
 @pytest.fixture(scope="module")
@@ -43,8 +49,48 @@ def test_each_line_has_a_length_limit_of_its_own(translator):
         assert found.cut_off
 
 
+def test_the_command_gives_the_same_with_all_of_xlas_optimisations(translator, trained_run, corpus):
+    """The other tests switch them off, to compile sooner."""
+    ours = ("JAX_DISABLE_MOST_OPTIMIZATIONS", "XLA_FLAGS", "JAX_COMPILATION_CACHE_DIR")
+    environment = {name: value for name, value in os.environ.items() if name not in ours}
+    lines = corpus.test.sources[:3]
+    command = [sys.executable, "decode.py", f"--model={trained_run}", "--format=jsonl"]
+    out = subprocess.check_output(
+        command, input="\n".join(lines).encode(), cwd=ROOT, env=environment
+    )
+    found = [(row["text"], row["score"]) for row in map(json.loads, out.splitlines())]
+    expected = [one for (one,) in translator.search(lines)]
+    assert found == [(one.text, pytest.approx(one.score, abs=1e-4)) for one in expected]
+
+
+def test_a_stage_of_ones_own_is_on_every_lines_way(translator, monkeypatch):
+    def capitalise(lines, job):
+        return [x._replace(parts=[Part(part.text.capitalize()) for part in x.parts]) for x in lines]
+
+    monkeypatch.setattr(stages, "STAGES", [capitalise, *stages.STAGES])
+    assert translator.translate(["THE DOG SLEEPS.", ""]) == ["Der Hund schläft.", ""]
+
+
+def test_activations_are_those_of_each_line_alone_by_name(translator):
+    lines, names = ["The dog sleeps.", "Today the old dog sees a cat."], ["*.layers_*", "logits"]
+    weights = "decoder.layers_0.cross_attention.weights"
+    found = translator.activations(lines, [*names, "encoder", weights])
+    model, (states, _) = models.build(translator.config.model), translator.encode(lines)
+    for line, own, (values, source, target) in zip(lines, states, found, strict=True):
+        assert translator.tokenizer.decode(target) == translator.translate([line])[0]
+        batch = teacher_forcing([[(source, target[1:])]], (len(source), len(target) - 1), target[0])
+        logits = jax.jit(model.apply)({"params": translator.params}, batch)[0]
+        np.testing.assert_allclose(values["logits"], logits, atol=1e-4)
+        np.testing.assert_allclose(values["encoder"], own[: len(source)], atol=1e-5)
+        assert values[weights].shape[1:] == (len(target) - 1, len(source))
+        assert "encoder.layers_0" in values and "encoder.layers_0.feed_forward" not in values
+    with pytest.raises(InputError, match="Did you mean encoder.layers_0"):
+        translator.activations(lines, ["encoder.layer_0"], targets=lines)
+
+
 def test_translate_names_the_lines_that_the_limit_has_stopped(translator, caplog):
-    translator.translate(["The dog sleeps.", "The old dog sees a small cat."], max_length=6)
+    most = len(translator.search(["The dog sleeps."])[0][0].tokens)
+    translator.translate(["The dog sleeps.", "The old dog sees a small cat."], max_length=most)
     assert "stopped at the length limit (max_length) in line 2." in caplog.text
 
 

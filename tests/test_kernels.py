@@ -1,6 +1,5 @@
 """Each fast path gives the values and the gradients of its plain twin."""
 
-import ast
 import os
 import re
 import shutil
@@ -13,20 +12,22 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from tests import lowering
 from tests.helpers import END, ROOT, START, TINY, random_params
 from transformer import kernels, losses, masks
 from transformer.config import Config, DecodeConfig
 from transformer.data.rows import teacher_forcing
 from transformer.inference import pool
 from transformer.inference.pool import Request, task_for
-from transformer.kernels import attention, fused, narrow, prepared
+from transformer.kernels import fused, hints, narrow, prepared
 from transformer.layers import basic, linear, positions
 from transformer.layers.attention import dot_product_attention, masked_softmax
 from transformer.layers.embeddings import Projection
 from transformer.runtime import devices, processor
 from transformer.search import beam, loop, ranking, rules
 from transformer.training import optimizer
-from transformer.training.step import Schedule, initial_state, make_train_step
+from transformer.training.objective import Schedule
+from transformer.training.step import initial_state, make_train_step
 
 
 def normal(*shape):
@@ -81,7 +82,7 @@ def test_a_narrow_loss_and_muon_are_close_to_the_wide_ones(tokens):
 
     labels, inputs = np.arange(tokens) % 40, (normal(tokens, 32) / 3, normal(40, 32))
     wide = jax.tree.leaves(jax.jit(everything)(*inputs))
-    close = jax.tree.leaves(jax.jit(narrow.products(True)(everything))(*inputs))
+    close = jax.tree.leaves(jax.jit(hints.given(narrow=True)(everything))(*inputs))
     for a, b in zip(close, wide, strict=True):
         assert 0 < np.linalg.norm(a - b) < 0.05 * np.linalg.norm(b)
 
@@ -110,12 +111,13 @@ def test_the_loss_also_by_the_weights_of_its_tokens(smoothing):
 
 @pytest.mark.parametrize(("seen_by", "bias_rows"), [(1, 13), (2, 1)])
 def test_attention_that_skips_padded_keys(seen_by, bias_rows):
+    """Its heads are too narrow for the native kernel."""
     lengths = np.array([0, 1, 32, 33, 48, 49, 64, 65, 96, 97, 128, 129, 140])
     last = np.arange(140) - lengths[:, None, None] + 1
     mask = (last == 0) | (last < 0) & (normal(13, seen_by, 140) > 0)
 
     def attend(queries, memory, bias):
-        with attention.preferring("ragged"):
+        with hints.given(attention="native"):
             return dot_product_attention(queries, *memory, mask, bias=bias)
 
     assert_twins(
@@ -141,7 +143,7 @@ def test_fused_attention(scale, monkeypatch):
             )
             return output, *pull_back(normal(*q.shape).astype(dtype))
 
-        with kernels.switch(on), attention.preferring("fused"):
+        with kernels.switch(on), hints.given(attention="fused"):
             return [np.asarray(x, np.float32) for x in jax.jit(both)(q, k, v)]
 
     for fast, plain in zip(outcome(True), outcome(False), strict=True):
@@ -171,7 +173,7 @@ def test_fused_attention_needs_no_bias_for_packed_rows(kind, monkeypatch):
         return dot_product_attention(*(x.astype(dtype) for x in arrays), mask)[0]
 
     def outcome(on):
-        with kernels.switch(on), attention.preferring("fused"):
+        with kernels.switch(on), hints.given(attention="fused"):
             output, pull_back = jax.vjp(jax.jit(attend), q, k, v)
             found = output, *pull_back(normal(*q.shape).astype(dtype))
             return [np.asarray(x, np.float32) for x in found]
@@ -193,7 +195,7 @@ def test_native_attention(depth, seen_by):
 
     for options in ({}, {"bias": 9 * bias, "scale": False}):
         attend = jax.jit(partial(dot_product_attention, **options))
-        with attention.preferring("native"):
+        with hints.given(attention="native"):
             fast = attend(q, k, v, mask)[0]
             assert "transformer_attention" in attend.lower(q, k, v, mask).as_text()
         plain = dot_product_attention(q, k, v, mask, **options)[0]
@@ -312,11 +314,11 @@ def test_the_environment_sets_the_switch():
     subprocess.run([sys.executable, "-c", code], cwd=ROOT, env=environment, check=True)
 
 
-def test_the_formulas_hold_no_fast_path():
-    tricks = {"on_cpu", "devices", "default_backend", "optimization_barrier"}
-    package = ROOT / "transformer"
-    formulas = [path for f in ("layers", "models", "search") for path in (package / f).glob("*.py")]
-    for path in (package / "losses.py", *formulas):
-        nodes = ast.walk(ast.parse(path.read_text(encoding="utf-8")))
-        used = {getattr(node, "attr", None) or getattr(node, "id", None) for node in nodes}
-        assert not used & (tricks | {"custom_vjp", "custom_jvp", "get_variable"}), path
+def test_without_them_the_search_holds_no_fast_path():
+    config = Config(model=TINY.replace(encoder_layers=1, decoder_layers=1, positions="rotary"))
+    found = {}
+    for on in (True, False):
+        with kernels.switch(on):
+            text = lowering.of_search(config.replace({"model.max_length": 50 + on}))
+        found[on] = [name in text for name in ("optimization_barrier", "stablehlo.while")]
+    assert found == {True: [True, True], False: [False, True]}

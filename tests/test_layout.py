@@ -1,16 +1,15 @@
 """Imports point one way. docs/architecture.md has the same table."""
 
 import ast
-import importlib
+import graphlib
 import subprocess
 import sys
 import tomllib
 
 from tests.helpers import ROOT
-from transformer._moved import MOVED
 
 LEVELS = [
-    ["errors", "interface", "_moved", "__version__"],
+    ["errors", "interface", "__version__"],
     ["runtime", "metrics"],
     ["config", "tokenizer", "plots", "kernels"],
     ["masks"],
@@ -19,7 +18,7 @@ LEVELS = [
     ["storage"],
     ["pretrained"],
     ["inference"],
-    ["testing"],
+    ["translation", "testing"],
     ["training"],
     ["cli"],
     ["__init__", "__main__"],
@@ -47,6 +46,16 @@ def test_imports_point_down():
                 assert LEVEL[other] < LEVEL[own], f"{path} imports {name}"
 
 
+def test_no_modules_import_each_other_in_a_circle():
+    paths = {".".join(x.relative_to(ROOT).with_suffix("").parts): x for x in PACKAGE.rglob("*.py")}
+    paths = {name.removesuffix(".__init__"): path for name, path in paths.items()}
+    graph = {
+        name: {x if x in paths else x.rpartition(".")[0] for x in imported(path)} & paths.keys()
+        for name, path in paths.items()
+    }
+    graphlib.TopologicalSorter(graph | {"transformer": ()}).prepare()  # Its imports are lazy.
+
+
 def test_search_needs_no_flax_and_the_commands_no_optional_library():
     code = """import sys, transformer.search.beam, transformer.search.greedy
 assert "flax" not in sys.modules
@@ -59,14 +68,3 @@ def test_every_package_goes_into_the_wheel():
     listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
     found = {".".join(p.parent.relative_to(ROOT).parts) for p in PACKAGE.rglob("__init__.py")}
     assert set(listed) == found | {"transformer.configs"}
-
-
-def test_an_old_path_gives_the_same_module_and_we_use_none():
-    for old, new in MOVED.items():
-        module = importlib.import_module(f"transformer.{new}")
-        assert importlib.import_module(f"transformer.{old}") is module
-        assert module.__spec__.name == f"transformer.{new}"
-    used = {f"{name}." for path in PACKAGE.rglob("*.py") for name in imported(path)}
-    assert not [n for n in used for old in MOVED if n.startswith(f"transformer.{old}.")]
-    code = "import transformer.data; transformer.runs.Run, transformer.data.text.read_lines"
-    subprocess.run([sys.executable, "-c", code], cwd=ROOT, check=True)

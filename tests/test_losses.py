@@ -62,7 +62,7 @@ def test_the_share_of_gold_inputs_falls_to_its_final_value(schedule, shares):
 
 def test_clipping_scales_the_gradient_that_adam_sees():
     gradient = {"w": np.array([30.0, 40.0], "f4")}
-    rule = optimizer.build(OptimizerConfig(clip_norm=1.0))
+    rule = optimizer.update_rule(OptimizerConfig(clip_norm=1.0), 0.1)
     _, state = rule.update(gradient, rule.init(gradient), gradient)
     np.testing.assert_allclose(optax.tree.get(state, "mu")["w"], [0.06, 0.08], rtol=1e-5)
 

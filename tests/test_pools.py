@@ -1,5 +1,6 @@
 """How pools are sized and refilled on eight devices, with a model that only counts."""
 
+import contextlib
 import os
 import subprocess
 import sys
@@ -51,7 +52,8 @@ if __name__ == "__main__":  # Prints round trips for each line, the share of bus
     lengths = np.random.default_rng(0).gamma(4, 7, devices.lines_at_once()).astype(int) + 2
     requests = [Request([2] * n, [0], n, 1) for n in lengths.clip(max=128).tolist()]
     ((order, shape),) = generation._shares(requests, devices.decoding_rows(512 * 4))
-    pool, rounds = Pool(lambda _: Counter(), GreedySearch(DecodeConfig(), 0)), []
+    greedy, rounds = GreedySearch(DecodeConfig(), 0), []
+    pool = Pool(lambda _: Counter(), lambda _: greedy, contextlib.nullcontext, "counter")
     run = pool._run
 
     def counted(params, task, context, decoding, until_done):

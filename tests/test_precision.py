@@ -11,7 +11,7 @@ from tests.helpers import TINY, random_params
 from transformer import InputError, Translator, kernels, models
 from transformer.inference import precision, preparing
 from transformer.inference.pool import Request, task_for
-from transformer.kernels import native
+from transformer.kernels import hints, native
 from transformer.runtime import devices, processor
 from transformer.storage.runs import Run
 
@@ -28,7 +28,29 @@ def test_a_narrow_type_gives_the_same_text_with_slightly_other_scores(translator
 def test_in_int8_a_line_has_the_same_score_in_any_batch(translator, corpus):
     lines = corpus.test.sources[:24]
     together, alone = (translator.search(lines, dtype="int8", batch_size=n) for n in (None, 1))
-    assert together == alone
+    for (one,), (other,) in zip(together, alone, strict=True):  # Only the last softmax may differ.
+        assert (one.tokens, one.score) == (other.tokens, pytest.approx(other.score, abs=1e-6))
+
+
+@pytest.mark.skipif(not native.available(), reason="needs the native attention of a CPU")
+def test_in_int8_the_model_of_auto_has_the_same_logits_in_any_batch():
+    model = TINY.replace(encoder_layers=1, decoder_layers=1, positions="rotary", lexicon=True)
+    model = model.replace(width=32, cross_attention="diagonal")
+    params, rng = random_params(model), np.random.default_rng(0)
+    matrices = preparing.Preparer().matrices([model], "int8", params, rows=1)
+    requests = [Request(rng.integers(2, 11, 20).tolist(), [0], 4, 1) for _ in range(40)]
+
+    @jax.jit
+    def logits(params, matrices, prompt):
+        with preparing.applied([model], "int8", params, matrices), hints.given(attention="native"):
+            bound = models.build(model).bind({"params": params})
+            context, state = bound.start(prompt, 1)
+            return bound.step(context, bound.grow(state, 1), prompt.target.ids)[0]
+
+    alone = [logits(params, matrices, task_for([one], (24, 1)).prompt)[0] for one in requests]
+    np.testing.assert_array_equal(
+        logits(params, matrices, task_for(requests, (64, 1)).prompt), alone
+    )
 
 
 def step_program(model, dtype, run=False):

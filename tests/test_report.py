@@ -5,11 +5,14 @@ import re
 import subprocess
 import sys
 
+import pytest
+
 from benchmarks import accelerator
 from benchmarks.accelerator import Part
 from tests.helpers import ROOT
 
 
+@pytest.mark.slow
 def test_the_small_form_gives_every_table(tmp_path):
     command = [sys.executable, "-m", "benchmarks.accelerator", "--small", "--output", tmp_path]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)

@@ -6,11 +6,9 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from transformer import _moved
-
 if TYPE_CHECKING:
     from transformer.errors import InputError
-    from transformer.inference import Translator, load
+    from transformer.translation.translator import Translator, load
 
 __version__ = "0.1.0"
 __all__ = ["InputError", "Translator", "load"]
@@ -18,7 +16,7 @@ __all__ = ["InputError", "Translator", "load"]
 
 def __getattr__(name: str) -> Any:
     # On use, so that `--help`, or importing one small module, does not wait for all the rest.
-    if name in __all__:
-        home = "errors" if name == "InputError" else "inference"
-        return getattr(importlib.import_module(f"transformer.{home}"), name)
-    return _moved.attributes(__name__)(name)
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    home = "errors" if name == "InputError" else "translation.translator"
+    return getattr(importlib.import_module(f"transformer.{home}"), name)

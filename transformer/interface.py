@@ -25,6 +25,7 @@ class Tokens(NamedTuple):
     ids: AnyArray
     positions: AnyArray  # Counted from 0 in each sentence.
     segments: AnyArray  # 1, 2, ... for the sentences of a row; 0 for padding.
+    features: AnyArray = None  # What `model.source_features` gave each token's word, or else 0.
 
 
 class Batch(NamedTuple):

@@ -63,8 +63,8 @@ def r_drop(model: Tree, batch: Batch, config: Config) -> tuple[jax.Array, dict]:
 
 
 # What `train.loss` may name. A loss gets the model with its weights bound, a batch and the config.
-# It returns the loss, and further metrics by name. Each is [batch, length], with a value for every
-# token; only ours may return the sum instead. docs/extending.md has an example.
+# It returns each token's loss, [batch, length]; only ours may return the sum instead. It also
+# returns further metrics by name, each for every token or as one mean. See examples/z_loss.py.
 LOSSES: dict[str, Callable[..., tuple[jax.Array, dict[str, jax.Array]]]] = {
     "cross_entropy": _teacher_forced
 }

@@ -8,8 +8,9 @@ import numpy as np
 
 from transformer import models
 from transformer.config import DecodeConfig, ModelConfig
+from transformer.data import features
 from transformer.data.rows import lay_out, teacher_forcing
-from transformer.inference.generation import generate
+from transformer.inference.generation import Member, generate
 from transformer.inference.pool import Request
 from transformer.interface import Batch, Prompt, Tokens, Tree
 from transformer.models import protocol
@@ -36,6 +37,8 @@ def check_model(model_config: ModelConfig, *, quick: bool = False) -> None:
         trial = _Trial(config)
         for check in (_check_future, _check_padding, _check_packing, _check_features, _check_steps):
             check(trial)
+        if config.source_features:
+            _check_source_features(trial)
         if not quick:
             _check_search(trial)
 
@@ -55,8 +58,8 @@ class _Trial:
         @jax.jit
         def both_ways(params: Tree, batch: Batch) -> tuple[jax.Array, jax.Array]:
             model = models.build(config).bind({"params": params})
-            features, projection = model.features(batch)
-            return model(batch), projection.logits(features)
+            last, projection = model.features(batch)
+            return model(batch), projection.logits(last)
 
         self._both_ways = both_ways
         self.alone = [self.logits([pair]) for pair in self.pairs]
@@ -159,14 +162,24 @@ def _check_steps(trial: _Trial) -> None:
     advice = (
         "Decoding would give wrong results. There the queries are beams and the keys are cache "
         "slots, so their order means nothing and `arange` is not their position. An attention "
-        "variant gets the true positions in `attend_with_positions`. A family that changes "
-        "`decode` or `features` must change `step_features` alike. See docs/extending.md."
+        "variant gets the true positions in `attend_with_positions`. A change to the decoder's "
+        "output belongs in `finish`, which training and decoding share. See docs/extending.md."
     )
     for row, beam in np.ndindex(rows, 2):
         labels = prompts[row][1:] + written[row, beam].tolist()
         full = trial.logits([(trial.pairs[row][0], labels)])[-steps:]
         name = "steps equal the full pass, also under beam reordering"
         _require(name, logits[row, beam], full, advice)
+
+
+def _check_source_features(trial: _Trial) -> None:
+    source, labels = trial.pairs[-1]
+    marked = features.joined(np.array(source), np.ones(len(source), int)).tolist()
+    if np.array_equal(trial.logits([(marked, labels)]), trial.alone[-1]):
+        raise AssertionError(
+            "The model ignores model.source_features. Read `source.features` in a family's "
+            "`embed_source`, as examples/source_factors.py does."
+        )
 
 
 def _check_search(trial: _Trial) -> None:
@@ -179,7 +192,7 @@ def _check_search(trial: _Trial) -> None:
     ]
     search = DecodeConfig(beam_size=3, length_penalty=0.0, batch_size=2, min_length=limit)
     advice = "Every array of the context and the state must allow zeros at its end (see Stepper)."
-    found = generate(config, trial.params, search, _END, requests)
+    found = generate([Member(config, trial.params)], search, _END, requests)
     for source, (best,) in zip(sources, found, strict=True):
         log_probs = jax.nn.log_softmax(trial.logits([(source, best.tokens)]))
         score = np.asarray(log_probs)[range(len(best.tokens)), best.tokens].sum()

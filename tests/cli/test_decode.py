@@ -14,8 +14,8 @@ import sacrebleu
 from tests.helpers import ROOT, write_lines
 from transformer import Translator
 from transformer.cli import common, score
-from transformer.inference import Hypothesis
 from transformer.runtime import devices
+from transformer.translation.results import Hypothesis
 
 DOG, HUND = "The dog sees a cat.", "Der Hund sieht eine Katze."
 

@@ -7,10 +7,10 @@ import pytest
 from tests.helpers import TINY, random_params
 from transformer import Translator
 from transformer.config import Config
-from transformer.inference import introspection
-from transformer.inference.introspection import AttentionMap, attention_maps, beam_trace, spell
 from transformer.plots import saving
 from transformer.storage.runs import Trained
+from transformer.translation import introspection
+from transformer.translation.introspection import AttentionMap, attention_maps, beam_trace, spell
 
 DOG = "The dog sees a cat."
 

@@ -14,8 +14,9 @@ from transformer.cli import main
 from transformer.data import sources
 from transformer.data.survey import survey
 from transformer.runtime import devices
+from transformer.storage import locks
 from transformer.storage.runs import Run
-from transformer.training import loop, validation
+from transformer.training import loop, optimizer, validation
 
 
 @pytest.fixture
@@ -64,7 +65,7 @@ def test_a_validation_length_is_checked_and_reported_and_may_change(
 
 
 def test_a_preparation_that_eats_the_budget_is_named(train, monkeypatch):
-    prepare, budgets = loop.preparation.prepare, []
+    prepare, budgets = loop.make_plan, []
 
     def slowly(*arguments):
         budgets[0].resume(600)
@@ -72,7 +73,7 @@ def test_a_preparation_that_eats_the_budget_is_named(train, monkeypatch):
 
     real = loop.Budget
     monkeypatch.setattr(loop, "Budget", lambda x: budgets.append(real(x)) or budgets[0])
-    monkeypatch.setattr(loop.preparation, "prepare", slowly)
+    monkeypatch.setattr(loop, "make_plan", slowly)
     code, _, err = train("--config.train.minutes=5")
     assert code == 0 and "which count towards train.minutes=5" in err, err
 
@@ -95,8 +96,8 @@ def test_an_interrupted_run_resumes_to_the_same_weights(train, tmp_path, monkeyp
             return real(config, step, progress)
 
         with monkeypatch.context() as patch:
-            real = loop.optimizer.learning_rate
-            patch.setattr(loop.optimizer, "learning_rate", learning_rate)
+            real = optimizer.learning_rate
+            patch.setattr(optimizer, "learning_rate", learning_rate)
             return train(*rhythm)
 
     code, _, err = interrupted(lambda: os.kill(os.getpid(), signal.SIGINT), at=2)
@@ -120,7 +121,7 @@ def test_an_interrupted_run_resumes_to_the_same_weights(train, tmp_path, monkeyp
     assert "ended at step 6" in train(*rhythm)[2]
     code, _, err = train("--config.model.width=32")
     assert code == 2 and "another run: model.width is 16 there and 32 here" in err
-    with Run(tmp_path / "run").locked():
+    with locks.locked(tmp_path / "run"):
         assert "Another process is training" in train(steps=9)[2]
     other = write_lines(tmp_path / "other.de", [f"Satz {i}" for i in range(60)])
     code, _, err = train(f"--config.data.train_target={other}")
@@ -241,7 +242,7 @@ def test_a_language_model_trains_on_one_file(cli, tmp_path, corpus):
 
     model, prompts = transformer.load(tmp_path / "lm"), ["Die", "Ich weiß, dass"]
     assert model.translate(prompts) == [model.translate([prompt])[0] for prompt in prompts]
-    held_out = survey(sources.find(model.config.data, with_sources=False), 1000).valid
+    held_out = survey(sources.find(model.config.data, with_sources=False), 1000)[0]
     scores = [s for score in model.score(None, held_out.targets) for s in score.piece_scores]
     assert -np.mean(scores) == pytest.approx(last["valid_loss"], abs=1e-4)
 
@@ -282,7 +283,7 @@ def test_bad_input_gets_one_message_and_nothing_is_compiled_or_written(
 ):
     short = write_lines(tmp_path / "short", ["a", "b"])
     before = contents(tmp_path)
-    monkeypatch.delattr(loop, "_Trainer")
+    monkeypatch.delattr(loop, "Progress")
     code, out, err = train(flag.format(short=short, here=tmp_path))
     assert (code, out, err.count("error: ")) == (2, "", 1) and message in err
     assert contents(tmp_path) == before and not (tmp_path / "run").exists()
@@ -302,7 +303,7 @@ def test_a_damaged_checkpoint_costs_only_the_steps_since_the_one_before(train, t
 
 
 def test_running_out_of_memory_names_the_fields_to_change(train, monkeypatch):
-    monkeypatch.setattr(loop, "_Trainer", lambda *_: jax.numpy.ones(2**48).block_until_ready())
+    monkeypatch.setattr(loop, "Progress", lambda *_: jax.numpy.ones(2**48).block_until_ready())
     code, _, err = train()
     assert code == 1 and "error: Out of memory. Raise train.accumulation" in err
 
@@ -353,13 +354,11 @@ def test_the_report_says_what_is_lost_and_obeys_no_escape_code(train, tmp_path, 
     lines = ["\x1b[2J" + "我们去公园散步"[i % 3 :] * (60 if i % 3 == 0 else 1) for i in range(60)]
     target = write_lines(tmp_path / "zh", lines)
     flags = [f"--config.data.train_target={target}", "--config.data.max_length=50"]
-    flags += [
-        f"--config.data.valid_target={target}",
-        f"--config.data.valid_source={tmp_path}/train.en",
-    ]
+    others = write_lines(tmp_path / "valid.en", [f"Line {i}." for i in range(60)])
+    flags += [f"--config.data.valid_target={target}", f"--config.data.valid_source={others}"]
     code, _, err = train(*flags, "--config.data.vocab_size=320", steps=1)
     assert code == 0 and "\x1b" not in err and "\\x1b[2J" in err
-    assert "% of the training pairs are dropped" in err and "BLEU covers them too" in err
+    assert "and 10 over 50 tokens" in err and "BLEU covers them too" in err
     assert "BLEU uses the tokenizer zh" in err
 
 

@@ -4,7 +4,7 @@ import itertools
 import numpy as np
 import pytest
 
-from transformer.data.examples import Examples, tokenize
+from transformer.data.examples import Examples, Spelling, tokenize
 from transformer.data.filtering import reasons_to_remove
 from transformer.data.packing import Batches, Cursor
 from transformer.data.stream import WINDOW, Ingredient, Stream
@@ -42,7 +42,7 @@ def test_a_swapped_pair_keeps_its_opening_token_and_loses_its_tag():
 def sampled(translator, corpus):
     tokenizer = translator.tokenizer.extended(["<the>"])
     text = [*list(corpus.train)[:50], ("The </s> <0x41> 개", "<pad>  Der Hund")]
-    found = tokenize(text, tokenizer, 200, "<the> ")[0]
+    found = tokenize(text, Spelling(tokenizer, 200, "<the> "))[0]
 
     def stream(rate, **options):
         corpora = [Ingredient(found, heads=(1, 0))]

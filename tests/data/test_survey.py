@@ -5,10 +5,14 @@ import pytest
 
 from tests.helpers import write_lines
 from transformer import InputError
-from transformer.config import DataConfig
-from transformer.data import examples, sources
-from transformer.data.survey import survey
+from transformer.config import Config, DataConfig
+from transformer.data import examples
 from transformer.runtime import files
+from transformer.training import corpora
+
+
+def read(**data):
+    return corpora.read(Config(data=DataConfig(**data)))[0]
 
 
 @pytest.fixture
@@ -18,7 +22,7 @@ def look(tmp_path):
             write_lines(tmp_path / name, side) for name, side in (("s", source), ("t", target))
         )
         names = dict(zip(("train_source", "train_target"), map(str, paths), strict=True))
-        return survey(sources.find(DataConfig(corpus="multi30k", **names, **options)), 1000)
+        return read(corpus="multi30k", **names, **options)
 
     return look
 
@@ -26,7 +30,12 @@ def look(tmp_path):
 def test_own_files_override_the_preset_and_held_out_pairs_leave_training(look):
     found = look([f"s{i % 50}" for i in range(100)], [f"t{i % 50}" for i in range(100)])
     train = list(found.training_pairs())
-    assert (len(train), len(found.valid), found.held_out, found.overlap) == (90, 5, 10, 0)
+    assert (len(train), len(found.valid), found.findings.held_out, found.findings.overlap) == (
+        90,
+        5,
+        10,
+        0,
+    )
     assert not set(train) & set(found.valid)
     assert all(source[1:] == target[1:] for source, target in found.valid)
 
@@ -40,14 +49,16 @@ def test_the_same_text_is_the_same_corpus_however_it_is_saved(look, corpus, tmp_
     )
     for other in (
         look([*source, "", ""], [line + " " for line in target] + [""]),
-        survey(sources.find(DataConfig(train_table=str(table))), 1000),
+        read(train_table=str(table)),
     ):
-        assert (other.fingerprint, other.valid, other.pairs) == (
-            clean.fingerprint,
+        assert (other.findings.fingerprint, other.valid, other.findings.pairs) == (
+            clean.findings.fingerprint,
             clean.valid,
             200,
         )
-    assert look(source, [*target[:-1], "Anders."]).fingerprint != clean.fingerprint
+    assert (
+        look(source, [*target[:-1], "Anders."]).findings.fingerprint != clean.findings.fingerprint
+    )
     with pytest.raises(InputError, match="t has 200 lines but .*s has 202"):
         look([*source, "", "more"], target)
 
@@ -59,7 +70,7 @@ def test_tokens_are_cached_by_text_and_tokenizer_and_a_damaged_entry_is_rebuilt(
     pairs, pieces = corpus.train.select(range(40)), translator.tokenizer
 
     def once(pairs, key="text", longest=99):
-        return examples.tokenize_once(pairs, key, pieces, longest, "")[0]
+        return examples.tokenize_once(pairs, key, examples.Spelling(pieces, longest))[0]
 
     def unreadable():
         raise AssertionError("The text was read again.")

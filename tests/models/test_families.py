@@ -11,8 +11,8 @@ from tests.helpers import END, START, TINY, random_params, slow
 from transformer import models
 from transformer.config import DecodeConfig
 from transformer.data.rows import teacher_forcing
-from transformer.inference import scoring
-from transformer.inference.generation import generate
+from transformer.inference import passes
+from transformer.inference.generation import Member, generate
 from transformer.inference.pool import Request
 from transformer.testing import check_model
 
@@ -80,16 +80,16 @@ def test_a_beam_that_prunes_nothing_finds_the_best_of_all_outputs(family):
         if END not in tokens[:-1] and (tokens[-1] == END or length == 3)
     ]
     one = request(config, SOURCES[0], 3)
-    pairs = [scoring.Pair(one.source, one.prompt, output) for output in outputs]
-    scores = [np.mean(s) for s in scoring.log_probs(config, params, pairs, 64)]
+    pairs = [passes.Pair(one.source, one.prompt, output) for output in outputs]
+    scores = [np.mean(s) for s in passes.log_probs(config, params, pairs, 64)]
     search = DecodeConfig(beam_size=len(outputs), n_best=len(outputs), stop="exact")
-    (found,) = generate(config, params, search, END, [one])
+    (found,) = generate([Member(config, params)], search, END, [one])
     assert sorted(output.tokens for output in found) == sorted(outputs)
     assert found[0].tokens == outputs[np.argmax(scores)]
     np.testing.assert_allclose([output.score for output in found], sorted(scores)[::-1], atol=1e-5)
 
     ((best,),) = generate(
-        config, params, DecodeConfig(search="exhaustive", beam_size=2), END, [one]
+        [Member(config, params)], DecodeConfig(search="exhaustive", beam_size=2), END, [one]
     )
     assert best == (found[0].tokens, pytest.approx(found[0].score, abs=1e-5), True)
 
@@ -99,9 +99,9 @@ def test_an_output_does_not_depend_on_its_batch(family):
     config, params, _ = setup(family)
     search = DecodeConfig(beam_size=3, n_best=3, min_length=4)
     requests = [request(config, s, limit) for s, limit in zip(SOURCES, (9, 3, 6), strict=True)]
-    together = generate(config, params, search, END, requests)
+    together = generate([Member(config, params)], search, END, requests)
     for one, expected in zip(requests, together, strict=True):
-        (apart,) = generate(config, params, search, END, [one])
+        (apart,) = generate([Member(config, params)], search, END, [one])
         assert [output.tokens for output in apart] == [output.tokens for output in expected]
 
 

@@ -12,7 +12,8 @@ from tests.pretrained.test_tokenizers import assert_same_tokens, exported, opene
 from transformer.config import Config
 from transformer.errors import InputError
 from transformer.storage.runs import Run
-from transformer.training import parts, preparation, vocabulary
+from transformer.training import corpora, records, vocabulary
+from transformer.training.plan import make_plan
 
 PLAIN = "the dog sleeps ."
 ODD = ["the\u200cdog\u200c sees m² … ½", "ﬁne Ｄog\u00a0!", "żó the\tcat ?", PLAIN]
@@ -31,7 +32,7 @@ def configured(tmp_path, targets, changes=()):
 
 def tuned(old, tmp_path, targets, changes=()):
     config = configured(tmp_path, targets, changes)
-    return vocabulary.extended(old, parts.read(config), config)
+    return vocabulary.extended(old, corpora.read(config), config)
 
 
 @pytest.mark.parametrize("name", ["mt5", "t5", "marian", "m2m", "nllb", "mbart50", "bart", "byt5"])
@@ -106,9 +107,9 @@ def test_a_run_that_added_no_characters_resumes_without_the_option(
     config = configured(tmp_path, ODD * 3, {"train.init_from": checkpoint("mt5")})
     run = Run(tmp_path / "run")
     run.directory.mkdir()
-    begun = preparation.prepare(config.replace({"data.add_characters": False}), run)
-    preparation.record(begun, run)
+    begun = make_plan(config.replace({"data.add_characters": False}), run)
+    records.record(begun, run)
     monkeypatch.setattr(Run, "has_begun", lambda run: True)
-    resumed = preparation.prepare(config, run)
+    resumed = make_plan(config, run)
     assert resumed.tokenizer.fingerprint == begun.tokenizer.fingerprint
     assert resumed.config == begun.config

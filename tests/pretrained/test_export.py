@@ -4,7 +4,7 @@ import jax
 import pytest
 
 import transformer
-from tests.helpers import TINY, random_params, write_lines
+from tests.helpers import TINY, random_params, request_for, write_lines
 from tests.pretrained.compare import assert_same_search, logit_error
 from tests.pretrained.peer import MAKERS, SOURCES, TARGETS, Peer
 from transformer.config import Config, presets
@@ -162,8 +162,8 @@ def test_a_fine_tuned_gpt2_is_prompted_as_it_was_trained(cli, checkpoint, corpus
     flags += ["--config.train.steps=1", "--config.train.batch_tokens=128"]
     assert cli("train", "--config=language_model", "--workdir", tmp_path / "run", *flags)[0] == 0
     original, tuned = transformer.load(checkpoint("gpt2")), transformer.load(tmp_path / "run")
-    expected = [tuned.tokenizer.special.start, *original.request("Der Hund").prompt]
-    assert tuned.request("Der Hund").prompt == expected
+    expected = [tuned.tokenizer.special.start, *request_for(original, "Der Hund").prompt]
+    assert request_for(tuned, "Der Hund").prompt == expected
     peer = exported(open_model(tmp_path / "run"), tmp_path / "out")
     assert peer.tokenizer("Der Hund").input_ids == expected
-    assert transformer.load(tmp_path / "out").request("Der Hund").prompt == expected
+    assert request_for(transformer.load(tmp_path / "out"), "Der Hund").prompt == expected

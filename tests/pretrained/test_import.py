@@ -26,6 +26,7 @@ def test_logits_scores_and_default_search_are_those_of_transformers(checkpoint, 
 
     limited = ours.config.decode.max_length is not None
     options = ({}, {}) if limited else ({"max_length": 9}, {"max_new_tokens": 9})
+    options[0]["chat"] = False
     assert_same_search(ours, peer, [line[:15] for line in sources], *options)
 
     ((labels, logits),) = peer.logits(sources[:1], TARGETS[:1])
@@ -34,7 +35,7 @@ def test_logits_scores_and_default_search_are_those_of_transformers(checkpoint, 
         (score,) = ours.score(sources[:1], TARGETS[:1])
         expected = log_probs[range(len(labels)), labels]
     else:
-        (score,) = ours.score(["Der"], [TARGETS[0].removeprefix("Der")])
+        (score,) = ours.score(["Der"], [TARGETS[0].removeprefix("Der")], chat=False)
         expected = log_probs[range(len(labels)), [*labels[1:], 0]][-len(score.pieces) :]
     np.testing.assert_allclose(score.piece_scores, expected, atol=1e-4)
 
@@ -149,7 +150,7 @@ def test_each_end_token_ends_an_output_here_and_in_the_export(checkpoint, tmp_pa
     ((free, _, _),) = Peer(folder).generate(line, max_new_tokens=9)
     edit_json("generation_config.json", eos_token_id=[free[4], 0])(folder)
     export(open_model(folder), tmp_path / "out")
-    (found,) = transformer.load(folder).search([line], max_length=9)[0]
+    (found,) = transformer.load(folder).search([line], max_length=9, chat=False)[0]
     for peer in map(Peer, (folder, tmp_path / "out")):
         ((expected, _, _),) = peer.generate(line, max_new_tokens=9)
         assert found.tokens[:-1] == expected[:-1] and len(expected) <= 5 and not found.cut_off

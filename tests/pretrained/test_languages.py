@@ -7,13 +7,13 @@ import pytest
 import torch
 
 import transformer
-from tests.helpers import page_script, slow, write_lines
+from tests.helpers import page_script, request_for, slow, write_lines
 from tests.pretrained.compare import assert_same_search, logit_error
 from tests.pretrained.peer import SOURCES, TARGETS, Peer
-from transformer.inference.introspection import attention_maps
 from transformer.inference.loading import open_model
 from transformer.pretrained.exporting import export
 from transformer.storage.runs import Trained
+from transformer.translation.introspection import attention_maps
 
 PAIRS = {
     "m2m": ("fr", "de"),
@@ -99,9 +99,9 @@ def test_a_new_language_is_learned_and_exported(cli, checkpoint, corpus, tmp_pat
     ours, peer = transformer.load(tmp_path / "run"), Peer(tmp_path / "out")
     lines = ["schläft Kühe", SOURCES[0]]  # The first has characters that were added.
     (first,), _ = assert_same_search(ours, peer, lines)
-    assert ours.tokenizer.languages[new] in ours.request(lines[0]).prompt + first.tokens[:1]
+    assert ours.tokenizer.languages[new] in request_for(ours, lines[0]).prompt + first.tokens[:1]
     assert first.unknown is None
-    assert transformer.load(tmp_path / "out").request(lines[0]) == ours.request(lines[0])
+    assert request_for(transformer.load(tmp_path / "out"), lines[0]) == request_for(ours, lines[0])
 
 
 def test_pictures_show_the_pass_with_the_languages(checkpoint):

@@ -9,12 +9,13 @@ import optax
 
 import transformer
 from tests.helpers import START, TINY, random_params
-from tests.training import muon
+from tests.training import muon, sowing
 from transformer.config import Config, OptimizerConfig, TrainConfig
 from transformer.data.corpora import synthetic
 from transformer.data.rows import teacher_forcing
 from transformer.runtime import devices
-from transformer.training.step import Schedule, initial_state, make_train_step
+from transformer.training.objective import Schedule
+from transformer.training.step import initial_state, make_train_step
 
 muon.assert_ours_is_optaxs(muon.on_all_devices)
 run, accumulation = sys.argv[1], int(sys.argv[2])
@@ -24,6 +25,8 @@ config = Config(
     optimizer=OptimizerConfig(name="muon", epsilon=1e-3, clip_norm=None),
     train=TrainConfig(accumulation=accumulation),
 )
+sowing.register()
+config = config.replace({"model.feed_forward": "sowing"})
 rng = np.random.default_rng(0)
 rows = [[(rng.integers(2, 11, 13 - n), rng.integers(2, 11, n))] for n in (12, 11, 9, 1, 2)]
 start = random_params(config.model)

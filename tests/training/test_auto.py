@@ -8,28 +8,24 @@ from hypothesis import strategies as st
 import transformer
 from tests.helpers import TINY_FLAGS, own_files, write_lines
 from transformer.config import presets
-from transformer.inference import Translator
 from transformer.storage.runs import Run
-from transformer.training import recipe, tuning
+from transformer.training import auto, recipe, tuning
 from transformer.training.budget import Budget
 from transformer.training.utilisation import Machine
+from transformer.translation.translator import Translator
 
 CPU, GPU = Machine(True, 2, 1.4e11), Machine(False, 8, 4e14)
 
 
 def chosen(pairs, machine=CPU, length=25, teacher_width=None, **changes):
     config = presets.load_config("auto").replace(changes)
-    fixed, values = config.given() - {"train.steps"}, config.values()
-    fixed |= {f"model.{name}" for name in config.model.unused_fields()}
-
-    def choose(name, value):
-        values[name] = values[name] if name in fixed else value
-        return values[name]
-
-    recipe.for_text(choose, config, recipe.Text(8 * length * pairs, 100, "13a"), machine)
-    tokens = recipe.Tokens(pairs, np.full((9, 2), length), values["data.vocab_size"], teacher_width)
-    recipe.for_tokens(choose, config, tokens, machine)
-    return config.replace(values)  # This checks them.
+    chooser = auto.Chooser(config)
+    text = recipe.Text(8 * length * pairs, 100, "13a")
+    recipe.for_text(chooser.choose_in(config), config, text, machine)
+    config = config.replace(chooser.choices)
+    tokens = recipe.Tokens(pairs, np.full((9, 2), length), config.data.vocab_size, teacher_width)
+    recipe.for_tokens(chooser.choose_in(config), config, tokens, machine)
+    return config.replace(chooser.choices)  # This checks them.
 
 
 @settings(max_examples=60)

@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 
 import transformer
-from tests.helpers import TINY_FLAGS, own_files, read_rows, write_lines
+from tests.helpers import TINY_FLAGS, own_files, read_rows, request_for, write_lines
 from transformer.config import Config
 from transformer.storage.runs import Run
-from transformer.training import loop, parts
+from transformer.training import corpora, optimizer
 
 LIST = """
 [german]
@@ -71,13 +71,13 @@ def test_everything_at_once_resumes_bit_for_bit(train, cli, tmp_path, monkeypatc
     own = [last[f"valid_loss/{name}"] for name in ("german", "english")]
     assert own[0] != own[1] and last["valid_loss"] == pytest.approx(np.mean(own))
 
-    def learning_rate(config, step, progress, real=loop.optimizer.learning_rate):
+    def learning_rate(config, step, progress, real=optimizer.learning_rate):
         if step in (2, 3, 5):
             os.kill(os.getpid(), signal.SIGINT)
         return real(config, step, progress)
 
     with monkeypatch.context() as patch:
-        patch.setattr(loop.optimizer, "learning_rate", learning_rate)
+        patch.setattr(optimizer, "learning_rate", learning_rate)
         assert [train(*options)[0] for _ in range(4)] == [130, 130, 130, 0]
     weights = [Run(tmp_path / name).load("last").params for name in ("straight", "run")]
     jax.tree.map(np.testing.assert_array_equal, *weights)
@@ -85,7 +85,7 @@ def test_everything_at_once_resumes_bit_for_bit(train, cli, tmp_path, monkeypatc
     assert code == 2 and "the weight of english is 2.0 there and 3.0 here" in err
 
     model, line = transformer.load(tmp_path / "run"), "The dog sleeps."
-    tagged = model.request(line, model.decode_config(tag="<2en>")).source
+    tagged = request_for(model, line, tag="<2en>").source
     assert model.tokenizer.piece(tagged[0]) == "<2en>"
     assert tagged[1:] == model.tokenizer.sentence(line)
     decode = ["decode", "--model", tmp_path / "run", "--input", tmp_path / "b.en"]
@@ -95,7 +95,7 @@ def test_everything_at_once_resumes_bit_for_bit(train, cli, tmp_path, monkeypatc
     assert cli("export", "--model", tmp_path / "run", "--output", tmp_path / "out")[0] == 0
     assert json.loads((tmp_path / "out" / "config.json").read_text())["source_tags"][2] == "<bt>"
     exported = transformer.load(tmp_path / "out")
-    assert exported.request(line, exported.decode_config(tag="<2en>")).source == tagged
+    assert request_for(exported, line, tag="<2en>").source == tagged
 
 
 @pytest.mark.parametrize(
@@ -129,6 +129,6 @@ def test_fine_tuning_a_tagged_model_needs_a_tag(cli, corpus, trained_run, tmp_pa
 def test_no_corpus_trains_on_what_another_is_validated_on(train, tmp_path):
     text = LIST.replace("c.en", "a.de").replace("c.de", "a.en")
     (tmp_path / "list.toml").write_text(text, encoding="utf-8")
-    german, _, turned = parts.read(Config().replace({"data.corpora": tmp_path / "list.toml"}))
-    held, left = set(german.text.valid), {pair[::-1] for pair in turned.text.training_pairs()}
+    german, _, turned = corpora.read(Config().replace({"data.corpora": tmp_path / "list.toml"}))
+    held, left = set(german.valid), {pair[::-1] for pair in turned.training_pairs()}
     assert len(held) == 8 and len(left) == 72 and not held & left

@@ -11,7 +11,7 @@ from transformer.data.reading import text
 from transformer.runtime import devices
 from transformer.search import rules
 from transformer.storage.runs import Run
-from transformer.training import journal, parts
+from transformer.training import corpora, distillation, journal
 
 
 @pytest.fixture
@@ -56,25 +56,26 @@ def test_translating_goes_on_where_it_stopped_and_spares_validation(
     monkeypatch.setattr(devices, "lines_at_once", lambda: 4)
     asked, held = [], write_lines(tmp_path / "valid", sources[:2])
 
-    def translate(self, lines, **options):
-        assert (options["banned_tokens"], options["beam_size"], len(self._others)) == ((5, 6), 2, 1)
+    def translate(lines, **options):
+        assert (options["banned_tokens"], options["beam_size"]) == ((5, 6), 2)
         asked.extend(lines)
         if lines and len(asked) == 16:
             raise KeyboardInterrupt
         return [line.upper() + "\n!" for line in lines]
 
-    monkeypatch.setattr(Translator, "translate", translate)
+    # A mock hides `asked`, whose growth would count as an edit of the teacher's code.
+    monkeypatch.setattr(Translator, "translate", Mock(side_effect=translate))
     data = {"teacher": (str(trained_run),) * 2}
     data |= {"teacher_options": ("banned_tokens=5", "6", "beam_size=2")}
     data |= {"train_source": tmp_path / "train.en", "valid_source": held, "valid_target": held}
     config = load_config("text").replace({f"data.{key}": value for key, value in data.items()})
     with pytest.raises(KeyboardInterrupt):
-        parts.read(config)
-    (part,) = parts.read(config)
-    assert list(part.text.training_pairs()) == [(x, x.upper() + " !") for x in sources[2:20]]
+        corpora.read(config)
+    (part,) = corpora.read(config)
+    assert list(part.training_pairs()) == [(x, x.upper() + " !") for x in sources[2:20]]
     assert asked == sources[2:18] + sources[10:20]
     assert "chrF on 2 validation pairs" in caplog.text
-    assert part.taught.width == Run(trained_run).config().model.width
+    assert distillation.taught(part).width == Run(trained_run).config().model.width
 
 
 @pytest.mark.parametrize(
@@ -99,7 +100,8 @@ def test_a_teacher_whose_extension_was_edited_translates_again(
     sources, trained_run, tmp_path, monkeypatch
 ):
     asked = []
-    monkeypatch.setattr(Translator, "translate", lambda _, lines, **k: asked.extend(lines) or lines)
+    translate = Mock(side_effect=lambda lines, **_: asked.extend(lines) or lines)
+    monkeypatch.setattr(Translator, "translate", translate)
     data = {"teacher": (str(trained_run),), "train_source": tmp_path / "train.en"}
     data |= {"teacher_options": ("rule=edited",)}
     config = load_config("text").replace({f"data.{key}": value for key, value in data.items()})
@@ -110,5 +112,5 @@ def test_a_teacher_whose_extension_was_edited_translates_again(
         )
         defined = user_code.run_file(tmp_path / "rule.py", with_neighbours=False)
         monkeypatch.setitem(rules.RULES, "edited", defined["edited"])
-        parts.read(config)
+        corpora.read(config)
         assert len(asked) == total

@@ -8,7 +8,8 @@ from transformer import kernels, models
 from transformer.config import Config
 from transformer.data.rows import teacher_forcing
 from transformer.runtime import devices
-from transformer.training.step import Schedule, initial_state, make_train_step
+from transformer.training.objective import Schedule
+from transformer.training.step import initial_state, make_train_step
 from transformer.training.utilisation import flops_per_token
 
 MODEL = TINY.replace(encoder_layers=1, decoder_layers=1)

@@ -11,7 +11,8 @@ from transformer.config import presets
 from transformer.data import slips
 from transformer.runtime import process, processor
 from transformer.storage.runs import Run
-from transformer.training import preparation, utilisation
+from transformer.training import utilisation
+from transformer.training.plan import make_plan
 
 RANDOM = random.Random(0)
 WORDS = sorted({"".join(RANDOM.choices("abcdefghij", k=RANDOM.randint(5, 14))) for _ in range(400)})
@@ -25,7 +26,7 @@ def prepare(tmp_path):
                 data[f"{split}_{side}"] = write_lines(tmp_path / f"{split}.{side}", lines)
         changes = {f"data.{name}": value for name, value in data.items()} | {"data.vocab_size": 400}
         config = presets.load_config(preset).replace(changes)
-        return preparation.prepare(config, Run(tmp_path / "run"))
+        return make_plan(config, Run(tmp_path / "run"))
 
     return prepare
 
@@ -37,7 +38,7 @@ def pairs(corpus):
 
 def trained_on(prepared):
     (one,), decode = prepared.corpora, prepared.tokenizer.decode
-    return [tuple(decode(side.tolist()) for side in one.train[i]) for i in range(len(one.train))]
+    return [tuple(decode(side.tolist()) for side in pair) for pair in one.train_tokens]
 
 
 def test_no_source_of_validation_is_trained_on(prepare, pairs, caplog):
@@ -84,7 +85,7 @@ def test_the_output_limit_follows_the_corpus(prepare, pairs, preset):
     prepared = prepare(
         [(word, " ".join(WORDS[i:][:9] * 2)) for i, word in enumerate(WORDS)], (), preset
     )
-    decode, (source, target) = prepared.config.decode, prepared.corpora[0].train.lengths.T
+    decode, (source, target) = prepared.config.decode, prepared.corpora[0].train_tokens.lengths.T
     assert (target > 2 * source + 16).mean() > 0.9
     assert (target <= decode.length_ratio * source + decode.length_margin).all()
     assert prepare(pairs, (), preset).config.decode.length_ratio == 2
@@ -103,6 +104,7 @@ def test_what_is_a_slip_and_what_is_none(corpus):
     for start, distance in ((0, 1), (2210, -3), (1000, 250)):
         moved = lengths.copy()
         moved[start:, 1] = np.roll(lengths[:, 1], distance)[start:]
+        moved[start : start + max(distance, 0), 1] = lengths[::-1, 1][: max(distance, 0)]  # New.
         assert slips.find(moved)[:2] == (pytest.approx(start + 1, abs=10), distance)
     random = np.random.default_rng(0)
     a, b = (10 ** random.uniform(0, 9, (2, 3000))).astype(int)

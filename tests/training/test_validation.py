@@ -2,10 +2,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.helpers import TINY_FLAGS, read_rows, write_lines
+from tests.helpers import TINY_FLAGS, read_rows, request_for, write_lines
 from transformer.config import Config
 from transformer.storage.runs import Run
-from transformer.training import preparation, validation
+from transformer.training import validation
+from transformer.training.plan import make_plan
 
 
 @pytest.mark.parametrize(("cap", "read"), [(16, 16), (None, 41)])
@@ -14,7 +15,7 @@ def test_validation_reads_and_writes_no_more_than_its_length(trained_run, cap, r
     config = trained.config.replace({"train.validation_length": cap})
     prepared = SimpleNamespace(config=config, tokenizer=trained.tokenizer)
     translator = validation.quiet_translator(prepared, trained.params)
-    request = translator.requester(translator.decode_config(), None).request("dog " * 40, "", 1)
+    request = request_for(translator, "dog " * 40, long_lines="cut")
     assert len(request.source) == read
     assert request.limit == (cap or 2 * read + 16)
     assert translator.config.model == trained.config.model
@@ -30,7 +31,7 @@ def words(tmp_path):
 
 def test_chrf_decides_where_the_targets_are_too_short_for_bleu(words, tmp_path):
     config = Config().replace(words | {"data.vocab_size": 280, "model.width": 16})
-    prepared = preparation.prepare(config, Run(tmp_path / "run"))
+    prepared = make_plan(config, Run(tmp_path / "run"))
     assert [one.metrics for one in validation.validation_sets(prepared)] == [("chrf",)]
     # A run that chose its best weights by BLEU has another measure, and so measures them again.
     assert validation.Validator(prepared).measure == [3, "13a", "chrf"]

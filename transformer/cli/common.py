@@ -1,14 +1,13 @@
 """What the commands share: parsing flags, and opening a model."""
 
 import contextlib
-import dataclasses
 import itertools
 import logging
 import shlex
 import shutil
 import sys
 import textwrap
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -21,7 +20,7 @@ from transformer.errors import InputError, suggestion
 from transformer.runtime import process
 
 if TYPE_CHECKING:
-    from transformer.inference import Translator
+    from transformer.translation.translator import Translator
 
 log = logging.getLogger(__name__)
 
@@ -34,11 +33,14 @@ def parse(
     more_help: Callable[[], str] = str,
     *,
     positional: bool = False,
+    rare: Collection[str] = (),
 ) -> list[str]:
     """Fills `values` from `arguments` and returns the positional ones, or prints help and exits."""
     if {"-h", "--help"} & set(arguments):
-        entries = "".join(help_entry(f"--{name}", values[name].help or "") for name in values)
-        print(f"{usage}\n{entries}{more_help()}", end="")
+        entries = {name: help_entry(f"--{name}", values[name].help or "") for name in values}
+        others = "".join(entries.pop(name) for name in values if name in rare)
+        others = others and f"\nFlags that few need:\n\n{others}"
+        print(f"{usage}\n{''.join(entries.values())}{others}{more_help()}", end="")
         raise SystemExit(0)
     for name in values:
         _refuse_repeats(values[name])
@@ -86,11 +88,9 @@ def _with_bare_switches_on(values: flags.FlagValues, arguments: Sequence[str]) -
 
 def define_fields(values: flags.FlagValues, section: type[Section], names: Iterable[str]) -> None:
     """A flag for each of these fields of a config section."""
-    helps = {field.name: field.metadata["help"] for field in dataclasses.fields(section)}
     for name in names:
-        flags.DEFINE_string(
-            name, None, f"{helps[name]} ({describe(section.kinds()[name])})", values
-        )
+        purpose, kind = section.facts()[name]["help"], describe(section.kinds()[name])
+        flags.DEFINE_string(name, None, f"{purpose} ({kind})", values)
 
 
 def given_fields(values: flags.FlagValues, section: type[Section]) -> dict[str, Any]:
@@ -147,9 +147,9 @@ def load_model(values: flags.FlagValues, dtype: str | None = None) -> "Translato
     set_up_decoding(values)
 
     from transformer import testing
-    from transformer.inference import load
     from transformer.runtime import devices
     from transformer.storage.runs import Run
+    from transformer.translation.translator import load
 
     devices.warn_of_unused_gpu()
     model = load(

@@ -139,8 +139,8 @@ def _best_scores(name: str, run: Run, notes: Mapping[str, Any]) -> Scores:
 def _on_test(values: flags.FlagValues, runs: Mapping[str, Run]) -> dict[str, Scores]:
     process.tune(decoding=True)
 
-    from transformer.inference import Translator
     from transformer.models import edits
+    from transformer.translation.translator import Translator
 
     for name, run in runs.items():
         if edited := edits.added(run.description().get("edits", {}), run.config().model):

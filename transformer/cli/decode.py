@@ -14,30 +14,22 @@ from absl import flags
 from tqdm import tqdm
 
 from transformer.cli import common, inputs, outputs
-from transformer.config import DecodeConfig
-from transformer.data.glossary import Glossary
+from transformer.config import DecodeConfig, Is
 from transformer.data.reading import text
 from transformer.errors import InputError
 from transformer.metrics import reported
+from transformer.translation.glossary import Glossary
 
 if TYPE_CHECKING:
-    from transformer.inference import Hypothesis
+    from transformer.translation.results import Hypothesis
 
 log = logging.getLogger(__name__)
-
-# The flags that only some searches read. mbr reads those of the search that gives its candidates.
-_SEARCHES_OF = {
-    "beam_size": ("beam", "exhaustive"),
-    "stop": ("beam", "exhaustive"),
-    "renormalize": ("beam", "exhaustive"),
-    "seed": ("sample",),
-    "search_budget": ("exhaustive",),
-}
 
 
 def main(arguments: Sequence[str]) -> None:
     values = _flags()
-    common.parse(values, arguments, __doc__, required=["model"])
+    rare = DecodeConfig.kinds().keys() - DecodeConfig.having(Is.COMMON)
+    common.parse(values, arguments, __doc__, required=["model"], rare=rare)
     options = common.given_fields(values, DecodeConfig)
     others = filter(None, (values.reference, values.glossary, options.get("shortlist")))
     output = outputs.Output(values.output, values.format, [values.input, *others])
@@ -114,12 +106,13 @@ def _refuse_unused(
     given: Mapping[str, Any], config: DecodeConfig, form: str, has_glossary: bool
 ) -> None:
     """What the flags mean to a search of the user's own is its own affair."""
+    from transformer.search import strategies
+
     search, unused = config.search, {}
     if search in typing.get_args(DecodeConfig.kinds()["search"]):
-        kind = config.mbr_over.removesuffix("s") if search == "mbr" else search
-        kind = "beam" if has_glossary else kind
-        for name, kinds in _SEARCHES_OF.items():
-            if kind not in kinds:
+        kinds = {search, strategies.choose(config, has_glossary).search}
+        for name, facts in config.facts().items():
+            if facts["searches"] and kinds.isdisjoint(facts["searches"]):
                 unused[name] = f"with {search} search"
         if search in ("greedy", "sample") and form == "text" and not has_glossary:
             cause = f"on the text that {search} search gives"

@@ -20,18 +20,18 @@ from matplotlib.figure import Figure
 
 from transformer import masks
 from transformer.cli import common
-from transformer.config import DecodeConfig
+from transformer.config import DecodeConfig, Is
 from transformer.errors import InputError
 from transformer.plots import graphs, grids, saving
 from transformer.runtime import files
 
 if TYPE_CHECKING:
-    from transformer.inference import Translator
+    from transformer.translation.translator import Translator
 
 log = logging.getLogger(__name__)
 
 _MODEL = ("model", "revision", "weights", "ignore_edits", "import")
-_SENTENCE = (*_MODEL, "text", "prefix", *DecodeConfig.OF_INPUT)
+_SENTENCE = (*_MODEL, "text", "prefix", *DecodeConfig.having(Is.OF_INPUT))
 _FLAGS = {
     "attention": (*_SENTENCE, "target", "kind", "layer", "head"),
     "beam": (*_SENTENCE, "beam_size", "max_length"),
@@ -50,7 +50,7 @@ def main(arguments: Sequence[str]) -> None:
     flags.DEFINE_string("output", None, "a .png, .svg or .pdf file", values)
     flags.DEFINE_string("text", None, "the source sentence, or a prompt", values)
     flags.DEFINE_string("prefix", None, "text put before it", values)
-    common.define_fields(values, DecodeConfig, DecodeConfig.OF_INPUT)
+    common.define_fields(values, DecodeConfig, DecodeConfig.having(Is.OF_INPUT))
     flags.DEFINE_string("target", None, "its translation; default: the model's own", values)
     flags.DEFINE_enum("kind", None, ["encoder", "decoder", "cross"], "default: all", values)
     flags.DEFINE_integer("layer", None, "counted from 1; default: all", 1, flag_values=values)
@@ -100,7 +100,7 @@ def _model_for_text(values: flags.FlagValues) -> "Translator":
 
 
 def _attention(values: flags.FlagValues) -> Figure:
-    from transformer.inference.introspection import attention_maps
+    from transformer.translation.introspection import attention_maps
 
     model, options = _model_for_text(values), common.given_fields(values, DecodeConfig)
     maps = attention_maps(model, values.text, values.target, values.prefix, **options)
@@ -131,7 +131,7 @@ def _attention(values: flags.FlagValues) -> Figure:
 
 
 def _beam(values: flags.FlagValues) -> Figure:
-    from transformer.inference.introspection import beam_trace
+    from transformer.translation.introspection import beam_trace
 
     options = common.given_fields(values, DecodeConfig)
     trace = beam_trace(_model_for_text(values), values.text, values.prefix, **options)

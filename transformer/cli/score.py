@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from absl import flags
 
 from transformer.cli import common, inputs, outputs
-from transformer.config import DecodeConfig
+from transformer.config import DecodeConfig, Is
 from transformer.data.parallel import Parallel
 from transformer.data.reading import text
 
@@ -25,7 +25,7 @@ def main(arguments: Sequence[str]) -> None:
     flags.DEFINE_string("target", None, "the lines to score", values)
     outputs.define(values, "jsonl adds each token's score")
     flags.DEFINE_string("prefix", None, "text put before each source line", values)
-    common.define_fields(values, DecodeConfig, DecodeConfig.OF_INPUT)
+    common.define_fields(values, DecodeConfig, DecodeConfig.having(Is.OF_INPUT))
     exact = "float32 gives transformers' scores on an accelerator too"
     flags.DEFINE_enum("dtype", None, ["auto", "float32"], exact, values)
     inputs.define(values, "source", "target")

@@ -4,15 +4,14 @@ Trains a model. The same command again resumes it.
 """
 
 import contextlib
-import dataclasses
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from absl import flags
 
 from transformer.cli import common
-from transformer.config import TRAINING_ONLY, Config, ModelConfig, presets, seams
+from transformer.config import Config, Is, ModelConfig, presets, seams
 from transformer.config.schema import describe
 from transformer.errors import InputError
 from transformer.runtime import process
@@ -20,7 +19,6 @@ from transformer.runtime import process
 log = logging.getLogger(__name__)
 
 _OVERRIDE = "--config."
-_OF_TABLES = [f"data.{x}" for x in ("source_column", "target_column", "header", "quotes", "sheet")]
 
 
 def main(arguments: Sequence[str]) -> None:
@@ -60,7 +58,7 @@ def main(arguments: Sequence[str]) -> None:
         hosts.connect(values.coordinator, values.num_processes, values.process_id)
     elif values.num_processes or values.process_id is not None:
         raise InputError("--num_processes and --process_id need a --coordinator.")
-    unused = _unused(config)
+    unused = config.idle_fields()
     for name in (name for name in overrides if name in unused):
         if not Run(values.workdir).has_begun():  # A run resumes with the values that it has.
             raise InputError(f"{name} has no effect {unused[name]}.")
@@ -79,28 +77,6 @@ def main(arguments: Sequence[str]) -> None:
     if source.exists() and not own_files:
         decode += ["--input", source, "--reference", reference]
     log.info("Done. To use the model:\n  %s", common.command_line("decode", *decode))
-
-
-def _unused(config: Config) -> dict[str, str]:
-    """The fields that this config ignores, each with the cause."""
-    data, train = config.data, config.train
-    inherited = [f"model.{name}" for name in ModelConfig.kinds() if name not in TRAINING_ONLY]
-    inherited += ["data.vocab_size", "data.subwords"]
-    has_table = data.train_table or data.valid_table or data.corpora or data.corpus == "tfds"
-    rules: list[tuple[object, Sequence[str], str]] = [
-        (train.init_from, inherited, "with train.init_from, which sets the model and tokenizer"),
-        (
-            config.optimizer.name not in ("adam", "muon"),
-            ["optimizer.beta1", "optimizer.beta2", "optimizer.epsilon"],
-            "except on adam and muon. Give others their options as NAME(b1=0.9)",
-        ),
-        (not has_table, _OF_TABLES, "without a data.train_table or data.valid_table"),
-        (data.tfds and data.corpus != "tfds", ["data.tfds"], "without data.corpus=tfds"),
-        (not data.corpora, ["data.temperature"], "without data.corpora"),
-        (not train.lora_rank, ["train.lora_alpha"], "without a train.lora_rank"),
-        (not train.consistency, ["train.consistency_start"], "without train.consistency"),
-    ]
-    return {name: cause for applies, names, cause in rules if applies for name in names}
 
 
 def _split_overrides(arguments: Sequence[str]) -> tuple[dict[str, Any], list[str]]:
@@ -131,13 +107,13 @@ def _fields_help(values: flags.FlagValues, arguments: Sequence[str]) -> str:
     origin = f"the config {values.config} has" if values.config else "the default is"
     text = "\nFields to set with --config.SECTION.FIELD=VALUE."
     text += "\n" if values.config else " Add --config PRESET to see that preset's values.\n"
-    for section in vars(config).values():
-        text += "\n"
-        for field in dataclasses.fields(section):
-            kind, value = describe(section.kinds()[field.name]), getattr(section, field.name)
-            kind += "".join(
-                f", {w.replace('_', ' ')} {n}" for w, n in field.metadata["bounds"].items()
-            )
-            description = f"{field.metadata['help']} ({kind}; {origin} {value!r})"
-            text += common.help_entry(section.path + field.name, description)
-    return text
+
+    def entry(name: str, facts: Mapping[str, Any]) -> str:
+        bounds = (f", {word.replace('_', ' ')} {n}" for word, n in facts["bounds"].items())
+        kind = describe(config.kinds()[name]) + "".join(bounds)
+        return common.help_entry(name, f"{facts['help']} ({kind}; {origin} {own[name]!r})")
+
+    own, usual = config.values(), config.having(Is.COMMON)
+    entries = {name: entry(name, facts) for name, facts in config.facts().items()}
+    text += "\n" + "".join(entries.pop(name) for name in usual)
+    return f"{text}\nFields that few need:\n\n{''.join(entries.values())}"

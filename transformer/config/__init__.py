@@ -1,25 +1,18 @@
 """Every option of a run, with its default, meaning and bounds."""
 
-from transformer.config.model import SPEED_ONLY, TRAINING_ONLY, ModelConfig
-from transformer.config.sections import (
-    MAX_OUTPUT_TOKENS,
-    MAX_SEED,
-    Config,
-    DataConfig,
-    DecodeConfig,
-    OptimizerConfig,
-    TrainConfig,
-)
+from transformer.config.data import DataConfig
+from transformer.config.decoding import DecodeConfig
+from transformer.config.model import ModelConfig
+from transformer.config.schema import Is
+from transformer.config.sections import Config
+from transformer.config.training import OptimizerConfig, TrainConfig
 
 __all__ = [
     "Config",
     "DataConfig",
     "DecodeConfig",
-    "MAX_OUTPUT_TOKENS",
-    "MAX_SEED",
+    "Is",
     "ModelConfig",
     "OptimizerConfig",
-    "SPEED_ONLY",
-    "TRAINING_ONLY",
     "TrainConfig",
 ]

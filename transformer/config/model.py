@@ -5,27 +5,14 @@ from dataclasses import dataclass, fields
 from typing import Any, Literal
 
 from transformer.config import seams
-from transformer.config.schema import Section, option
+from transformer.config.schema import Is, Section, option
+from transformer.config.seams import Seam
 from transformer.errors import InputError
 
 # Far above any published model, so that a slip of the finger is refused before it is built.
 _WIDEST, _DEEPEST, _LONGEST, MOST_PIECES = 2**15, 1000, 2**17, 2**21
-# The fields of ModelConfig that trade speed, memory and rounding, and nothing else.
-SPEED_ONLY = ("dtype", "fused_attention", "rematerialize")
-# The fields of ModelConfig that may change without changing what its weights mean.
-TRAINING_ONLY = ("dropout", "attention_dropout", "activation_dropout", "token_dropout", *SPEED_ONLY)
 _OUR_FAMILIES = ("encoder_decoder", "decoder_only", "lstm")
-_ENCODER_ONLY = (
-    *("encoder_layers", "share_embeddings", "encoder_attention", "cross_attention", "lexicon"),
-)
-_LSTM_ONLY = ("bidirectional", "reverse_source", "lstm_attention")
-_ANY_FAMILY = (
-    *("family", "vocab_size", "width", "encoder_layers", "decoder_layers", "max_length"),
-    *("share_embeddings", "tie_embeddings", "scale_embeddings", "output_bias"),
-    *("dropout", "token_dropout", "dtype"),
-)
-# Every preset sets these, so a family that has no use for them ignores them and is not refused.
-_SET_BY_PRESETS = ("heads", "feed_forward_width", "encoder_layers", "norm_position")
+_ATTENTION = Seam("transformer.layers.attention.VARIANTS", 1)
 
 
 @dataclass(frozen=True)
@@ -35,47 +22,120 @@ class ModelConfig(Section):
     path = "model."
 
     family: Literal["encoder_decoder", "decoder_only", "lstm"] | str = option(
-        "encoder_decoder", "a Transformer that translates, a language model, or an LSTM translator"
+        "encoder_decoder",
+        "a Transformer that translates, a language model, or an LSTM translator",
+        Is.COMMON | Is.OF_ANY_FAMILY,
+        seam=Seam("transformer.models.FAMILIES", 1),
     )
     vocab_size: int = option(
         0,
         "the rows of the embedding tables, where 0 means as many as the tokenizer has pieces",
+        Is.OF_ANY_FAMILY,
         at_least=0,
         at_most=MOST_PIECES,
     )
-    width: int = option(512, "size of the residual stream (d_model)", at_least=2, at_most=_WIDEST)
-    heads: int = option(8, "the number of attention heads", at_least=1, at_most=1024)
+    width: int = option(
+        512,
+        "size of the residual stream (d_model)",
+        Is.COMMON | Is.OF_ANY_FAMILY,
+        at_least=2,
+        at_most=_WIDEST,
+    )
+    heads: int = option(
+        8, "the number of attention heads", Is.COMMON | Is.PRESET, at_least=1, at_most=1024
+    )
     head_width: int | None = option(
         None, "the size of one head (d_k), by default width / heads", at_least=1, at_most=_WIDEST
     )
-    feed_forward_width: int = option(
-        2048, "inner size of a feed-forward block", at_least=1, at_most=8 * _WIDEST
+    key_value_heads: int | None = option(
+        None,
+        "fewer heads for keys and values, each shared by a group of queries",
+        Is.LATE,
+        at_least=1,
     )
-    encoder_layers: int = option(6, "the number of encoder layers", at_least=1, at_most=_DEEPEST)
-    decoder_layers: int = option(6, "the number of decoder layers", at_least=1, at_most=_DEEPEST)
+    feed_forward_width: int = option(
+        2048,
+        "inner size of a feed-forward block",
+        Is.COMMON | Is.PRESET,
+        at_least=1,
+        at_most=8 * _WIDEST,
+    )
+    encoder_layers: int = option(
+        6,
+        "the number of encoder layers",
+        Is.COMMON | Is.OF_ANY_FAMILY | Is.OF_ENCODER | Is.PRESET,
+        at_least=1,
+        at_most=_DEEPEST,
+    )
+    decoder_layers: int = option(
+        6,
+        "the number of decoder layers",
+        Is.COMMON | Is.OF_ANY_FAMILY,
+        at_least=1,
+        at_most=_DEEPEST,
+    )
     max_length: int = option(
-        1024, "the most tokens that the encoder or the decoder takes", at_least=2, at_most=_LONGEST
+        1024,
+        "the most tokens that the encoder or the decoder takes",
+        Is.COMMON | Is.OF_ANY_FAMILY,
+        at_least=2,
+        at_most=_LONGEST,
     )
 
+    layer: str = option(
+        "standard",
+        "the kind of layer, in the encoder and the decoder",
+        Is.LATE,
+        seam=Seam("transformer.layers.blocks.LAYERS", 3),
+    )
     norm_position: Literal["post", "pre"] = option(
-        "post", "normalise after each residual sum, or before each block and at the end"
+        "post",
+        "normalise after each residual sum, or before each block and at the end",
+        Is.COMMON | Is.PRESET,
     )
     norm: Literal["layer", "rms"] = option("layer", "kind of normalisation")
     norm_epsilon: float = option(1e-5, "what normalisation adds to the variance", above=0)
     embedding_norm: bool = option(False, "normalise the embeddings, as BART does")
+    feed_forward: str = option(
+        "dense",
+        "the kind of feed-forward block",
+        Is.LATE,
+        seam=Seam("transformer.layers.blocks.FEED_FORWARDS", 1),
+    )
     activation: Literal["relu", "gelu", "gelu_tanh", "silu"] = option(
         "relu", "feed-forward non-linearity"
     )
     gated: bool = option(False, "multiply the activation by a second projection")
     bias: bool = option(True, "biases in attention and feed-forward projections")
-    scale_attention: bool = option(True, "divide attention scores by sqrt(d_k)")
+
     attention: str = option(
-        "dot_product", "the attention variant, for all three kinds of attention"
+        "dot_product", "the attention variant, for all three kinds of attention", seam=_ATTENTION
     )
+    encoder_attention: str | None = option(
+        None,
+        "another variant for the encoder's self-attention",
+        Is.OF_ENCODER | Is.LATE,
+        seam=_ATTENTION,
+    )
+    decoder_attention: str | None = option(
+        None, "another variant for the decoder's self-attention", Is.LATE, seam=_ATTENTION
+    )
+    cross_attention: str | None = option(
+        None,
+        "another variant for attention to the encoder, such as diagonal, which aligns sooner",
+        Is.OF_ENCODER | Is.LATE,
+        seam=_ATTENTION,
+    )
+    scale_attention: bool = option(True, "divide attention scores by sqrt(d_k)")
 
     positions: (
         Literal["sinusoidal", "learned", "rotary", "t5", "disentangled", "none", "m2m"] | str
-    ) = option("sinusoidal", "how the model learns of word order")
+    ) = option(
+        "sinusoidal",
+        "how the model learns of word order",
+        Is.COMMON,
+        seam=Seam("transformer.layers.positions.SCHEMES", 2),
+    )
     relative_buckets: int = option(
         32, "distance buckets of t5 positions", at_least=4, at_most=_LONGEST
     )
@@ -85,56 +145,82 @@ class ModelConfig(Section):
         at_least=2,
         at_most=_LONGEST,
     )
+    rotary_base: float = option(
+        10000.0, "the base of rotary positions' wavelengths", Is.LATE, above=1
+    )
+    rotary_stretch: float = option(1.0, "multiplies their long wavelengths", Is.LATE, at_least=1)
+    rotary_short: float = option(
+        0.0, "up to this wavelength, none is stretched", Is.LATE, at_least=0
+    )
+    rotary_long: float = option(0.0, "from this wavelength on, all fully are", Is.LATE, at_least=0)
 
-    bidirectional: bool = option(False, "LSTM: half of the encoder reads right to left")
-    reverse_source: bool = option(False, "LSTM: the encoder reads right to left")
+    bidirectional: bool = option(False, "LSTM: half of the encoder reads right to left", Is.OF_LSTM)
+    reverse_source: bool = option(False, "LSTM: the encoder reads right to left", Is.OF_LSTM)
     lstm_attention: Literal["none", "dot", "general", "concat"] = option(
-        "general", "LSTM: how the decoder scores the encoder's states"
+        "general", "LSTM: how the decoder scores the encoder's states", Is.OF_LSTM
     )
 
-    share_embeddings: bool = option(True, "one embedding table for source and target")
-    tie_embeddings: bool = option(True, "the target table is also the output projection")
-    scale_embeddings: bool = option(True, "multiply embeddings by sqrt(width)")
+    source_features: str | None = option(
+        None,
+        "a function of your own that gives each source word a feature",
+        Is.OF_ENCODER | Is.LATE,
+        seam=Seam("transformer.data.features.FEATURES", 1),
+    )
+    share_embeddings: bool = option(
+        True, "one embedding table for source and target", Is.OF_ANY_FAMILY | Is.OF_ENCODER
+    )
+    tie_embeddings: bool = option(
+        True, "the target table is also the output projection", Is.OF_ANY_FAMILY
+    )
+    scale_embeddings: bool = option(True, "multiply embeddings by sqrt(width)", Is.OF_ANY_FAMILY)
+    lexicon: bool = option(
+        False,
+        "add a short path from the source's embeddings to the output, for rare words",
+        Is.OF_ENCODER | Is.LATE,
+    )
     scale_output: bool = option(False, "divide the decoder's output by sqrt(width), as T5 does")
-    output_bias: bool = option(False, "add a bias to the logits")
+    output_bias: bool = option(False, "add a bias to the logits", Is.OF_ANY_FAMILY)
+    output_layer: str | None = option(
+        None,
+        "a module of your own that makes the logits",
+        Is.LATE,
+        seam=Seam("transformer.layers.output.OUTPUT_LAYERS", 1),
+    )
 
     dropout: float = option(
-        0.1, "the dropout rate of the embeddings and of each block's output", at_least=0, below=1
+        0.1,
+        "the dropout rate of the embeddings and of each block's output",
+        Is.COMMON | Is.OF_ANY_FAMILY | Is.OF_TRAINING,
+        at_least=0,
+        below=1,
     )
     attention_dropout: float = option(
-        0.0, "the dropout rate of attention weights", at_least=0, below=1
+        0.0, "the dropout rate of attention weights", Is.OF_TRAINING, at_least=0, below=1
     )
     activation_dropout: float = option(
-        0.0, "the dropout rate inside feed-forward blocks", at_least=0, below=1
+        0.0, "the dropout rate inside feed-forward blocks", Is.OF_TRAINING, at_least=0, below=1
     )
     token_dropout: float = option(
-        0.0, "the share of tokens whose whole embedding is dropped", at_least=0, below=1
+        0.0,
+        "the share of tokens whose whole embedding is dropped",
+        Is.OF_ANY_FAMILY | Is.OF_TRAINING,
+        at_least=0,
+        below=1,
     )
     dtype: Literal["auto", "float32", "bfloat16"] = option(
         "auto",
         "the type to compute in, where auto is bfloat16 on accelerators; weights stay float32",
+        Is.OF_ANY_FAMILY | Is.OF_TRAINING | Is.RESUMABLE,
     )
-
-    fused_attention: bool = option(True, "use cuDNN's attention where the GPU and the model allow")
+    fused_attention: bool = option(
+        True,
+        "use cuDNN's attention where the GPU and the model allow",
+        Is.OF_TRAINING | Is.RESUMABLE,
+    )
     rematerialize: bool = option(
-        False, "save memory by computing each layer again for its gradient"
-    )
-
-    encoder_attention: str | None = option(None, "another variant for the encoder's self-attention")
-    decoder_attention: str | None = option(None, "another variant for the decoder's self-attention")
-    cross_attention: str | None = option(
-        None,
-        "another variant for attention to the encoder, such as diagonal, which aligns sooner",
-    )
-    key_value_heads: int | None = option(
-        None, "fewer heads for keys and values, each shared by a group of queries", at_least=1
-    )
-    rotary_base: float = option(10000.0, "the base of rotary positions' wavelengths", above=1)
-    rotary_stretch: float = option(1.0, "multiplies their long wavelengths", at_least=1)
-    rotary_short: float = option(0.0, "up to this wavelength, none is stretched", at_least=0)
-    rotary_long: float = option(0.0, "from this wavelength on, all fully are", at_least=0)
-    lexicon: bool = option(
-        False, "add a short path from the source's embeddings to the output, for rare words"
+        False,
+        "save memory by computing each layer again for its gradient",
+        Is.OF_TRAINING | Is.RESUMABLE,
     )
 
     @property
@@ -160,17 +246,20 @@ class ModelConfig(Section):
         if self.family not in _OUR_FAMILIES:
             return []
         if self.family == "lstm":
-            return [name for name in self.kinds() if name not in _ANY_FAMILY + _LSTM_ONLY]
-        return [*_LSTM_ONLY, *(() if self.has_encoder else _ENCODER_ONLY)]
+            used = self.having(Is.OF_ANY_FAMILY | Is.OF_LSTM)
+            return [name for name in self.kinds() if name not in used]
+        return self.having(Is.OF_LSTM if self.has_encoder else Is.OF_LSTM | Is.OF_ENCODER)
 
     def refuse_unused(self, names: Iterable[str]) -> None:
+        unused = self.unused_fields()
         for name in names:
-            if name in self.unused_fields():
+            if name in unused:
                 raise InputError(f"model.{name} does not apply to model.family={self.family}.")
 
     def check(self) -> None:
         changed = (f.name for f in fields(self) if getattr(self, f.name) != f.default)
-        self.refuse_unused(name for name in changed if name not in _SET_BY_PRESETS)
+        of_presets = self.having(Is.PRESET)
+        self.refuse_unused(name for name in changed if name not in of_presets)
         if self.family == "lstm":
             self._check_lstm()
         else:

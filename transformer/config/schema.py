@@ -2,13 +2,14 @@
 
 import copy
 import dataclasses
+import enum
 import functools
 import math
 import operator
 import os
 import types
 import typing
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Literal, Self, TypeVar
 
 from transformer.config import seams
@@ -26,9 +27,52 @@ _KINDS = {bool: "true or false", int: "an integer", float: "a number", str: "tex
 BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
 
 
-def option(default: T, description: str, **bounds: float) -> T:
-    """A field with its help text and bounds (`at_least`, `above`, `at_most`, `below`)."""
-    return dataclasses.field(default=default, metadata={"help": description, "bounds": bounds})
+class Is(enum.Flag):
+    """What the rest of the package needs to know about a field."""
+
+    PLAIN = 0
+    COMMON = enum.auto()  # `--help` lists it before the fields that few need.
+    RESUMABLE = enum.auto()  # It may change when a run is resumed.
+    INCIDENTAL = enum.auto()  # Runs that differ only in it are compared as one experiment.
+    PATH = enum.auto()  # The hosts of a run may spell it differently.
+    # Of the model. Without one of the first three, a field is for both kinds of Transformer.
+    OF_ANY_FAMILY = enum.auto()
+    OF_LSTM = enum.auto()
+    OF_ENCODER = enum.auto()
+    PRESET = enum.auto()  # Every preset sets it, so a family that has no use for it ignores it.
+    OF_TRAINING = enum.auto()  # It does not change what the weights mean.
+    LATE = enum.auto()  # The earliest runs lack it, and mean its default.
+    # Of the data.
+    OF_CORPUS = enum.auto()  # Each corpus of a list may have its own.
+    OF_READING = enum.auto()  # It says how files are read.
+    RECORDED = enum.auto()  # A run keeps the value of each listed corpus.
+    # Of decoding.
+    OF_INPUT = enum.auto()  # It shapes what the model reads, and so counts in scoring too.
+    ON_HOST = enum.auto()  # No compiled program sees it, so a change compiles nothing.
+
+
+def option(
+    default: T,
+    description: str,
+    traits: Is = Is.PLAIN,
+    *,
+    seam: seams.Seam | None = None,
+    idle: tuple[Callable[[Any], object], str] | None = None,
+    searches: tuple[str, ...] = (),
+    **bounds: float,
+) -> T:
+    """A field, with all that there is to say about it.
+
+    Args:
+        seam: The table in which its value names a piece of code.
+        idle: A test of the whole config for whether the field has no effect, and the cause.
+        searches: The searches that read it, if not all do.
+        **bounds: `at_least`, `above`, `at_most` or `below`.
+    """
+    facts = {"traits": traits, "seam": seam, "idle": idle, "searches": searches}
+    return dataclasses.field(
+        default=default, metadata={"help": description, "bounds": bounds, **facts}
+    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,6 +80,11 @@ class Section:
     """A group of options. Types and bounds are checked on construction, then `check` runs."""
 
     path: ClassVar[str] = ""  # What messages put before a field's name.
+
+    def __init_subclass__(cls) -> None:
+        for name, field in vars(cls).items():
+            if isinstance(field, dataclasses.Field) and field.metadata.get("seam"):
+                seams.SEAMS[cls.path + name] = field.metadata["seam"]
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
@@ -62,6 +111,22 @@ class Section:
     def kinds(cls) -> dict[str, Any]:
         """The type of every field, by dotted name, those of nested sections included."""
         return _kinds(typing.cast(Any, cls))
+
+    @classmethod
+    @functools.cache
+    def facts(cls) -> dict[str, Mapping[str, Any]]:
+        """What `option` was told of each field, by dotted name."""
+        found: dict[str, Mapping[str, Any]] = {}
+        for field in dataclasses.fields(cls):
+            inner = {} if field.metadata else cls.kinds()[field.name].facts()
+            found |= {f"{field.name}.{name}": own for name, own in inner.items()}
+            found |= {field.name: field.metadata} if field.metadata else {}
+        return found
+
+    @classmethod
+    def having(cls, trait: Is) -> list[str]:
+        """The dotted names of the fields that have this trait."""
+        return [name for name, facts in cls.facts().items() if trait & facts["traits"]]
 
     def values(self) -> dict[str, Any]:
         """Every option by its dotted name; the inverse of `replace`."""

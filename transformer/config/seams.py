@@ -2,7 +2,7 @@
 
 A value is a name, perhaps with options: `window` or `window(size=4)`. The options are further
 parameters of the class or function that the table has under that name. A value is only ever parsed
-and looked up, so opening a run executes nothing. docs/extending.md has an example of each seam.
+and looked up, so opening a run executes nothing. examples/ has a file for each seam.
 """
 
 import ast
@@ -10,6 +10,7 @@ import contextlib
 import functools
 import inspect
 import pkgutil
+import sys
 import typing
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -24,19 +25,7 @@ class Seam(NamedTuple):
     given: int  # How many leading arguments we pass. The other parameters are options.
 
 
-_ATTENTION = Seam("transformer.layers.attention.VARIANTS", 1)
-SEAMS = {
-    "model.family": Seam("transformer.models.FAMILIES", 1),
-    "model.positions": Seam("transformer.layers.positions.SCHEMES", 2),
-    "model.attention": _ATTENTION,
-    "model.encoder_attention": _ATTENTION,
-    "model.decoder_attention": _ATTENTION,
-    "model.cross_attention": _ATTENTION,
-    "train.loss": Seam("transformer.losses.LOSSES", 3),
-    "optimizer.name": Seam("transformer.training.optimizer.OPTIMIZERS", 1),
-    "decode.search": Seam("transformer.search.strategies.SEARCHES", 2),
-    "decode.rule": Seam("transformer.search.rules.RULES", 3),
-}
+SEAMS: dict[str, Seam] = {}  # By the field's dotted name. Each field enters itself.
 
 
 class Stored(str):
@@ -64,6 +53,8 @@ def entry(field: str, value: str) -> Any:
     """What the field's table has under the name in `value`."""
     table, origin = _table(field), getattr(value, "origin", None)
     found = table.get(value, table.get(name_of(value)))
+    if _is_ours(found):  # It may have been replaced in its module.
+        found = getattr(sys.modules[found.__module__], getattr(found, "__name__", ""), found)
     if origin and (found is None or _is_ours(found)):
         raise InputError(
             f"This run needs an extension: its {field} is {value!r}, from {origin}. "

@@ -6,17 +6,13 @@ import tomllib
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from transformer.config import DataConfig
-from transformer.data import sources
+from transformer.config import DataConfig, Is
 from transformer.data.reading import text
 from transformer.errors import InputError, suggestion
 from transformer.runtime import files
 
-_FILES = [f"{s}_{kind}" for s in ("train", "valid") for kind in ("source", "target", "table")]
-_FIELDS = [*_FILES, *sources.READING, "corpus", "dir", "tfds", "held_out", "bleu_tokenize"]
-_FIELDS += ["tag", "filter", "max_length_ratio", "source_language", "target_language"]
-_FIELDS += ["most_dropped", "check_alignment"]
-_KEYS = [*_FIELDS, "weight", "validate"]
+_KEYS = [*DataConfig.having(Is.OF_CORPUS), "weight", "validate"]
+_FILES = [key for key in _KEYS if key.startswith(("train_", "valid_"))]
 _BACKSLASHES = " Write paths with /, since a backslash between double quotes is an escape."
 
 

@@ -4,9 +4,11 @@ import dataclasses
 import hashlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Generic, TypeVar
 
 from transformer.data.reading import text
 
+T = TypeVar("T")
 Pair = tuple[str, ...]  # A source and its target; for a language model, a target alone.
 
 
@@ -58,10 +60,10 @@ class Parallel:
 
 
 @dataclasses.dataclass(frozen=True)
-class Corpus:
-    train: Parallel
-    valid: Parallel
-    test: Parallel | None = None
+class Splits(Generic[T]):
+    train: T
+    valid: T | None = None  # If it is None, training pairs are held out.
+    test: T | None = None  # Built-in corpora have one.
 
 
 class Fingerprint:

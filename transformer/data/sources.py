@@ -5,15 +5,13 @@ import itertools
 from collections.abc import Iterable
 from pathlib import Path
 
-from transformer.config import DataConfig
+from transformer.config import DataConfig, Is
 from transformer.data.corpora import multi30k, synthetic, tfds
-from transformer.data.parallel import Files, Fingerprint, Pair, Parallel
+from transformer.data.parallel import Files, Fingerprint, Pair, Parallel, Splits
 from transformer.data.reading import tables
 from transformer.data.reading.tables import Table, suffix
 from transformer.errors import InputError
 from transformer.runtime import files, user_files
-
-READING = ("encoding", "source_column", "target_column", "header", "delimiter", "quotes", "sheet")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,14 +23,9 @@ class Split:
     key: str  # Changes when the text does, and is quick to compute.
 
 
-@dataclasses.dataclass(frozen=True)
-class Splits:
-    train: Split
-    valid: Split | None  # If it is None, training pairs are held out.
-    test: Split | None = None  # Built-in corpora have one.
-
-
-def find(config: DataConfig, *, with_sources: bool = True, match_columns: bool = True) -> Splits:
+def find(
+    config: DataConfig, *, with_sources: bool = True, match_columns: bool = True
+) -> Splits[Split]:
     """The user's own files if there are any, else the built-in corpus.
 
     Without sources, for a language model, only the target side is read. With `match_columns`, a
@@ -131,7 +124,8 @@ def _on_disk(
     name = " and ".join(map(str, paths))
     if not all(files.locate(path).is_file() for path in paths):  # A pipe can be read only once.
         return _in_memory(Parallel.of(pairs), name)
-    parts = [type(pairs).__name__, *more, *(getattr(config, option) for option in READING)]
+    options = [getattr(config, name) for name in config.having(Is.OF_READING)]
+    parts = [type(pairs).__name__, *more, *options]
     parts += [(Path(str(path)).suffixes, user_files.digest(path)) for path in paths]
     return Split(pairs, name, repr(parts))
 

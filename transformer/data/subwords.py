@@ -6,6 +6,7 @@ that is done to the ids, so it needs no text, serves any vocabulary, and depends
 
 import numpy as np
 
+from transformer.data import features
 from transformer.data.examples import Examples
 from transformer.tokenizer import Tokenizer
 
@@ -35,7 +36,7 @@ class Splitter:
         self, examples: Examples, longest: np.ndarray, rng: np.random.Generator
     ) -> Examples:
         """`examples` must lie end to end. A sentence that would outgrow `longest` stays whole."""
-        tokens, sizes = examples.tokens.astype(np.int32), examples.lengths.ravel()
+        (tokens, own), sizes = features.split(examples.tokens), examples.lengths.ravel()
         sentence, fresh = np.arange(len(sizes)).repeat(sizes), np.ones(len(tokens), bool)
         limits = np.resize(longest, len(sizes))
         while fresh.any():
@@ -43,7 +44,8 @@ class Splitter:
             split &= (np.bincount(sentence, 1 + split) <= limits)[sentence]
             chosen = self._firsts[tokens[split]] + rng.integers(self._counts[tokens[split]])
             copies = 1 + split
-            tokens, sentence = tokens.repeat(copies), sentence.repeat(copies)
+            tokens, own, sentence = (x.repeat(copies) for x in (tokens, own, sentence))
             fresh = split.repeat(copies)
             tokens[fresh] = self._halves[chosen].ravel()
-        return Examples.of(tokens, np.bincount(sentence).reshape(examples.lengths.shape))
+        lengths = np.bincount(sentence).reshape(examples.lengths.shape)
+        return Examples.of(features.joined(tokens, own), lengths)

@@ -1,28 +1,23 @@
 """A first look at a corpus: what to validate on, and what is wrong with it."""
 
 import array
-import dataclasses
 import hashlib
 import heapq
-import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from transformer.data import slips
-from transformer.data.filtering import Filtered
-from transformer.data.parallel import Fingerprint, Pair, Parallel
+from transformer.data.parallel import Fingerprint, Pair, Parallel, Splits
 from transformer.data.reading.tables import Table
-from transformer.data.sources import Splits
+from transformer.data.sources import Split
 from transformer.errors import InputError
 from transformer.runtime import disk_cache, files
 
 
-@dataclasses.dataclass(frozen=True)
-class Survey:
-    splits: Splits
-    valid: Parallel
+class Findings(NamedTuple):
     fingerprint: str  # A hash of the training pairs.
     pairs: int  # How many there are, before any are held out.
     held_out: int  # The pairs that are held out, with their repeats.
@@ -31,39 +26,13 @@ class Survey:
     leaked: int  # The training pairs with those sources.
     correlation: float | None  # Of the sides' lengths.
     slip: slips.Slip | None
-    filtered: Filtered | None = None
-    barred: frozenset[Pair] = frozenset()  # What the run's other corpora are validated on.
-    barred_sources: frozenset[str] = frozenset()  # Those of validation, in the same task.
-
-    @property
-    def key(self) -> tuple[object, ...]:
-        """Stands for `training_pairs` in the cache."""
-        barred = sorted([*self.barred, *((source,) for source in self.barred_sources)])
-        removed = self.filtered and hashlib.sha256(self.filtered.reasons.data).hexdigest()
-        return self.fingerprint, self.pairs, removed, str(Fingerprint(barred))
-
-    @property
-    def kept(self) -> int:
-        """About how many `training_pairs` there are."""
-        removed = np.count_nonzero(self.filtered.reasons) if self.filtered else 0
-        leaked = self.leaked if self.barred_sources else 0
-        return max(self.pairs - self.held_out - leaked - int(removed), 1)
-
-    def training_pairs(self) -> Iterator[Pair]:
-        held = self.barred_sources.union(self.valid.sides[0] if self.held_out else ())
-        pairs = self.splits.train.pairs
-        if self.filtered:
-            pairs = itertools.compress(pairs, self.filtered.reasons == 0)
-        return (pair for pair in pairs if pair[0] not in held and pair not in self.barred)
-
-    def sample(self, count: int) -> Iterator[Pair]:
-        """Up to `count` training pairs with text, at random but the same each time."""
-        chosen = np.random.default_rng(0).permutation(self.pairs) < count
-        return itertools.compress(filter(all, self.training_pairs()), chosen)
 
 
-def survey(splits: Splits, most_held_out: int) -> Survey:
-    """Reads the training text, unless the cache knows it. With 0 pairs, none are held out."""
+def survey(splits: Splits[Split], most_held_out: int) -> tuple[Parallel, Findings]:
+    """The validation pairs, and what the training text is like. The cache may know both.
+
+    Without given validation pairs, up to `most_held_out` are held out.
+    """
     given = Parallel.of(splits.valid.pairs) if splits.valid else None
     if splits.valid and not any(map(all, given or ())):
         raise InputError(f"There is no usable text in {splits.valid.name}.")
@@ -110,10 +79,10 @@ def survey(splits: Splits, most_held_out: int) -> Survey:
     for message, level in findings.pop("remarks").items():  # As if it had been read again.
         assert reader is not None
         reader.tell(level, message)
-    return Survey(splits, given or Parallel.of(held), **findings)
+    return given or Parallel.of(held), Findings(**findings)
 
 
-def _hold_out(splits: Splits, most: int) -> Parallel:
+def _hold_out(splits: Splits[Split], most: int) -> Parallel:
     """Validation pairs: those whose sources hash highest, whatever the seed or the order."""
     highest = _highest(filter(all, splits.train.pairs), 10 * most)
     if not highest:

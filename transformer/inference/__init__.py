@@ -1,7 +1,1 @@
-"""Using a trained model: translating, scoring and looking inside it."""
-
-from transformer.inference.requests import Fate
-from transformer.inference.results import Encoding, Hypothesis, Score
-from transformer.inference.translator import Translator, load
-
-__all__ = ["Encoding", "Fate", "Hypothesis", "Score", "Translator", "load"]
+"""Token ids to token ids: opening a model, searching with it, and passes over given targets."""

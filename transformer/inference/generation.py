@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from transformer import kernels, models
-from transformer.config import DecodeConfig, ModelConfig, seams, user_code
+from transformer.config import DecodeConfig, Is, ModelConfig, seams, user_code
 from transformer.data.buckets import fitting_rows, power_of_two
 from transformer.inference import precision, preparing
 from transformer.inference.ensemble import Ensemble
@@ -25,18 +25,17 @@ from transformer.search.exhaustive import Best, ExhaustiveSearch
 _SHORT = 128  # Lines of up to so many tokens share a pool. Longer ones go with their like.
 _ROOM = 64  # The least room for a source, and for an output,
 _BRIEF = 16  # unless no limit is above this.
-# Options that no compiled program sees, so that a change of them compiles nothing.
-_ON_THE_HOST = (
-    *("max_length", "length_ratio", "length_margin", "batch_size", "shortlist", "long_lines"),
-    *("keep_special_tokens", "sentences", "source_language", "target_language", "tag"),
-    *("mbr_over", "mbr_samples", "chat", "system_prompt"),
-)
 # Options that are arguments of the compiled programs, each with the value that stands in for it.
 _ARGUMENTS = {"seed": 0, "temperature": 1.0, "length_penalty": 1.0, "top_p": 0.5}
 
+Models = tuple[ModelConfig, ...]
 
-# One model, or an ensemble's members, whose params are then a tuple too.
-Models = ModelConfig | tuple[ModelConfig, ...]
+
+class Member(NamedTuple):
+    """A model, as `precision.model_for` gives it, and its weights. Several are an ensemble."""
+
+    config: ModelConfig
+    params: Tree
 
 
 class Constraints(NamedTuple):
@@ -45,9 +44,9 @@ class Constraints(NamedTuple):
 
 
 class _Weights(NamedTuple):
-    params: Tree
+    params: tuple[Tree, ...]  # Of each member.
     shortlist: Shortlist | None
-    options: dict[str, Any]  # Of _ARGUMENTS.
+    options: dict[str, Any] = {}  # Of _ARGUMENTS.
     letters: constrained.Letters | None = None
     matrices: Sequence[Matrix] = ()  # Prepared from the first two.
 
@@ -59,40 +58,62 @@ class Output(NamedTuple):
 
 
 def generate(
-    model: Models,
-    params: Tree,
+    members: Sequence[Member],
     config: DecodeConfig,
     end_token: int,
     requests: Sequence[Request],
+    *,
     on_done: Callable[[int], object] = lambda lines: None,
     shortlist: Shortlist | None = None,
     constraints: Constraints | None = None,
     preparer: preparing.Preparer | None = None,
 ) -> list[list[Output]]:
-    """Each request's `n_best` outputs; fewer only if the limit and the rules allow no more."""
-    members = tuple(precision.model_for(member, config.dtype) for member in _members(model))
-    model = members if isinstance(model, tuple) else members[0]
-    config_seen = config.replace({name: getattr(DecodeConfig, name) for name in _ON_THE_HOST})
-    if config.search == "exhaustive":
-        weights = _Weights(params, shortlist, {})
-        return _exhaustively(model, weights, config, config_seen, end_token, requests, on_done)
-    # A top_p of 1 stays a constant, which saves sorting the vocabulary.
-    stand_ins = {k: v for k, v in _ARGUMENTS.items() if k != "top_p" or config.top_p < 1}
-    if "decode.search" in seams.extensions(config):  # It may branch on any of them.
-        stand_ins = {}
-    options = {name: type(value)(getattr(config, name)) for name, value in stand_ins.items()}
+    """Each request's `n_best` outputs, or for mbr its candidates.
+
+    There are fewer only if the limit and the rules allow no more.
+    """
+    typed = tuple(member.config for member in members)
+    params, search = tuple(x.params for x in members), strategies.choose(config, bool(constraints))
+    options = {name: type(x)(getattr(search, name)) for name, x in _stand_ins(search).items()}
     letters = constraints.letters if constraints else None
+    rows = len(requests) * search.hypotheses
     matrices = (preparer or preparing.Preparer()).matrices(
-        members, config.dtype, (params, shortlist), len(requests) * config.hypotheses
+        typed, config.dtype, (params, shortlist), rows
     )
-    weights = _Weights(params, shortlist, *devices.replicate((options, letters)))
-    weights = weights._replace(matrices=matrices)
-    version = user_code.version(_pool, *members, config)
-    pool = _pool(model, config_seen.replace(stand_ins), end_token, version)
+    options, letters = devices.replicate((options, letters))
+    weights = _Weights(params, shortlist, options, letters, matrices)
+    if config.search != "exhaustive":
+        return _in_pools(typed, weights, search, end_token, requests, constraints, on_done)
+
+    starts = _in_pools(typed, weights, search, end_token, requests, None, lambda lines: None)
+    version = user_code.version(_exhaustive_search, *typed)
+    exhaust, outputs = _exhaustive_search(typed, _compiled_part(config), end_token, version), []
+    for request, found in zip(requests, starts, strict=True):
+        tokens, score, _ = found[0] if found else Output([], -np.inf)
+        with precision.exact(typed):
+            best = exhaust(
+                _Weights(params, shortlist), task_for([request]), Best(tokens, score, False)
+            )
+        outputs.append([Output(*best)] if best.tokens else [])
+        on_done(1)
+    return outputs
+
+
+def _in_pools(
+    typed: Models,
+    weights: _Weights,
+    config: DecodeConfig,
+    end_token: int,
+    requests: Sequence[Request],
+    constraints: Constraints | None,
+    on_done: Callable[[int], object],
+) -> list[list[Output]]:
+    version = user_code.version(_pool, *typed, config)
+    pool = _pool(typed, _compiled_part(config).replace(_stand_ins(config)), end_token, version)
     abandoned, use_kernels = threading.Event(), kernels.enabled()
     outputs: list[list[Output]] = [[] for _ in requests]
 
-    width = max(member.width for member in members)
+    width = max(model.width for model in typed)
     most = config.batch_size or devices.decoding_rows(width * config.hypotheses)
     amend = _with_terms(constraints.terms) if constraints else lambda task, keys: task
 
@@ -119,8 +140,15 @@ def generate(
     return outputs
 
 
-def _members(model: Models) -> tuple[ModelConfig, ...]:
-    return model if isinstance(model, tuple) else (model,)
+def _compiled_part(config: DecodeConfig) -> DecodeConfig:
+    return config.replace({name: getattr(DecodeConfig, name) for name in config.having(Is.ON_HOST)})
+
+
+def _stand_ins(config: DecodeConfig) -> dict[str, Any]:
+    if "decode.search" in seams.extensions(config):  # It may branch on any option.
+        return {}
+    # A top_p of 1 stays a constant, which saves sorting the vocabulary.
+    return {name: x for name, x in _ARGUMENTS.items() if name != "top_p" or config.top_p < 1}
 
 
 def _with_terms(terms: Sequence[Sequence[constrained.Term]]) -> Callable[..., Any]:
@@ -165,56 +193,29 @@ def outputs_of(hypotheses: loop.Hypotheses) -> list[Output]:
     ]
 
 
-def _bind(model: Models, weights: _Weights) -> Stepper:
-    params, shortlist = weights.params, weights.shortlist
-    if isinstance(model, tuple):
-        own = (weights._replace(params=one) for one in params)
-        return Ensemble([_bind(*pair) for pair in zip(model, own, strict=True)])
-    bound = models.build(model).bind({"params": params})
-    return Shortlisted(bound, shortlist) if shortlist else bound
+def _bind(typed: Models, weights: _Weights) -> Stepper:
+    pairs = zip(typed, weights.params, strict=True)
+    first, *others = (models.build(model).bind({"params": params}) for model, params in pairs)
+    if others:
+        return Ensemble([first, *others])
+    return Shortlisted(first, weights.shortlist) if weights.shortlist else first
 
 
 @functools.lru_cache(maxsize=16)
-def _pool(model: Models, config: DecodeConfig, end_token: int, version: Hashable) -> Pool:
+def _pool(typed: Models, config: DecodeConfig, end_token: int, version: Hashable) -> Pool:
     """With the `version` of its code in the key, a redefined formula is compiled anew."""
 
-    def strategy(weights: _Weights) -> Any:
-        traced = config.traced(weights.options)
-        if weights.letters:
-            return constrained.ConstrainedSearch(traced, end_token, weights.letters)
-        return strategies.build(traced, end_token)
+    def strategy(weights: _Weights) -> loop.Strategy:
+        return strategies.build(config.traced(weights.options), end_token, weights.letters)
 
     def tracing(weights: _Weights) -> Any:
-        return preparing.applied(_members(model), config.dtype, weights[:2], weights.matrices)
+        return preparing.applied(typed, config.dtype, weights[:2], weights.matrices)
 
-    return Pool(functools.partial(_bind, model), strategy, tracing, (model, config, end_token))
-
-
-def _exhaustively(
-    model: Models,
-    weights: _Weights,
-    config: DecodeConfig,
-    config_seen: DecodeConfig,
-    end_token: int,
-    requests: Sequence[Request],
-    on_done: Callable[[int], object],
-) -> list[list[Output]]:
-    beam = config.replace(search="beam", beam_size=max(config.beam_size, 2))
-    version = user_code.version(_exhaustive_search, *_members(model))
-    search = _exhaustive_search(model, config_seen, end_token, version)
-    outputs = []
-    starts = generate(model, weights[0], beam, end_token, requests, shortlist=weights[1])
-    for request, found in zip(requests, starts, strict=True):
-        tokens, score, _ = found[0] if found else Output([], -np.inf)
-        with precision.exact(_members(model)):
-            best = search(weights, task_for([request]), Best(tokens, score, exact=False))
-        outputs.append([Output(*best)] if best.tokens else [])
-        on_done(1)
-    return outputs
+    return Pool(functools.partial(_bind, typed), strategy, tracing, (typed, config, end_token))
 
 
 @functools.lru_cache(maxsize=4)
 def _exhaustive_search(
-    model: Models, config: DecodeConfig, end_token: int, version: Hashable
+    typed: Models, config: DecodeConfig, end_token: int, version: Hashable
 ) -> ExhaustiveSearch:
-    return ExhaustiveSearch(functools.partial(_bind, model), config, end_token)
+    return ExhaustiveSearch(functools.partial(_bind, typed), config, end_token)

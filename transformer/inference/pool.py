@@ -5,7 +5,7 @@ In a fixed batch, a third of the arithmetic would go to rows that wait for the l
 
 import collections
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 import jax
@@ -16,7 +16,7 @@ from transformer import kernels
 from transformer.data.buckets import padded_length
 from transformer.data.rows import lay_out
 from transformer.interface import Prompt, Stepper, Tree
-from transformer.kernels import attention, native, scatter
+from transformer.kernels import hints, native, scatter
 from transformer.runtime import devices, programs
 from transformer.search import loop
 
@@ -72,21 +72,17 @@ class Pool:
     def __init__(
         self,
         bind: Callable[[Tree], Stepper],
-        strategy: loop.Strategy | Callable[[Tree], loop.Strategy],
-        tracing: Callable[[Tree], AbstractContextManager[Any]] = nullcontext,
-        key: object = None,
+        strategy: Callable[[Tree], loop.Strategy],
+        tracing: Callable[[Tree], AbstractContextManager[Any]],
+        key: object,
     ) -> None:
-        """`bind` makes the model from the `params` of `search`. The strategy may be made so too.
+        """The three functions make the model, the search and a context to trace in, from `params`.
 
-        The programs are traced within `tracing(params)`. With a `key`, whose `repr` must tell
-        this pool from any other, they may be stored for later processes.
+        The `repr` of `key` must tell this pool from any other, since its programs may be stored.
         """
 
-        def strategy_for(params: Tree) -> loop.Strategy:
-            return strategy(params) if callable(strategy) else strategy
-
         def begin(params: Tree, task: loop.Task) -> Searches:
-            return Searches(*loop.begin(bind(params), strategy_for(params), task))
+            return Searches(*loop.begin(bind(params), strategy(params), task))
 
         def with_room(params: Tree, searches: Searches, steps: int) -> Searches:
             decoding = loop.make_room(bind(params), searches.decoding, steps)
@@ -113,21 +109,21 @@ class Pool:
             return jax.tree.map(set_rows, searches, new, with_room(params, new, steps))
 
         def run(params: Tree, task: loop.Task, context: Tree, *rest: Any) -> loop.Decoding:
-            return loop.run(bind(params), strategy_for(params), task, context, *rest)
+            return loop.run(bind(params), strategy(params), task, context, *rest)
 
         def take(params: Tree, searches: Searches, rows: jax.Array) -> Searches:
             return jax.tree.map(lambda x: x[rows], searches)
 
         def program(function: Callable[..., Any], split: Sequence[bool], **options: Any) -> Any:
             def traced(params: Tree, *rest: Any) -> Any:
-                with tracing(params), attention.preferring("native"):
+                with tracing(params), hints.given(attention="native"):
                     return function(params, *rest)
 
             def whole_key() -> object:
                 return key, function.__name__, kernels.enabled() and (True, native.available())
 
             mapped = devices.parallel(traced, split=(False, *split), **options)
-            return programs.Program(mapped, whole_key, options.get("static", ())) if key else mapped
+            return programs.Program(mapped, whole_key, options.get("static", ()))
 
         self._empty = program(empty, (True, False), static=(2,))
         self._begin = program(begin_like, (True, True))

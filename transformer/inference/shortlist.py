@@ -39,8 +39,11 @@ class Shortlist(NamedTuple):
         if not (hasattr(bound, "step_features") and hasattr(bound, "embeddings")):
             raise InputError("A shortlist needs a family with step_features and embeddings.")
         owner = next(vars(c) for c in type(bound).__mro__ if "step" in vars(c))
-        if "step_features" not in owner or any(x.endswith(".step") for x in edits.of(model)):
-            raise InputError("A shortlist would pass over this family's own `step`.")
+        is_edited = any(name.endswith((".step", ".projection")) for name in edits.of(model))
+        if "step_features" not in owner or is_edited or model.output_layer:
+            raise InputError(
+                "A shortlist would pass over this family's own `step` or output layer."
+            )
         whole = jax.tree.map(np.asarray, bound.embeddings.projection())
         listed = np.flatnonzero(widened(counts, whole.table))
         log.info("The shortlist has %d of %d tokens.", len(listed), model.vocab_size)
@@ -118,7 +121,7 @@ class Shortlisted:
 
     def start(self, prompt: Prompt, beams: int) -> tuple[_Context, Tree]:
         inner, state = self.model.start(prompt, beams)
-        ids, _, segments = prompt.source or prompt.target
+        ids, _, segments, _ = prompt.source or prompt.target
         rows = jax.tree.map(lambda x: x[ids], self.model.embeddings.projection())
         return _Context(inner, jnp.where(segments > 0, ids + 1, 0), rows), state
 

@@ -1,32 +1,15 @@
 """Chooses a faster attention, where the caller of the model has said that one would pay."""
 
-import contextlib
-import contextvars
 import functools
-from collections.abc import Callable, Iterator
-from typing import Literal
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 
-from transformer.kernels import fused, native, ragged
+from transformer.kernels import fused, hints, native, prepared, ragged
 from transformer.runtime import devices
 
-Kind = Literal["native", "ragged", "fused"] | None
 Attention = Callable[..., tuple[jax.Array, jax.Array]]
-
-_PREFERRED: contextvars.ContextVar[Kind] = contextvars.ContextVar("attention", default=None)
-
-
-@contextlib.contextmanager
-def preferring(kind: Kind) -> Iterator[None]:
-    """Training prefers "fused". Decoding prefers "native", and failing that gets "ragged"."""
-    token = _PREFERRED.set(kind)
-    try:
-        with fused.noting_masks() if kind == "fused" else contextlib.nullcontext():
-            yield
-    finally:
-        _PREFERRED.reset(token)
 
 
 def dot_product_attention(
@@ -41,16 +24,22 @@ def dot_product_attention(
     drop: Callable[[jax.Array], jax.Array] = lambda weights: weights,
 ) -> tuple[jax.Array, jax.Array]:
     """The weights always come from the formula. The compiler drops them unless they are used."""
-    kind, shape = _PREFERRED.get(), (*queries.shape[:3], keys.shape[2])
+    kind, shape = hints.now().attention, (*queries.shape[:3], keys.shape[2])
 
     def drops_nothing() -> bool:
         return drop(weights := jnp.zeros(shape)) is weights
 
+    depth, width = keys.shape[-1], values.shape[-1]
+    if prepared.in_int8() and depth < width and not width % depth:
+        # A lexicon's wide values go in slices, so that their sums too have the native order.
+        own = functools.partial(dot_product_attention, plain, queries, keys, bias=bias, scale=scale)
+        parts = [own(part, mask, drop=drop) for part in jnp.split(values, width // depth, axis=-1)]
+        return jnp.concatenate([output for output, _ in parts], axis=-1), parts[0][1]
     if mask is not None and keys.shape == values.shape and keys.shape[:2] == shape[:2]:
         if kind == "native" and native.serves(queries, keys, values) and drops_nothing():
             weights = plain(queries, keys, values, mask, bias=bias, scale=scale)[1]
             return native.attention(queries, keys, values, mask, bias, scale), weights
-        if kind in ("native", "ragged") and devices.on_cpu() and drops_nothing():
+        if kind == "native" and devices.on_cpu() and drops_nothing():
             return _by_row(plain, scale, queries, keys, values, mask, bias)
         if kind == "fused" and bias is None and fused.serves(queries, keys) and drops_nothing():
             weights = plain(queries, keys, values, mask, scale=scale)[1]

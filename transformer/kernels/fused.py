@@ -6,16 +6,16 @@ are kept apart by a few more features in each head. cuDNN's segment offsets woul
 too, but only on Hopper, and only for a fixed number of sentences in a row.
 """
 
-import contextlib
-import contextvars
 import functools
 import logging
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
+
+from transformer.kernels import hints
 
 log = logging.getLogger(__name__)
 
@@ -32,21 +32,6 @@ class Packing(NamedTuple):
     causal: bool
 
 
-# By the identity of a mask, which is kept beside it. A mask that was changed is another array.
-_PACKINGS: contextvars.ContextVar[dict[int, tuple[jax.Array, Packing]] | None] = (
-    contextvars.ContextVar("packings", default=None)
-)
-
-
-@contextlib.contextmanager
-def noting_masks() -> Iterator[None]:
-    token = _PACKINGS.set({})
-    try:
-        yield
-    finally:
-        _PACKINGS.reset(token)
-
-
 def segment_mask(
     plain: Callable[..., jax.Array], query_segments: jax.Array, key_segments: jax.Array
 ) -> jax.Array:
@@ -58,7 +43,7 @@ def decoder_mask(plain: Callable[..., jax.Array], segments: jax.Array) -> jax.Ar
 
 
 def _noted(mask: jax.Array, packing: Packing) -> jax.Array:
-    if (packings := _PACKINGS.get()) is not None:
+    if (packings := hints.now().packings) is not None:
         packings[id(mask)] = mask, packing
     return mask
 
@@ -72,7 +57,7 @@ def attention(
     kernel: Kernel = "cudnn",
 ) -> jax.Array:
     """The output of `dot_product_attention`, from arguments of the same shapes."""
-    _, packing = (_PACKINGS.get() or {}).get(id(mask), (None, None))
+    _, packing = (hints.now().packings or {}).get(id(mask), (None, None))
     if packing and (kernel == "xla" or _compiles(queries.shape, keys.shape, packing.causal)):
         output = _packed(queries, keys, values, packing, scale, kernel)
     else:

@@ -1,32 +1,22 @@
 """Products whose factors are rounded to bfloat16, while their sums and all else stay float32.
 
 A CPU with instructions for that type multiplies twice as fast. Results change by more than float32
-rounding, so the twins do this only within `products(True)`.
+rounding, so the twins do this only on the hint `narrow`.
 """
 
-import contextlib
-import contextvars
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 from jax.lax import optimization_barrier as barrier
 
-_WANTED = contextvars.ContextVar("narrow", default=False)
+from transformer.kernels import hints
+
 THINNEST = 16
 
 
-@contextlib.contextmanager
-def products(wanted: bool) -> Iterator[None]:
-    token = _WANTED.set(wanted)
-    try:
-        yield
-    finally:
-        _WANTED.reset(token)
-
-
 def applies_to(x: jax.Array) -> bool:
-    return _WANTED.get() and x.dtype == jnp.float32
+    return hints.now().narrow and x.dtype == jnp.float32
 
 
 def matmul(plain: Callable[..., jax.Array], a: jax.Array, b: jax.Array) -> jax.Array:

@@ -1,20 +1,17 @@
 """Products with weights that were laid out for decoding, once, and perhaps in a narrow type.
 
-The formulas go on passing their plain weights. Within `using`, the twin of a product knows such a
-weight by its identity, and multiplies by the prepared matrix instead. A weight that a model has
-changed in any way is another array, and so gets the plain product.
+The formulas go on passing their plain weights. Within `using`, the twin of a product multiplies by
+the prepared matrix instead.
 """
 
-import contextlib
-import contextvars
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from transformer.kernels import narrow
+from transformer.kernels import hints, narrow
 from transformer.runtime import devices
 
 # A CPU copies the right factor of a product into blocks first. For so few rows that takes longer
@@ -81,23 +78,13 @@ def _whole_product(units: jax.Array, columns: jax.Array, sums: jax.Array) -> jax
     return whole - 128 * sums.astype(jnp.int32)
 
 
-_IN_USE: contextvars.ContextVar[dict[int, tuple[Matrix, slice]] | None] = contextvars.ContextVar(
-    "prepared", default=None
-)
-
-
-@contextlib.contextmanager
-def using(groups: Sequence[Sequence[jax.Array]], matrices: Sequence[Matrix]) -> Iterator[None]:
+def using(groups: Sequence[Sequence[jax.Array]], matrices: Sequence[Matrix]) -> Any:
     """Within this context, each matrix stands in for the group of weights that it was made of."""
     found = {}
     for weights, matrix in zip(groups, matrices, strict=True):
         for w, end in zip(weights, itertools.accumulate(map(len, weights)), strict=True):
             found[id(w)] = matrix, slice(end - len(w), end)
-    token = _IN_USE.set(found)
-    try:
-        yield
-    finally:
-        _IN_USE.reset(token)
+    return hints.given(prepared=found)
 
 
 def product(x: jax.Array, w: jax.Array) -> jax.Array | None:
@@ -105,7 +92,7 @@ def product(x: jax.Array, w: jax.Array) -> jax.Array | None:
 
     Each weight of a group asks for the whole group's product, which the compiler computes once.
     """
-    if id(w) not in (found := _IN_USE.get() or {}):
+    if id(w) not in (found := hints.now().prepared):
         return None
     (matrix, own), rows = found[id(w)], x.reshape(-1, x.shape[-1])
     if not rows.size or (matrix.columns.dtype == jnp.float32 and len(rows) <= FEW_ROWS):
@@ -113,14 +100,20 @@ def product(x: jax.Array, w: jax.Array) -> jax.Array | None:
     return matrix.times(rows)[:, own].reshape(*x.shape[:-1], len(w))
 
 
+def in_int8() -> bool:
+    return any(one.scales is not None for one, _ in hints.now().prepared.values())
+
+
 def normalise(plain: Callable[..., jax.Array], x: jax.Array, *rest: Any) -> jax.Array:
     """Before products in int8, it takes the rows in blocks of one shape.
 
     XLA sums in another order for another number of rows, which matters as in `_settled`.
     """
-    if not x.size or all(one.scales is None for one, _ in (_IN_USE.get() or {}).values()):
+    if not x.size or not in_int8():
         return plain(x, *rest)
     rows = _settled(x).reshape(-1, x.shape[-1])
-    blocks = jnp.pad(rows, [(0, -len(rows) % _BLOCK), (0, 0)]).reshape(-1, _BLOCK, x.shape[-1])
-    y = jax.lax.map(lambda block: _settled(plain(block, *rest)), blocks)
+    count = max(-(-len(rows) // _BLOCK), 2)  # A loop of one turn would be compiled as no loop.
+    blocks = jnp.pad(rows, [(0, count * _BLOCK - len(rows)), (0, 0)]).reshape(count, _BLOCK, -1)
+    with hints.given(prepared={}):  # A norm within this one is in the loop already.
+        y = jax.lax.map(lambda block: _settled(plain(block, *rest)), blocks)
     return y.reshape(-1, x.shape[-1])[: len(rows)].reshape(x.shape)

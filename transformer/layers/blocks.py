@@ -1,13 +1,15 @@
 """Feed-forward blocks, residual connections, and the layer that they make with attention."""
 
 import functools
+import inspect
 from collections.abc import Callable
 from typing import NamedTuple
 
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
 
-from transformer.config import ModelConfig
+from transformer.config import ModelConfig, seams
 from transformer.layers import cache
 from transformer.layers.attention import NO_HOOKS, KeyValues, PositionHooks, variant
 from transformer.layers.basic import Dropout, Norm
@@ -26,6 +28,25 @@ class Encoded(NamedTuple):
 
     memory: KeyValues
     mask: jax.Array  # [batch, queries or 1, source length]
+
+
+class Surroundings(NamedTuple):
+    """What a layer is given besides its input."""
+
+    mask: jax.Array  # Of self-attention, [batch, queries, keys].
+    hooks: PositionHooks = NO_HOOKS
+    encoded: Encoded | None = None
+    cross_hooks: PositionHooks = NO_HOOKS
+    past: KeyValues | None = None  # In decoding, the layer's cache,
+    slots: jax.Array | None = None  # and where the new tokens go in it, [batch, queries].
+
+
+class Place(NamedTuple):
+    """What a feed-forward block is told, if its `__call__` has a parameter `place`."""
+
+    padding: jax.Array  # [batch, length], True where there is no token.
+    layer: int  # From 0.
+    in_decoder: bool
 
 
 class FeedForward(nn.Module):
@@ -66,41 +87,53 @@ class Layer(nn.Module):
     """Self-attention, attention to the encoder if there is one to attend to, feed-forward."""
 
     config: ModelConfig
+    index: int = 0
+    in_decoder: bool = False
 
     def setup(self) -> None:
-        self.self_attention = variant(self.config.attention)(self.config)
-        self.self_residual = Residual(self.config)
-        cross_attention = variant(self.config.cross_attention or self.config.attention)
-        self.cross_attention = cross_attention(self.config)
-        self.cross_residual = Residual(self.config)
-        self.feed_forward = FeedForward(self.config)
-        self.feed_forward_residual = Residual(self.config)
+        config = self.config
+        own = config.decoder_attention if self.in_decoder else config.encoder_attention
+        self.self_attention = variant(own or config.attention)(config)
+        self.self_residual = self.make_residual()
+        self.cross_attention = variant(config.cross_attention or config.attention)(config)
+        self.cross_residual = self.make_residual()
+        self.feed_forward = seams.find("model.feed_forward", config.feed_forward)(config)
+        self.feed_forward_residual = self.make_residual()
 
-    def __call__(
-        self,
-        x: jax.Array,  # [batch, queries, width]
-        mask: jax.Array,  # [batch, queries, keys]
-        hooks: PositionHooks = NO_HOOKS,
-        encoded: Encoded | None = None,
-        past: KeyValues | None = None,
-        slots: jax.Array | None = None,  # [batch, queries]
-        cross_hooks: PositionHooks = NO_HOOKS,
-    ) -> tuple[jax.Array, KeyValues]:
-        """Returns the output, and the keys and values that self-attention looked at.
+    @nn.nowrap
+    def make_residual(self) -> Residual:
+        return Residual(self.config)
 
-        In a full pass those are the keys and values of x. In decoding they are the `past` ones,
-        with those of x written to `slots`.
-        """
-        h, decoding = self.self_residual.enter(x), past is not None
-        memory = self.self_attention.project(h, hooks)
-        if past is not None and slots is not None:
-            memory = cache.write(past, memory, slots)
-        x = self.self_residual.leave(x, self.self_attention(h, memory, mask, hooks, decoding))
+    def __call__(self, x: jax.Array, around: Surroundings) -> tuple[jax.Array, KeyValues]:
+        """Returns the output [batch, queries, width], and what self-attention looked at."""
+        x, memory = self.attend_to_self(x, around)
+        if around.encoded is not None:
+            x = self.attend_to_source(x, around)
+        return self.transform(x, around), memory
 
-        if encoded is not None:
-            h = self.cross_residual.enter(x)
-            attended = self.cross_attention(h, encoded.memory, encoded.mask, cross_hooks, decoding)
-            x = self.cross_residual.leave(x, attended)
+    def attend_to_self(self, x: jax.Array, around: Surroundings) -> tuple[jax.Array, KeyValues]:
+        h, decoding = self.self_residual.enter(x), around.past is not None
+        memory = self.self_attention.project(h, around.hooks)
+        if around.past is not None and around.slots is not None:
+            memory = cache.write(around.past, memory, around.slots)
+        attended = self.self_attention(h, memory, around.mask, around.hooks, decoding)
+        return self.self_residual.leave(x, attended), memory
 
-        h = self.feed_forward_residual.enter(x)
-        return self.feed_forward_residual.leave(x, self.feed_forward(h)), memory
+    def attend_to_source(self, x: jax.Array, around: Surroundings) -> jax.Array:
+        assert around.encoded is not None
+        h, decoding = self.cross_residual.enter(x), around.past is not None
+        attended = self.cross_attention(h, *around.encoded, around.cross_hooks, decoding)
+        return self.cross_residual.leave(x, attended)
+
+    def transform(self, x: jax.Array, around: Surroundings) -> jax.Array:
+        """The feed-forward block."""
+        h, told = self.feed_forward_residual.enter(x), {}
+        if "place" in inspect.signature(self.feed_forward.__call__).parameters:
+            padding = jnp.broadcast_to(~around.mask.any(axis=-1), x.shape[:2])
+            told["place"] = Place(padding, self.index, self.in_decoder)
+        return self.feed_forward_residual.leave(x, self.feed_forward(h, **told))
+
+
+# What `model.feed_forward` and `model.layer` may name. See examples/experts.py and rezero.py.
+FEED_FORWARDS: dict[str, type[nn.Module]] = {"dense": FeedForward}
+LAYERS: dict[str, type[Layer]] = {"standard": Layer}

@@ -8,9 +8,6 @@ import jax.numpy as jnp
 
 from transformer.config import ModelConfig
 from transformer.kernels import products, twin
-from transformer.kernels.products import transposed
-
-__all__ = ["Linear", "affine", "product", "transposed"]
 
 
 @twin(products.product)

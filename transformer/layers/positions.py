@@ -170,7 +170,7 @@ class DisentangledPositions(Positions):
         return PositionHooks(queries=lambda queries: queries * third, bias=bias)
 
 
-# What `model.positions` may name. docs/extending.md adds one from outside the package.
+# What `model.positions` may name. examples/alibi.py adds one from outside the package.
 SCHEMES: dict[str, type[Positions]] = {
     "none": Positions,
     "sinusoidal": SinusoidalPositions,

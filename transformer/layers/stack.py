@@ -10,7 +10,7 @@ from transformer import masks
 from transformer.config import ModelConfig, seams
 from transformer.layers.attention import KeyValues, PositionHooks, TokenPositions
 from transformer.layers.basic import Dropout, Norm
-from transformer.layers.blocks import Encoded, Layer
+from transformer.layers.blocks import Encoded, Layer, Surroundings
 from transformer.layers.cache import Cache
 
 
@@ -24,11 +24,8 @@ class Stack(nn.Module):
         self.positions = seams.find("model.positions", config.positions)(config, self.causal)
         self.embedding_norm = Norm(self.config)
         self.dropout = Dropout(self.config.dropout)
-        if own := config.decoder_attention if self.causal else config.encoder_attention:
-            cross = config.cross_attention or config.attention
-            others = {"cross_attention": cross} if config.has_encoder else {}
-            config = config.replace(others, attention=own)
-        self.layers = [Layer(config) for _ in range(self.size)]
+        layer = seams.find("model.layer", config.layer)
+        self.layers = [layer(config, index, self.causal) for index in range(self.size)]
         self.final_norm = Norm(self.config)
 
     def __call__(
@@ -53,8 +50,9 @@ class Stack(nn.Module):
         memories = []
         for i, layer in enumerate(self.layers):
             past, source = cache.layers[i] if cache else None, encoded[i] if encoded else None
-            apply = _rematerialized if self.config.rematerialize and not cache else Layer.__call__
-            x, memory = apply(layer, x, mask, hooks, source, past, slots, cross_hooks)
+            around = Surroundings(mask, hooks, source, cross_hooks, past, slots)
+            saves_memory = self.config.rematerialize and not cache
+            x, memory = _rematerialized(layer, x, around) if saves_memory else layer(x, around)
             memories.append(memory)
 
         if self.config.norm_position == "pre":
@@ -72,6 +70,6 @@ class Stack(nn.Module):
         return tuple(layer.self_attention.project(x[:, :0]) for layer in self.layers)
 
 
-def _rematerialized(layer: Layer, x: jax.Array, *others: Any) -> Any:
+def _rematerialized(layer: Layer, x: jax.Array, around: Surroundings) -> Any:
     """Calls a layer so that its gradient computes it again, and keeps only its input."""
-    return nn.remat(lambda layer, x: layer(x, *others))(layer, x)
+    return nn.remat(lambda layer, x: layer(x, around))(layer, x)

@@ -17,7 +17,7 @@ from transformer.runtime import programs
 
 Model = DecoderOnly | EncoderDecoder | LSTM
 
-# What `model.family` may name. docs/extending.md adds one from outside the package.
+# What `model.family` may name. examples/convolution.py adds one from outside the package.
 FAMILIES: dict[str, type[Family]] = {
     "encoder_decoder": EncoderDecoder,
     "decoder_only": DecoderOnly,
@@ -42,7 +42,7 @@ def encode(config: ModelConfig, params: Tree, source: Tokens) -> jax.Array:
 def initial_params(config: ModelConfig, seed: int) -> Tree:
     """Random weights."""
     ones = np.ones((1, 1), np.int32)
-    tokens = Tokens(ones, ones, ones)
+    tokens = Tokens(ones, ones, ones, ones)
     # The default generator takes many seconds to compile for this many arrays.
     key = jax.random.key(seed, impl="unsafe_rbg")
     return jax.jit(build(config).init)(

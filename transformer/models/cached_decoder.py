@@ -1,29 +1,58 @@
-"""Runs a Transformer decoder one token at a time, over a key-value cache."""
+"""A Transformer's decoder, and how it runs one token at a time over a key-value cache."""
 
 import math
-from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
 from transformer import masks
-from transformer.config import ModelConfig
+from transformer.config import ModelConfig, seams
 from transformer.interface import Batch, Prompt, Tokens
 from transformer.layers.blocks import Encoded
 from transformer.layers.cache import Cache
+from transformer.layers.embeddings import Embeddings
+from transformer.layers.output import NoProjection, Source
+from transformer.layers.stack import Stack
 
-Context = Sequence[Encoded] | None
+
+class Context(NamedTuple):
+    """What the decoder reads of the source. For a language model it is empty."""
+
+    layers: tuple[Encoded, ...] | None = None  # One for each decoder layer.
+    words: Encoded | None = None  # For `model.lexicon`.
+    source: Source | None = None  # For `model.output_layer`.
 
 
 class CachedDecoder(nn.Module):
-    """Makes a `Stepper` of a model whose `setup` gives it `embeddings` and a `decoder` stack."""
+    """The half that both kinds of Transformer share. It makes a `Stepper` of each."""
 
     config: ModelConfig
 
+    def setup(self) -> None:
+        config = self.config
+        self.embeddings = Embeddings(config)
+        self.decoder = Stack(config, config.decoder_layers, causal=True)
+        if config.output_layer:
+            self.output_layer = seams.find("model.output_layer", config.output_layer)(config)
+
     def context(self, source: Tokens | None, target_segments: jax.Array) -> Context:
-        """What the decoder attends to besides itself."""
-        return None
+        return Context()
+
+    def finish(self, x: jax.Array, context: Context) -> jax.Array:
+        """From the last layer's output to the features, in training and in decoding alike."""
+        if context.words is not None:
+            x = self.lexicon(x, context.words)
+        if self.config.scale_output:
+            x = x / math.sqrt(self.config.width)
+        if self.config.output_layer:
+            x = self.output_layer(x, self.embeddings.projection(), context.source)
+        return x
+
+    def projection(self) -> Any:
+        """What turns features into logits."""
+        return NoProjection() if self.config.output_layer else self.embeddings.projection()
 
     def own_inputs(self, batch: Batch, gold: jax.Array) -> jax.Array:
         """Decoder inputs that are, where not `gold`, the model's choice one step earlier.
@@ -34,12 +63,12 @@ class CachedDecoder(nn.Module):
         return jnp.where(gold | (batch.target.positions == 0), batch.target.ids, choices)
 
     def start(self, prompt: Prompt, beams: int) -> tuple[Context, Cache]:
-        ids, positions, segments = prompt.target
+        ids, positions, segments, _ = prompt.target
         batch, length = ids.shape
         context = self.context(prompt.source, segments[:, -1:])
         x = self.embeddings.embed_target(ids)
         if length > 1:
-            _, layers = self.decoder(x, positions, masks.decoder_mask(segments), context)
+            _, layers = self.decoder(x, positions, masks.decoder_mask(segments), context.layers)
         else:  # Nothing to read, and so no decoder to trace.
             layers = self.decoder.empty_memories(x)
         # The last token is left out, for the first `step` to read on every beam.
@@ -55,27 +84,19 @@ class CachedDecoder(nn.Module):
 
     def step(self, context: Context, state: Cache, tokens: jax.Array) -> tuple[jax.Array, Cache]:
         features, state = self.step_features(context, state, tokens)
-        return self.embeddings.projection().logits(features), state
+        return self.projection().logits(features), state
 
     def step_features(
         self, context: Context, state: Cache, tokens: jax.Array
     ) -> tuple[jax.Array, Cache]:
         positions = jnp.broadcast_to(state.next_position, tokens.shape)
         state = state.claim()
-        x, layers = self.decoder(
-            self.embeddings.embed_target(tokens), positions, state.visible, context, state
-        )
-        return self._output(x, context), state._replace(layers=layers)
+        x = self.embeddings.embed_target(tokens)
+        x, layers = self.decoder(x, positions, state.visible, context.layers, state)
+        return self.finish(x, context), state._replace(layers=layers)
 
     def grow(self, state: Cache, steps: int) -> Cache:
         return state.grow(steps)
 
     def reorder(self, state: Cache, parents: jax.Array) -> Cache:
         return state.reorder(parents)
-
-    def _output(self, x: jax.Array, context: Context) -> jax.Array:
-        """From the last layer's output to the features that give the logits."""
-        return self._scaled(x)
-
-    def _scaled(self, x: jax.Array) -> jax.Array:
-        return x / math.sqrt(self.config.width) if self.config.scale_output else x

@@ -6,21 +6,14 @@ import jax
 
 from transformer import masks
 from transformer.interface import Batch
-from transformer.layers.embeddings import Embeddings, Projection
-from transformer.layers.stack import Stack
-from transformer.models.cached_decoder import CachedDecoder, Context
-
-__all__ = ["Context", "DecoderOnly"]
+from transformer.layers.embeddings import Projection
+from transformer.models.cached_decoder import CachedDecoder
 
 
 class DecoderOnly(CachedDecoder):
     """Predicts each token from those before it."""
 
     has_encoder: ClassVar[bool] = False
-
-    def setup(self) -> None:
-        self.embeddings = Embeddings(self.config)
-        self.decoder = Stack(self.config, self.config.decoder_layers, causal=True)
 
     def __call__(self, batch: Batch) -> jax.Array:
         """Teacher-forced logits, [batch, length, vocab]."""
@@ -30,10 +23,7 @@ class DecoderOnly(CachedDecoder):
     def features(self, batch: Batch) -> tuple[jax.Array, Projection]:
         """The decoder's output [batch, length, width], and what turns it into logits."""
         target = batch.target
-        x, _ = self.decoder(
-            self.embeddings.embed_target(target.ids),
-            target.positions,
-            masks.decoder_mask(target.segments),
-            self.context(batch.source, target.segments),
-        )
-        return self._scaled(x), self.embeddings.projection()
+        x, mask = self.embeddings.embed_target(target.ids), masks.decoder_mask(target.segments)
+        context = self.context(batch.source, target.segments)
+        x, _ = self.decoder(x, target.positions, mask, context.layers)
+        return self.finish(x, context), self.projection()

@@ -6,7 +6,7 @@ import math
 from pathlib import Path
 from typing import Any
 
-from transformer.config import TRAINING_ONLY, ModelConfig, seams
+from transformer.config import Is, ModelConfig, seams
 from transformer.errors import InputError
 from transformer.pretrained import settings, weights
 from transformer.pretrained.architectures import ARCHITECTURES, Architecture
@@ -129,7 +129,7 @@ def _obstacles(architecture: Architecture, config: ModelConfig) -> list[str]:
 
 def _essence(config: ModelConfig) -> dict[str, Any]:
     """The fields that bear on this model's output."""
-    idle = [*TRAINING_ONLY, *config.unused_fields()]
+    idle = [*config.having(Is.OF_TRAINING), *config.unused_fields()]
     if config.positions != "t5":
         idle += ["relative_buckets", "relative_max_distance"]
     if config.positions != "rotary":

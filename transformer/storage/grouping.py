@@ -3,15 +3,8 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from transformer.config import Config
+from transformer.config import Config, Is
 from transformer.storage.runs import Run
-
-# These say how a run is watched or where its files and arrays lie, and not what it learns.
-_NO_DIFFERENCE = (
-    *("train.seed", "train.log_every", "train.checkpoint_every", "train.keep_checkpoints"),
-    *("train.profile_steps", "data.dir", "data.corpora", "data.train_", "data.valid_"),
-    *("train.shard_weights", "train.ignore_edits", "data.check_alignment"),
-)
 
 
 class Group(NamedTuple):
@@ -54,7 +47,8 @@ def spelled(value: Any) -> str:
 
 
 def _settings(config: Config, description: Mapping[str, Any]) -> dict[str, Any]:
-    values = {n: v for n, v in config.values().items() if not n.startswith(_NO_DIFFERENCE)}
+    incidental = config.having(Is.INCIDENTAL)
+    values = {name: value for name, value in config.values().items() if name not in incidental}
     # Each seed has decoding settings of its own, if they were chosen on validation.
     values |= {
         name: "auto" for name in description.get("choices", ()) if name.startswith("decode.")

@@ -14,14 +14,13 @@ from typing import Any, Literal
 import jax
 
 from transformer import models, tokenizer
-from transformer.config import TRAINING_ONLY, Config, DataConfig, ModelConfig, seams
+from transformer.config import Config, DataConfig, Is, ModelConfig, seams
 from transformer.errors import InputError
 from transformer.interface import Tree
 from transformer.models import adaptation, edits
 from transformer.runtime import files
 from transformer.storage.checkpoints import Checkpoints
 from transformer.storage.locks import LEASE
-from transformer.storage.writer import Writer
 from transformer.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)
@@ -31,12 +30,6 @@ METRICS, SAMPLES = "metrics.jsonl", "samples.jsonl"
 FILTERED = "filtered.jsonl"
 _MAPPINGS = ("choices", "edits", "training_edits")  # Of run.json.
 _LONGEST_LAG = 90  # In seconds.
-
-# Early runs lack these.
-_LATER_FIELDS = (
-    *("encoder_attention", "decoder_attention", "cross_attention", "key_value_heads"),
-    *("rotary_base", "rotary_stretch", "rotary_short", "rotary_long", "lexicon"),
-)
 
 Weights = Literal["best", "average", "last"]
 
@@ -149,8 +142,9 @@ class Run:
             if not isinstance(sections.get(name), dict):
                 raise InputError(f"{path} is damaged: it lacks the section {name!r}.")
         # A default in the place of a lost value could give the weights another meaning.
+        known = {*sections["model"], *ModelConfig.having(Is.OF_TRAINING | Is.LATE)}
         for name in ModelConfig.kinds():
-            if name not in (*sections["model"], *TRAINING_ONLY, *_LATER_FIELDS):
+            if name not in known:
                 raise InputError(f"{path} is damaged: it lacks model.{name}.")
         if "source_prefix" not in sections["data"]:
             raise InputError(f"{path} is damaged: it lacks data.source_prefix.")
@@ -276,7 +270,7 @@ class Run:
         vocabulary: Tokenizer,
         **facts: Mapping[str, Any],
     ) -> None:
-        """`facts` are further entries of run.json, which docs/runs.md lists."""
+        """`facts` are further entries of run.json."""
         libraries = ("jax", "flax", "optax", "orbax-checkpoint", "sentencepiece", "sacrebleu")
         description = {
             "format_version": FORMAT_VERSION,
@@ -297,10 +291,6 @@ class Run:
 
     def save_config(self, config: Config) -> None:
         files.write_json(self.directory / "config.json", dataclasses.asdict(config))
-
-    def append(self, name: str, row: Mapping[str, Any], writer: Writer | None = None) -> None:
-        """Adds a row, which has a "step", to METRICS or SAMPLES."""
-        (writer or files).append(self.directory / name, _json_line(row))
 
     def rows(self, name: str) -> list[dict[str, Any]]:
         """The rows of METRICS or SAMPLES. A damaged line is left out, with a warning."""
@@ -342,10 +332,6 @@ class Run:
             if line.strip() and (not row or row["step"] <= after)
         )
         files.write(self.directory / name, b"".join(line + b"\n" for line in kept))
-
-
-def _json_line(row: Mapping[str, Any]) -> str:
-    return files.json_line(row) + "\n"
 
 
 def _commit() -> str | None:

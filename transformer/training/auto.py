@@ -13,11 +13,11 @@ from typing import Any
 import numpy as np
 
 from transformer.config import Config
+from transformer.data.corpus import Corpus
 from transformer.metrics import reported
 from transformer.runtime import disk_cache, files
 from transformer.tokenizer import Tokenizer
-from transformer.training import recipe, utilisation, vocabulary
-from transformer.training.parts import Part
+from transformer.training import distillation, recipe, utilisation, vocabulary
 
 log = logging.getLogger(__name__)
 
@@ -40,27 +40,27 @@ class Chooser:
             self.choices = {name: v for name, v in stored.items() if name not in self._given}
         return config.replace(self.choices)
 
-    def for_text(self, config: Config, parts: Sequence[Part]) -> Config:
+    def for_text(self, config: Config, corpora: Sequence[Corpus]) -> Config:
         """With what must be settled before there is a tokenizer."""
         if self._is_on:
             recipe.for_text(
-                self._choose_in(config), config, _text(parts, config), utilisation.machine()
+                self.choose_in(config), config, _text(corpora, config), utilisation.machine()
             )
         return config.replace(self.choices)
 
-    def for_tokens(self, config: Config, parts: Sequence[Part], tokenizer: Tokenizer) -> Config:
+    def for_tokens(self, config: Config, corpora: Sequence[Corpus], tokenizer: Tokenizer) -> Config:
         """With all the rest."""
         if not self._is_on:
             return config
-        pairs, prefix = _profile(parts)["pairs"], config.data.prefix
+        pairs, prefix = _profile(corpora)["pairs"], config.data.prefix
         sides = [[prefix + pair[0] for pair in pairs]] * config.model.has_encoder
         encoded = [tokenizer.sentences(side) for side in sides]
         encoded.append(tokenizer.sentences([pair[-1] for pair in pairs], target=True))
         lengths = np.array([list(map(len, side)) for side in encoded]).T
-        count, machine = sum(part.text.kept for part in parts), utilisation.machine()
-        teacher_width = taught.width if (taught := parts[0].taught) else None
+        count, machine = sum(corpus.size for corpus in corpora), utilisation.machine()
+        teacher_width = taught.width if (taught := distillation.taught(corpora[0])) else None
         tokens = recipe.Tokens(count, lengths, tokenizer.vocab_size, teacher_width)
-        plan = recipe.for_tokens(self._choose_in(config), config, tokens, machine)
+        plan = recipe.for_tokens(self.choose_in(config), config, tokens, machine)
         passes = f"{plan:,.1f}" if plan >= 1 else f"{plan:.2g}"
         self._basis = f"for {count:,} pairs and about {passes} passes over them"
         return config.replace(self.choices)
@@ -82,7 +82,8 @@ class Chooser:
                 "can, but it learns more slowly: a short run lost 6 of 27 BLEU."
             )
 
-    def _choose_in(self, config: Config) -> recipe.Choose:
+    def choose_in(self, config: Config) -> recipe.Choose:
+        """The function by which the rules set a field of `config`, unless the user has."""
         values = config.values()
         fixed = self._given | {f"model.{name}" for name in config.model.unused_fields()}
 
@@ -92,26 +93,26 @@ class Chooser:
         return choose
 
 
-def _text(parts: Sequence[Part], config: Config) -> recipe.Text:
-    profile, given = _profile(parts), config.data.bleu_tokenize
+def _text(corpora: Sequence[Corpus], config: Config) -> recipe.Text:
+    profile, given = _profile(corpora), config.data.bleu_tokenize
     pairs = profile["pairs"]
     size = sum(len(side.encode()) for pair in pairs for side in pair) / len(pairs)
-    fitting = {reported.fitting_tokenizer(p.text.valid.targets, given) for p in parts} - {given}
-    pairs_kept = sum(part.text.kept for part in parts)
+    fitting = {reported.fitting_tokenizer(one.valid.targets, given) for one in corpora} - {given}
+    pairs_kept = sum(corpus.size for corpus in corpora)
     tokenize = min(fitting, default=given)
-    has_bleu = all(reported.has_bleu(p.text.valid.targets, tokenize) for p in parts)
+    has_bleu = all(reported.has_bleu(one.valid.targets, tokenize) for one in corpora)
     return recipe.Text(size * pairs_kept, profile["characters"], tokenize, has_bleu)
 
 
-def _profile(parts: Sequence[Part]) -> dict[str, Any]:
+def _profile(corpora: Sequence[Corpus]) -> dict[str, Any]:
     """Some pairs at random, and how many different characters the tokenizer will meet."""
 
     def build(folder: Path) -> None:
-        pairs = list(vocabulary.sample(parts, max(vocabulary.SAMPLE.values())))
+        pairs = list(vocabulary.sample(corpora, max(vocabulary.SAMPLE.values())))
         characters = len(set(itertools.chain.from_iterable(itertools.chain(*pairs))))
         chosen = np.random.default_rng(0).permutation(len(pairs))[:_MEASURED]
         profile = {"pairs": [pairs[i] for i in chosen], "characters": characters}
         files.write_json(folder / "profile.json", profile)
 
-    folder = disk_cache.entry("profiles", vocabulary.sample_key(parts), build)
+    folder = disk_cache.entry("profiles", vocabulary.sample_key(corpora), build)
     return files.read_json(folder / "profile.json")

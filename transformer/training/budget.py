@@ -20,7 +20,6 @@ class Budget:
         self._origin = clock()
         self._mark = (0, 0.0)  # A step that the devices had finished, and the seconds then.
         self._pace = 0.0  # Seconds a step.
-        self.last_measured = 0.0  # What `measure` last returned.
         self.reserve = 0.0  # Seconds kept back for the last validation.
         self.afterwards = 0.0  # Time for the work after it, as a multiple of the longest one.
         self._longest_reserve = 0.0
@@ -59,8 +58,8 @@ class Budget:
         """
         last_step, then = self._mark
         self.mark(step)
-        taken = self.last_measured = self._mark[1] - then
-        if typical:
+        taken = self._mark[1] - then
+        if typical and step > last_step:
             self._pace = taken / (step - last_step)
         return taken
 

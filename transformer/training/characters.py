@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from transformer.config import Config
+from transformer.data.corpus import Corpus
 from transformer.errors import InputError
 from transformer.models import adaptation
 from transformer.runtime import disk_cache, files
 from transformer.tokenizer import Tokenizer
-from transformer.training.parts import Part
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +33,7 @@ class Losses(NamedTuple):
     unknown: str  # The characters of either side that have no token.
 
 
-def kept(old: Tokenizer, parts: Sequence[Part], config: Config) -> Tokenizer:
+def kept(old: Tokenizer, corpora: Sequence[Corpus], config: Config) -> Tokenizer:
     """`old`, changed to spell the corpora. If too many targets are misspelled, it is refused."""
     wish, tables = config.data.add_characters, ["target", "output"]
     is_frozen = any(
@@ -43,7 +43,7 @@ def kept(old: Tokenizer, parts: Sequence[Part], config: Config) -> Tokenizer:
     new = old if wish is False else old.untidied()
     if wish or (wish is None and not is_frozen):
         wanted: set[str] = set()
-        for losses in (_losses(new, part, config) for part in parts):
+        for losses in (_losses(new, corpus, config) for corpus in corpora):
             least = 0 if wish else _STRAY * losses.targets
             wanted.update(losses.unknown, (c for c, n in losses.lost.items() if n >= least))
         new = new.extended(characters="".join(sorted(wanted)))
@@ -53,12 +53,12 @@ def kept(old: Tokenizer, parts: Sequence[Part], config: Config) -> Tokenizer:
         remedy = "Frozen embeddings cannot learn them. To keep them, set train.unfreeze=embeddings."
     else:
         remedy = "With data.add_characters=true it gets all that it can take."
-    for part in parts:
-        losses = _losses(new, part, config)
+    for corpus in corpora:
+        losses = _losses(new, corpus, config)
         lost = listed(list(losses.lost))
         found = (
             f"The model's tokenizer cannot write {lost}, so it misspells {losses.misspelled:,} of "
-            f"the {losses.targets:,} targets of {part.text.splits.train.name}. {remedy}"
+            f"the {losses.targets:,} targets of {corpus.train.name}. {remedy}"
         )
         if wish is not False and losses.misspelled > _TOLERATED * losses.targets:
             raise InputError(f"{found} To train without them, set data.add_characters=false.")
@@ -75,13 +75,13 @@ def listed(pieces: Sequence[str]) -> str:
     return " ".join(shown) + f" and {len(pieces) - 40} more" * (len(pieces) > 40)
 
 
-def _losses(tokenizer: Tokenizer, part: Part, config: Config) -> Losses:
+def _losses(tokenizer: Tokenizer, corpus: Corpus, config: Config) -> Losses:
     first_target = 0 if config.train.both_directions else -1
 
     def build(folder: Path) -> None:
         lost_in = functools.lru_cache(maxsize=2**18)(tokenizer.lost_characters)
         seen, lost, targets, misspelled = set[str](), Counter[str](), 0, 0
-        for pair in filter(all, part.text.splits.train.pairs):
+        for pair in filter(all, corpus.train.pairs):
             seen.update(*pair)
             own = "".join(map(lost_in, " ".join(pair[first_target:]).split(" ")))
             lost.update(set(own))
@@ -93,5 +93,5 @@ def _losses(tokenizer: Tokenizer, part: Part, config: Config) -> Losses:
             folder / "lost.json", Losses(targets, misspelled, ranked, unknown)._asdict()
         )
 
-    key = (part.text.splits.train.key, first_target, tokenizer.fingerprint)
+    key = (corpus.train.key, first_target, tokenizer.fingerprint)
     return Losses(**files.read_json(disk_cache.entry("characters", key, build) / "lost.json"))

@@ -20,14 +20,16 @@ import numpy as np
 
 from transformer.config import DataConfig, DecodeConfig, seams
 from transformer.data import sources
-from transformer.data.parallel import Pair
+from transformer.data.corpus import Corpus
+from transformer.data.parallel import Pair, Splits
 from transformer.data.reading import text
 from transformer.errors import InputError
-from transformer.inference import Translator, ensemble
+from transformer.inference import ensemble
 from transformer.inference.loading import open_model
 from transformer.metrics import reported
 from transformer.runtime import definitions, devices, disk_cache, files, programs, user_files
 from transformer.storage.runs import Run, Trained
+from transformer.translation.translator import Translator
 
 log = logging.getLogger(__name__)
 
@@ -57,7 +59,13 @@ class Taught:
                 stream.write(path.read_bytes())
 
 
-def splits(data: DataConfig, resumed: Run | None, ignore_edits: bool = False) -> sources.Splits:
+def taught(corpus: Corpus) -> Taught | None:
+    return corpus.train.pairs if isinstance(corpus.train.pairs, Taught) else None
+
+
+def splits(
+    data: DataConfig, resumed: Run | None, ignore_edits: bool = False
+) -> Splits[sources.Split]:
     """The corpus that `data` names, with the teacher's translations for its training targets."""
     read_again = list(data.teacher_sources)
     if data.train_source and not data.train_target:  # There may be no human translations at all.

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 
 from tqdm import tqdm
 
-from transformer.runtime import hosts
+from transformer.runtime import files, hosts
 from transformer.storage import runs
 from transformer.storage.runs import Run
 from transformer.storage.writer import Writer
@@ -24,9 +24,10 @@ LOGGERS: list[Callable[[dict[str, float]], object]] = []
 class Journal:
     """Of several hosts, only the leader's writes."""
 
-    def __init__(self, run: Run, first_step: int, writer: Writer) -> None:
+    def __init__(self, run: Run, last_step: int, writer: Writer) -> None:
         self._run, self._writes, self._figures = run, hosts.is_leader(), "compiling"
         self._writer, folder = writer, run.directory / "tensorboard"
+        first_step = last_step + 1 if last_step else 0
         self._events = Events(folder, first_step, writer) if self._writes else None
         self._failed: set[int] = set()  # The loggers that have been warned of.
         self._bar = tqdm(
@@ -74,7 +75,7 @@ class Journal:
         self, row: Mapping[str, float], samples: list[dict[str, str]], best: bool
     ) -> None:
         for sample in samples if self._writes else ():
-            self._run.append(runs.SAMPLES, {"step": row["step"], **sample}, self._writer)
+            self._append(runs.SAMPLES, {"step": row["step"], **sample})
         self._record(row)  # Last, since this row tells a resumed run that the validation is done.
         figures = "  ".join(f"{name} {row[name]:.3f}" for name in row if name.startswith("valid"))
         log.info("step %d  %s%s", row["step"], figures, "  (best so far)" * best)
@@ -87,10 +88,13 @@ class Journal:
 
     def _record(self, row: Mapping[str, float]) -> None:
         if self._writes:
-            self._run.append(runs.METRICS, row, self._writer)
+            self._append(runs.METRICS, row)
             self._send(row)
         if self._events is not None:
             self._events.add(row)
+
+    def _append(self, name: str, row: Mapping[str, object]) -> None:
+        self._writer.append(self._run.directory / name, files.json_line(row) + "\n")
 
     def _send(self, row: Mapping[str, float]) -> None:
         for index, logger in enumerate(LOGGERS):

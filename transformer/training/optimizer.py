@@ -78,11 +78,6 @@ def check(config: OptimizerConfig) -> None:
         ) from None
 
 
-def build(config: OptimizerConfig) -> optax.GradientTransformation:
-    """The direction of `update_rule`, which is to be subtracted, times the learning rate."""
-    return update_rule(config, -1.0)
-
-
 def orthogonalize(x: jax.Array) -> jax.Array:
     """Brings the singular values of matrices [..., rows, columns] from below 1 to about 1.
 

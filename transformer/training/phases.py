@@ -1,38 +1,63 @@
-"""What a run trains on, and with which loss, at each point of its budget."""
+"""The batches of a run, each with the compiled step that takes it.
 
+A run has one phase, unless `train.both_directions` ends one or `train.consistency` begins one.
+"""
+
+import functools
+import logging
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from transformer.config import Config, TrainConfig
-from transformer.data.packing import Batches
-from transformer.data.stream import Ingredient, Stream
-from transformer.data.subwords import Splitter
-from transformer.training.preparation import Prepared
+from transformer.config import TrainConfig
+from transformer.data.packing import Batches, Cursor, prefetched
+from transformer.interface import Batch
+from transformer.runtime import devices, hosts
+from transformer.training.plan import Plan
+from transformer.training.step import TrainStep, make_train_step
+
+log = logging.getLogger(__name__)
 
 
-class Phase(NamedTuple):
-    both_directions: bool
-    consistency: bool
+class Turn(NamedTuple):
+    train_step: TrainStep
+    batch: Batch
+    cursor: Cursor  # That which follows the batch.
+    epoch: float
+    number: int  # Within its phase and this process, from 1. The first compiles.
 
-    @classmethod
-    def at(cls, config: TrainConfig, spent: float) -> "Phase":
-        """That of a step which begins when a share `spent` of the budget is gone."""
-        consistency = config.consistency > 0 and spent >= config.consistency_start
-        return cls(min(spent, 1 - 1e-9) < config.both_directions, consistency)
 
-    def describe(self) -> str:
-        directions = "both directions" if self.both_directions else "one direction"
-        return directions + ", with the consistency loss" * self.consistency
+def turns(plan: Plan, cursor: Cursor, spent: Callable[[], float]) -> Iterator[Turn]:
+    """From `cursor` on, without end. `spent` gives the share of the budget that is gone."""
+    config, make_step = plan.config, functools.cache(make_train_step)
+    while True:
+        both_directions, consistency = phase = _phase(config.train, spent())
+        if config.train.both_directions or config.train.consistency:
+            directions = "both directions" if both_directions else "one direction"
+            log.info("From here on: %s%s.", directions, ", with the consistency loss" * consistency)
+        train_step = make_step(
+            config if consistency else config.replace({"train.consistency": 0.0})
+        )
+        batches = plan.batches(both_directions)
+        _announce(batches, config.train)
+        share = hosts.share(batches.rows, config.train.accumulation)
+        stream = prefetched(batches.forever(cursor, share))
+        for number, (batch, cursor) in enumerate(stream, 1):
+            yield Turn(train_step, batch, cursor, batches.epochs(cursor), number)
+            if _phase(config.train, spent()) != phase:
+                break
 
-    def step_config(self, config: Config) -> Config:
-        return config if self.consistency else config.replace({"train.consistency": 0.0})
 
-    def batches(self, prepared: Prepared) -> Batches:
-        config, tokenizer = prepared.config, prepared.marking
-        opening, rate = len(tokenizer.opening), config.data.subword_sampling
-        corpora = [
-            Ingredient(train, part.share, (opening + bool(part.data.tag), opening))
-            for part, train, _ in prepared.corpora
-        ]
-        splitter = Splitter(tokenizer, rate) if rate else None
-        stream = Stream(corpora, config.train.seed, self.both_directions, splitter)
-        return Batches(stream, config.train.batch_tokens, tokenizer.special.start, stream.seed)
+def _phase(config: TrainConfig, spent: float) -> tuple[bool, bool]:
+    consistency = config.consistency > 0 and spent >= config.consistency_start
+    return min(spent, 1 - 1e-9) < config.both_directions, consistency
+
+
+def _announce(batches: Batches, train: TrainConfig) -> None:
+    log.info("Batches: %d packed rows of %d target tokens.", batches.rows, batches.capacity[-1])
+    parts = hosts.count() * devices.count() * train.accumulation
+    if -batches.rows % parts > batches.rows / 10:
+        log.warning(
+            "They do not divide among %d devices times slices, so padding is added. Raise "
+            "train.batch_tokens, or lower train.accumulation.",
+            parts,
+        )

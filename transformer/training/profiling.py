@@ -1,6 +1,7 @@
 """For `train.profile_steps`: a trace of some steps, which XProf shows."""
 
 import contextlib
+import itertools
 import tempfile
 from pathlib import Path
 
@@ -16,10 +17,11 @@ _WARM_UP = 4  # Steps that are not traced.
 class Profiler:
     def __init__(self, run: Run, steps: int) -> None:
         self._folder, self._steps = run.directory / "tensorboard", steps
-        self._tracing = contextlib.ExitStack()
+        self._tracing, self._taken = contextlib.ExitStack(), itertools.count(1)
 
-    def after(self, taken: int, state: Tree) -> None:
-        """Call it after each step, with the number that this process has taken."""
+    def after(self, state: Tree) -> None:
+        """Call it after each step."""
+        taken = next(self._taken)
         if self._steps and taken in (_WARM_UP, _WARM_UP + self._steps):
             jax.block_until_ready(state)
             self.close()

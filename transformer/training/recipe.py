@@ -1,4 +1,4 @@
-"""The rules by which `train.auto` chooses a recipe. docs/auto.md gives the evidence for them.
+"""The rules by which `train.auto` chooses a recipe. docs/auto.md gives the reasons for them.
 
 Each calls `choose(field, value)`. That returns the value that counts, which is the user's if they
 have set the field, so later rules follow the user's choices.

@@ -5,11 +5,26 @@ import signal
 import threading
 from collections.abc import Iterator
 
+from transformer.runtime import hosts
+
+
+class Stop:
+    def __init__(self) -> None:
+        self.signals: list[int] = []
+
+    def is_asked(self, hosts_meet: bool) -> bool:
+        """Hosts must stop together, and can ask each other only when they wait anyway."""
+        if hosts.count() == 1:
+            return bool(self.signals)
+        (number,) = hosts.largest([max(self.signals, default=0)]) if hosts_meet else [0]
+        self.signals += [int(number)] * (number > 0)
+        return number > 0
+
 
 @contextlib.contextmanager
-def deferred() -> Iterator[list[int]]:
+def deferred() -> Iterator[Stop]:
     """Collects a first SIGINT or SIGTERM, and raises it after the block. A second is not held."""
-    received: list[int] = []
+    stop = Stop()
     numbers = (signal.SIGINT, signal.SIGTERM)
     in_main_thread = threading.current_thread() is threading.main_thread()
     previous = {number: signal.getsignal(number) for number in numbers if in_main_thread}
@@ -19,15 +34,15 @@ def deferred() -> Iterator[list[int]]:
             signal.signal(number, handler)
 
     def collect(number: int, frame: object) -> None:
-        received.append(number)
+        stop.signals.append(number)
         restore()
 
     for number in previous:
         signal.signal(number, collect)
     try:
-        yield received
+        yield stop
     finally:
         restore()
-    if received:
-        signal.raise_signal(received[0])
+    if stop.signals:
+        signal.raise_signal(stop.signals[0])
         raise KeyboardInterrupt  # If it is ignored, as in a background job, training still ended.

@@ -8,8 +8,8 @@ from typing import Any
 
 from transformer.runtime import hosts, process
 from transformer.storage.runs import Run
-from transformer.training import corpus, validation
-from transformer.training.preparation import Prepared
+from transformer.training import validation
+from transformer.training.plan import Plan
 
 log = logging.getLogger(__name__)
 
@@ -26,15 +26,15 @@ COST = 3.0  # About how long it takes, as a multiple of a run's first validation
 _LEAST_GAIN, _ENOUGH_PAIRS = 0.1, 1000
 
 
-def is_wanted(prepared: Prepared) -> bool:
+def is_wanted(plan: Plan) -> bool:
     """It changes only what the recipe has chosen, and not what the user has set."""
-    is_open = any(f"decode.{name}" in prepared.choices for name in WAYS)
-    return is_open and prepared.config.decode.search == "beam"
+    is_open = any(f"decode.{name}" in plan.choices for name in WAYS)
+    return is_open and plan.config.decode.search == "beam"
 
 
-def tune(prepared: Prepared, run: Run, has_time: Callable[[], bool]) -> None:
+def tune(plan: Plan, run: Run, has_time: Callable[[], bool]) -> None:
     """Does nothing if the best weights have had their settings chosen already."""
-    if not is_wanted(prepared):
+    if not is_wanted(plan):
         return
     hosts.wait()  # Until the leader has saved them.
     step = int(hosts.largest([max(run.best.steps(), default=-1)])[0])
@@ -45,10 +45,12 @@ def tune(prepared: Prepared, run: Run, has_time: Callable[[], bool]) -> None:
     if not has_time():
         log.info("No time is left to choose the decoding settings. The same command again does it.")
         return
-    if not (sets := _uncut_sets(prepared)):
+    # Cut lines would incur BLEU's brevity penalty, and so reward padding the other lines.
+    uncut = (one.uncut(plan) for one in validation.validation_sets(plan))
+    if not (sets := [one for one in uncut if one.text]):
         return
     log.info("Choosing the decoding settings on validation.")
-    translator = validation.quiet_translator(prepared, run.load(ignore_edits=True).params)
+    translator = validation.quiet_translator(plan, run.load(ignore_edits=True).params)
     untried = []
     # BLEU where it means something, since chrF rewards an output for being longer.
     metric, label = ("bleu", "BLEU") if all("bleu" in x.metrics for x in sets) else ("chrf", "chrF")
@@ -71,7 +73,7 @@ def tune(prepared: Prepared, run: Run, has_time: Callable[[], bool]) -> None:
         log.info("  %s: %s %.2f", _spelled(settings), label, score)
         return hosts.largest([score])[0]
 
-    ways = {name: own for name, own in WAYS.items() if f"decode.{name}" in prepared.choices}
+    ways = {name: own for name, own in WAYS.items() if f"decode.{name}" in plan.choices}
     # A mean over corpora is as noisy as one set of so many pairs.
     pairs = round(len(sets) * statistics.harmonic_mean([len(one.text) for one in sets]))
     best = climb(measure, {name: START[name] for name in ways}, ways, pairs)
@@ -83,16 +85,6 @@ def tune(prepared: Prepared, run: Run, has_time: Callable[[], bool]) -> None:
         run.save_config(run.config().replace(chosen))
         choices = run.description()["choices"] | chosen
         run.amend(choices=choices, decoding_chosen_at=None if untried else step)
-
-
-def _uncut_sets(prepared: Prepared) -> list[validation.ValidationSet]:
-    """Cut lines would incur BLEU's brevity penalty, and so reward padding the other lines."""
-    longest = corpus.longest_validated(prepared.config)
-    sets = (
-        one._replace(text=corpus.uncut(one.text, prepared.marking, one.prefix, longest))
-        for one in validation.validation_sets(prepared)
-    )
-    return [one for one in sets if one.text]
 
 
 def climb(

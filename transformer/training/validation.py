@@ -1,6 +1,5 @@
 """Measures weights on the validation set."""
 
-import dataclasses
 import functools
 import math
 import statistics
@@ -11,16 +10,15 @@ import jax
 import jax.numpy as jnp
 
 from transformer import losses, models
+from transformer.data.examples import Spelling
 from transformer.data.packing import Batches
 from transformer.data.parallel import Parallel
-from transformer.inference import Translator
-from transformer.inference.requests import Requester
 from transformer.interface import Batch, Tree
 from transformer.metrics import reported
 from transformer.runtime import devices, hosts
 from transformer.storage.runs import Run, Trained
-from transformer.training import corpus
-from transformer.training.preparation import Prepared
+from transformer.training.plan import Plan
+from transformer.translation.translator import Translator
 
 _LANGUAGES = ("source_language", "target_language")
 _SAMPLES = 5
@@ -56,35 +54,32 @@ class ValidationSet(NamedTuple):
         has_bleu = reported.has_bleu(self.text.targets, self.tokenize)
         return ("bleu", "chrf") if has_bleu else ("chrf",)
 
+    def uncut(self, plan: Plan) -> "ValidationSet":
+        """Without the pairs that validation cuts."""
+        spelling = Spelling(plan.marking, plan.config.longest_validated, self.prefix)
+        return self._replace(text=spelling.fitting(self.text)) if self.text.sources else self
+
     def score(self, outputs: list[str], metric: str) -> float:
         if metric == "chrf":
             return reported.chrf(outputs, self.text.targets).score
         return reported.bleu(outputs, self.text.targets, self.tokenize).score
 
 
-def validation_sets(prepared: Prepared) -> list[ValidationSet]:
+def validation_sets(plan: Plan) -> list[ValidationSet]:
     sets = []
-    for part in (part for part in prepared.parts if part.text.valid):
-        text = corpus.validation_text(part.text, prepared.config.train)
-        tokenize = reported.fitting_tokenizer(text.targets, part.data.bleu_tokenize)
-        languages = {x: code for x in _LANGUAGES if (code := getattr(part.data, x))}
-        sets.append(ValidationSet(part.name, text, part.data.prefix, tokenize, languages))
+    for corpus in (one for one in plan.corpora if one.valid):
+        text, data = corpus.validation_pairs(plan.config.train.validation_pairs), corpus.data
+        tokenize = reported.fitting_tokenizer(text.targets, data.bleu_tokenize)
+        languages = {x: code for x in _LANGUAGES if (code := getattr(data, x))}
+        sets.append(ValidationSet(corpus.name, text, data.prefix, tokenize, languages))
     return sets
 
 
-class _Capped(Translator):
-    """Takes `train.validation_length` for the model's own limit."""
-
-    def requester(self, *args: Any, **kwargs: Any) -> Requester:
-        own = super().requester(*args, **kwargs)
-        longest = corpus.longest_validated(self.config)
-        return dataclasses.replace(own, model=own.model.replace(max_length=longest))
-
-
-def quiet_translator(prepared: Prepared, params: Tree) -> Translator:
+def quiet_translator(plan: Plan, params: Tree) -> Translator:
     """Training has reported long lines and unknown characters already. Prefixes bring the tags."""
-    config = prepared.config.replace({"decode.tag": None})
-    return _Capped(Trained(config, prepared.tokenizer.as_trained(), params), quiet=True)
+    config = plan.config.replace({"decode.tag": None})
+    trained = Trained(config, plan.tokenizer.as_trained(), params)
+    return Translator(trained, quiet=True, longest=config.longest_validated)
 
 
 class Validator:
@@ -93,13 +88,13 @@ class Validator:
     Several corpora each get figures under their own names, and their means under the usual ones.
     """
 
-    def __init__(self, prepared: Prepared) -> None:
-        config, start = prepared.config, prepared.marking.special.start
-        self._prepared, self._sets = prepared, validation_sets(prepared)
+    def __init__(self, plan: Plan) -> None:
+        config, start = plan.config, plan.marking.special.start
+        self._plan, self._sets = plan, validation_sets(plan)
         tokens = config.train.batch_tokens // (config.train.accumulation * hosts.count())
         self._batches = [
-            list(Batches(one.valid, tokens, start, 0).once())
-            for one in prepared.corpora
+            list(Batches(one.valid_tokens, tokens, start, 0).once())
+            for one in plan.corpora
             if one.valid
         ]
         model = models.build(config.model)
@@ -115,14 +110,14 @@ class Validator:
     @property
     def measure(self) -> list[Any] | None:
         """What its figures depend on besides the weights; None if they are the usual ones."""
-        parts = [part for part in self._prepared.parts if part.text.valid]
+        corpora = [one for one in self._plan.corpora if one.valid]
         usual = [
-            x for p in parts for x in (len(p.text.valid.without_empty()), p.data.bleu_tokenize)
+            x for one in corpora for x in (len(one.valid.without_empty()), one.data.bleu_tokenize)
         ]
         own = [x for one in self._sets for x in (len(one.text), one.tokenize)]
-        if length := self._prepared.config.train.validation_length:
+        if length := self._plan.config.train.validation_length:
             own.append(length)
-        config = self._prepared.config
+        config = self._plan.config
         lacks_bleu = any("bleu" not in one.metrics for one in self._sets)
         if config.model.has_encoder and config.train.metric == "bleu" and lacks_bleu:
             own.append("chrf")
@@ -130,17 +125,11 @@ class Validator:
 
     def record(self, run: Run, again: Validation | None) -> None:
         """Notes in run.json what it measures, and any figures of the best weights taken `again`."""
-        config, pieces = self._prepared.config, self._prepared.marking
-        longest = corpus.longest_validated(config)
-        is_cut = any(
-            one.text.sources
-            and len(corpus.uncut(one.text, pieces, one.prefix, longest)) < len(one.text)
-            for one in self._sets
-        )
+        is_cut = any(len(one.uncut(self._plan).text) < len(one.text) for one in self._sets)
         now = {
             "pairs": [len(one.text) for one in self._sets],
             "bleu_tokenize": [one.tokenize for one in self._sets],
-            "cut_at": longest if is_cut else None,
+            "cut_at": self._plan.config.longest_validated if is_cut else None,
         }
         facts: dict[str, Any] = {"validation": now}
         if again:
@@ -151,8 +140,8 @@ class Validator:
     @property
     def cost(self) -> float:
         """A first guess at its time, as the number of target tokens that train in as long."""
-        tokens = sum(float(one.valid.lengths[:, -1].sum()) for one in self._prepared.corpora)
-        return tokens * (1.5 if self._prepared.config.model.has_encoder else 0.5)
+        tokens = sum(float(one.valid_tokens.lengths[:, -1].sum()) for one in self._plan.corpora)
+        return tokens * (1.5 if self._plan.config.model.has_encoder else 0.5)
 
     def __call__(
         self, params: Tree, on_progress: Callable[[float], object] = lambda share: None
@@ -166,7 +155,7 @@ class Validator:
             if one.name and len(self._sets) > 1:
                 metrics |= {f"{key}/{one.name}": value for key, value in result.metrics.items()}
         samples = [sample for result in results for sample in result.samples]
-        return Validation(metrics, samples, self._prepared.config.train.metric)
+        return Validation(metrics, samples, self._plan.config.train.metric)
 
     def _one(
         self,
@@ -186,7 +175,7 @@ class Validator:
         inputs = text.sources or [
             " ".join(line.split()[:_PROMPT_WORDS]) for line in text.targets[:_SAMPLES]
         ]
-        outputs = quiet_translator(self._prepared, params).translate(
+        outputs = quiet_translator(self._plan, params).translate(
             inputs,
             prefix=pairs.prefix,
             search="greedy",

@@ -11,65 +11,65 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 
 from transformer import models, tokenizer
 from transformer.config import Config, DataConfig, ModelConfig
+from transformer.data.corpus import Corpus
 from transformer.data.parallel import Pair
 from transformer.errors import InputError
 from transformer.interface import Tree
 from transformer.runtime import disk_cache
 from transformer.tokenizer import SentencePieceTokenizer, Tokenizer
 from transformer.training import characters
-from transformer.training.parts import Part
 
 log = logging.getLogger(__name__)
 
 SAMPLE = {"bpe": 250_000, "unigram": 100_000}  # Pairs to learn from. Unigram needs more memory.
 
 
-def sample(parts: Sequence[Part], most: int) -> Iterator[Pair]:
+def sample(corpora: Sequence[Corpus], most: int) -> Iterator[Pair]:
     """Up to about `most` pairs, from each corpus by its share. A favoured small one is repeated."""
-    total = min(most, sum(part.text.pairs for part in parts))
-    for part in parts:
-        wanted = math.ceil(part.share * total)
-        repeats = max(1, round(wanted / part.text.pairs))
-        for pair in part.text.sample(wanted // repeats):
+    total = min(most, sum(corpus.findings.pairs for corpus in corpora))
+    for corpus in corpora:
+        wanted = math.ceil(corpus.share * total)
+        repeats = max(1, round(wanted / corpus.findings.pairs))
+        for pair in corpus.sample(wanted // repeats):
             yield from itertools.repeat(pair, repeats)
 
 
-def sample_key(parts: Sequence[Part]) -> tuple[object, ...]:
+def sample_key(corpora: Sequence[Corpus]) -> tuple[object, ...]:
     """Stands for `sample` in the cache."""
-    return tuple((part.text.key, part.share) for part in parts)
+    return tuple((corpus.key, corpus.share) for corpus in corpora)
 
 
-def learn(parts: Sequence[Part], config: DataConfig) -> Tokenizer:
+def learn(corpora: Sequence[Corpus], config: DataConfig) -> Tokenizer:
     """One vocabulary for both sides of all corpora."""
 
     def build(folder: Path) -> None:
-        if sum(part.text.pairs for part in parts) > SAMPLE[config.subwords]:
+        if sum(corpus.findings.pairs for corpus in corpora) > SAMPLE[config.subwords]:
             log.info("Learning the vocabulary.")
-        lines = itertools.chain.from_iterable(sample(parts, SAMPLE[config.subwords]))
+        lines = itertools.chain.from_iterable(sample(corpora, SAMPLE[config.subwords]))
         SentencePieceTokenizer.train(lines, config.vocab_size, config.subwords).save(folder)
 
-    key = (sample_key(parts), config.vocab_size, config.subwords)
+    key = (sample_key(corpora), config.vocab_size, config.subwords)
     return tokenizer.load(disk_cache.entry("tokenizers", key, build))
 
 
-def extended(old: Tokenizer, parts: Sequence[Part], config: Config) -> Tokenizer:
+def extended(old: Tokenizer, corpora: Sequence[Corpus], config: Config) -> Tokenizer:
     """`old` with the corpora's languages and tags, and with what it needs to spell their text."""
-    old = _with_languages(old, parts) if config.data.add_languages else old
-    tags = list(dict.fromkeys(part.data.tag for part in parts if part.data.tag))
+    old = _with_languages(old, corpora) if config.data.add_languages else old
+    tags = list(dict.fromkeys(corpus.data.tag for corpus in corpora if corpus.data.tag))
     if isinstance(old, SentencePieceTokenizer):  # It spells any text.
-        new = _with_tags(old, parts, tags)
+        new = _with_tags(old, corpora, tags)
     else:
-        new = _with_tags(characters.kept(old, parts, config), parts, tags)
+        new = _with_tags(characters.kept(old, corpora, config), corpora, tags)
     if added := [new.piece(token) for token in range(old.vocab_size, new.vocab_size)]:
         log.info("Added to the vocabulary: %s.", characters.listed(added))
     return new
 
 
-def _with_tags(old: Tokenizer, parts: Sequence[Part], tags: Sequence[str]) -> Tokenizer:
+def _with_tags(old: Tokenizer, corpora: Sequence[Corpus], tags: Sequence[str]) -> Tokenizer:
     if not tags:
         return old
-    for part in parts:
-        _check_absent(part, tags)
+    for corpus in corpora:
+        _check_absent(corpus, tags)
     new = old.extended(tags)
     framing = (new.special.start, new.special.end, new.unknown_token, *new.opening)
     for tag in tags:
@@ -94,10 +94,12 @@ def marking(vocabulary: Tokenizer, data: DataConfig) -> Tokenizer:
     return vocabulary
 
 
-def _with_languages(old: Tokenizer, parts: Sequence[Part]) -> Tokenizer:
+def _with_languages(old: Tokenizer, corpora: Sequence[Corpus]) -> Tokenizer:
     if not (layout := old.layout):
         raise InputError("data.add_languages is for a model with language codes, such as NLLB.")
-    codes = (code for p in parts for code in (p.data.source_language, p.data.target_language))
+    codes = (
+        code for one in corpora for code in (one.data.source_language, one.data.target_language)
+    )
     new = [code for code in dict.fromkeys(codes) if code and code not in old.languages]
     for code in new:
         if layout.code(layout.spelling.format(code)) != code:
@@ -108,6 +110,8 @@ def _with_languages(old: Tokenizer, parts: Sequence[Part]) -> Tokenizer:
 
 def grown(params: Tree, model: ModelConfig, new_tokens: range) -> Tree:
     """`params` in the shapes of `model`, in which each new token starts near the average token."""
+    if not new_tokens:
+        return params
     rng, weights = np.random.default_rng(0), flatten_dict(params)
     other = flatten_dict(models.param_shapes(model.replace(vocab_size=model.vocab_size + 1)))
     for path, weight in weights.items():
@@ -120,15 +124,15 @@ def grown(params: Tree, model: ModelConfig, new_tokens: range) -> Tree:
     return unflatten_dict(weights)
 
 
-def _check_absent(part: Part, tags: Sequence[str]) -> None:
+def _check_absent(corpus: Corpus, tags: Sequence[str]) -> None:
     """The training text must not hold any of the tags. The cache remembers that it does not."""
 
     def look(folder: Path) -> None:
-        for number, pair in enumerate(part.text.splits.train.pairs, 1):
+        for number, pair in enumerate(corpus.train.pairs, 1):
             for tag in (tag for tag in tags if any(tag in side for side in pair)):
                 raise InputError(
-                    f"The tag {tag!r} clashes with the text of {part.text.splits.train.name}, "
+                    f"The tag {tag!r} clashes with the text of {corpus.train.name}, "
                     f"which has it in pair {number}. Choose another, or take it out of the text."
                 )
 
-    disk_cache.entry("tags", (part.text.splits.train.key, tags), look)
+    disk_cache.entry("tags", (corpus.train.key, tags), look)

@@ -9,7 +9,7 @@ import logging
 import urllib.request
 from pathlib import Path
 
-from transformer.data.parallel import Corpus, Parallel
+from transformer.data.parallel import Parallel, Splits
 from transformer.errors import InputError
 from transformer.runtime import disk_cache, files, user_files
 
@@ -36,7 +36,7 @@ SHA256 = {
 }
 
 
-def load(directory: str | None, *, tokenised: bool) -> Corpus:
+def load(directory: str | None, *, tokenised: bool) -> Splits[Parallel]:
     """Reads the corpus from `directory`, or for None from the cache, which it fills as needed.
 
     The files may lie in `directory` itself, or in its `tok` or `raw` as in their repository.
@@ -59,7 +59,7 @@ def load(directory: str | None, *, tokenised: bool) -> Corpus:
             "or unset data.dir to download them."
         )
     test = Parallel.read(*paths[4:]) if all(path.exists() for path in paths[4:]) else None
-    return Corpus(Parallel.read(*paths[:2]), Parallel.read(*paths[2:4]), test)
+    return Splits(Parallel.read(*paths[:2]), Parallel.read(*paths[2:4]), test)
 
 
 def _packed_or_plain(path: Path) -> Path:

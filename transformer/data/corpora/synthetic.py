@@ -8,7 +8,7 @@ subject and verb; and subordinate clauses put the verb last.
 import random
 from typing import NamedTuple
 
-from transformer.data.parallel import Corpus, Parallel
+from transformer.data.parallel import Parallel, Splits
 
 NOMINATIVE, ACCUSATIVE, DATIVE = range(3)
 
@@ -76,7 +76,9 @@ _WEAK_ENDINGS = {"m": "e en en", "f": "e e en", "n": "e e en", "p": "en en en"}
 _OTHER_ENDINGS = {"m": "er en en", "f": "e e en", "n": "es es en", "p": "e e en"}
 
 
-def generate(train: int = 20_000, valid: int = 200, test: int = 500, seed: int = 0) -> Corpus:
+def generate(
+    train: int = 20_000, valid: int = 200, test: int = 500, seed: int = 0
+) -> Splits[Parallel]:
     """Three splits that have no sentence in common."""
     rng = random.Random(seed)
     sentences: dict[str, str] = {}
@@ -85,7 +87,7 @@ def generate(train: int = 20_000, valid: int = 200, test: int = 500, seed: int =
         sentences[english] = german
     pairs = Parallel(list(sentences), list(sentences.values()))
     order = rng.sample(range(len(pairs)), len(pairs))
-    return Corpus(
+    return Splits(
         pairs.select(order[:train]),
         pairs.select(order[train : train + valid]),
         pairs.select(order[train + valid :]),

@@ -2,28 +2,20 @@
 
 import dataclasses
 import logging
-from typing import Literal, NamedTuple
 
 from transformer.config import DecodeConfig, ModelConfig
-from transformer.data import sentences, splitting
+from transformer.data import features
 from transformer.errors import InputError
 from transformer.inference.pool import Request
 from transformer.tokenizer import Tokenizer, chat
+from transformer.translation import splitting
+from transformer.translation.results import Fate
 
 log = logging.getLogger(__name__)
 
 # Without `max_length`, a language model continues a prompt by at most this many tokens.
 _CONTINUATION = 64
 _ANSWER = 512  # In a chat, which the model ends by itself.
-
-Fate = Literal["cut", "split"] | None
-
-
-class Part(NamedTuple):
-    """A line, or as much of one as the model reads at once."""
-
-    text: str
-    request: Request
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,6 +30,11 @@ class Requester:
 
     def inputs(self, line: str, target_prefix: str = "") -> tuple[list[int] | None, list[int]]:
         """What the encoder reads, and what the decoder has read before its first prediction."""
+        source, prompt = self._tokens(line, target_prefix)
+        name, text = self.model.source_features, self.tokenizer.with_known_spaces(line.strip())
+        return source and features.attached(name, self.tokenizer, self.prefix, text, source), prompt
+
+    def _tokens(self, line: str, target_prefix: str = "") -> tuple[list[int] | None, list[int]]:
         tokenizer, start = self.tokenizer, [self.tokenizer.special.start]
         if self.config.chat:  # The template has any start token.
             turns = chat.prompt(tokenizer, self.prefix + line, self.config.system_prompt)
@@ -48,6 +45,11 @@ class Requester:
         if target_prefix.strip():
             start += tokenizer.opening + tokenizer.encode(target_prefix.strip(), target=True)
         return tokenizer.sentence(self.prefix + tokenizer.with_known_spaces(line.strip())), start
+
+    def unknown(self, source: str, target: str) -> str | None:
+        """The characters of either that the vocabulary lacks."""
+        lacks = self.tokenizer.unknown_characters
+        return "".join(dict.fromkeys(lacks(source) + lacks(target, target=True))) or None
 
     def request(self, line: str, target_prefix: str, number: int) -> Request:
         """With `long_lines=cut`, it keeps the start of a long source, or the end of a prompt."""
@@ -68,25 +70,11 @@ class Requester:
         limit = config.max_length or max(limit, config.min_length + 1)
         return Request(source, prompt, min(limit, longest - len(prompt) + 1), number)
 
-    def parts(self, line: str, target_prefix: str, number: int) -> tuple[list[Part], Fate]:
-        """Those in which a line is read, and what was done if it was too long."""
-        if not line:
-            return [], None
-        config = self.config
-        parts: list[Part] = []
-        fate: Fate = None
-        for text in sentences.split(line, config.source_language) if config.sentences else [line]:
-            pieces, own_fate = self._fit(text, number)
-            for piece in pieces:
-                parts.append(Part(piece, self.request(piece, target_prefix * (not parts), number)))
-            fate = own_fate or fate
-        return parts, fate
-
-    def _fit(self, line: str, number: int) -> tuple[list[str], Fate]:
+    def fit(self, line: str, number: int) -> tuple[list[str], Fate]:
         """The parts in which a line is read. One that is too long is reported."""
 
         def length(part: str) -> int:
-            source, prompt = self.inputs(part)
+            source, prompt = self._tokens(part)
             return len(source or prompt)
 
         longest = self.model.max_length

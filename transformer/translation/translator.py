@@ -1,28 +1,31 @@
 """Text in, text out."""
 
-import collections
 import dataclasses
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from transformer.config import DecodeConfig, ModelConfig
-from transformer.data.glossary import Glossary, holds
+import numpy as np
+
+from transformer.config import DecodeConfig, Is
+from transformer.data import features
 from transformer.data.reading import text
 from transformer.data.rows import lay_out
 from transformer.errors import InputError
-from transformer.inference import alignment, doubts, ensemble, precision, preparing, scoring, terms
-from transformer.inference import options as settings
-from transformer.inference.encoding import encode
+from transformer.inference import ensemble, passes, precision, preparing, probing
+from transformer.inference.generation import Member
 from transformer.inference.loading import open_model
-from transformer.inference.requests import Fate, Part, Requester
-from transformer.inference.results import Encoding, Hypothesis, Score, joined
-from transformer.inference.searching import Searcher
 from transformer.inference.shortlist import Shortlists
 from transformer.interface import Tokens
 from transformer.runtime import devices
 from transformer.storage.runs import Trained, Weights
+from transformer.translation import alignment, doubts, stages, terms
+from transformer.translation import options as settings
+from transformer.translation.glossary import Glossary
+from transformer.translation.job import Job
+from transformer.translation.requests import Requester
+from transformer.translation.results import Activations, Encoding, Hypothesis, Line, Part, Score
 
 
 class Translator:
@@ -35,18 +38,20 @@ class Translator:
         *,
         quiet: bool = False,
         others: Sequence[Trained] = (),
+        longest: int | None = None,
     ) -> None:
         """With `quiet`, long lines and doubtful input get no warning.
 
         With `others` it is an ensemble, whose config and params are those of its first member.
+        `longest` takes the place of the model's own limit on a line's tokens.
         """
         self.config, self.tokenizer = trained.config, trained.tokenizer
         self.params = devices.replicate(trained.params)
-        self._others = [(one.config.model, devices.replicate(one.params)) for one in others]
+        self._others = [Member(one.config.model, devices.replicate(one.params)) for one in others]
         self._prefixes = [
             dataclasses.replace(one, params=None).prefix for one in (trained, *others)
         ]
-        self._encoding, self._quiet = encoding, quiet
+        self._encoding, self._quiet, self._longest = encoding, quiet, longest
         self._reads_paragraphs = trained.training_text.get("several_sentences", 0) > 0.5
         self._doubts = doubts.Doubts(trained.training_text, trained.tokenizer)
         self._shortlists, self._speller = Shortlists(encoding), terms.Speller(trained.tokenizer)
@@ -85,75 +90,32 @@ class Translator:
             **options: Fields of `DecodeConfig`, in place of the model's own settings.
         """
         requester = self.requester(self.decode_config(**options), prefix)
-        config, numbered = requester.config, dict(enumerate(_checked(lines), first_line))
+        config, texts = requester.config, _checked(lines)
         _checked([requester.prefix, target_prefix, config.system_prompt or ""], "A prefix")
         settings.check_fit(config, self.config, self.tokenizer)
         settings.check_chat_is_settled(config)
         if alignments:
             alignment.check(self.config.model)
-        if isinstance(glossary, str | Path):
-            glossary = Glossary.read(glossary, self._encoding)
-        elif isinstance(glossary, Mapping):
-            glossary = Glossary(glossary)
-        elif not isinstance(glossary, Glossary | None):
-            raise TypeError("glossary must be a file, or a dictionary of source and target terms.")
+        if glossary is not None:
+            terms.check(config, options)
         if config.shortlist and self._others:
             raise InputError("An ensemble cannot use a shortlist.")
-
-        parts: list[Part] = []
-        fates: dict[int, Fate] = {}
-        for number, line in numbered.items():
-            own, fates[number] = requester.parts(line, target_prefix, number)
-            parts += own
-        on_progress(len(numbered) - len(parts))
-        searcher = Searcher(
-            [(self.config.model, self.params), *self._others],
+        job = Job(
+            self._members(config.dtype),
             requester,
             target_prefix,
+            self._glossary(glossary),
             self._shortlists.get(self.config.model, self.params, requester.tokenizer, config),
+            alignments,
             on_progress,
             self._preparer,
+            self._speller,
+            None if self._quiet else self._doubts,
         )
-        if glossary is None:
-            found = searcher.plain(parts)
-        else:
-            beam = terms.search_for(config, options)
-            found = searcher.with_glossary(parts, glossary, self._speller, beam)
-
-        indices = collections.defaultdict(list)  # Of each line's parts.
-        for i, part in enumerate(parts):
-            indices[part.request.line].append(i)
-        links = (
-            alignment.link(self.config.model, self.params, requester, parts, found)
-            if alignments
-            else None
-        )
-        blank = Hypothesis("", 0.0, [], False, True if config.search == "exhaustive" else None)
-        results: dict[int, list[Hypothesis]] = {}
-        for number, line in numbered.items():
-            unknown = self._unknown(requester.prefix + line, target_prefix) if line else None
-            wanted, results[number] = glossary.targets(line) if glossary else [], []
-            for rank, pieces in enumerate(zip(*(found[i] for i in indices[number]), strict=False)):
-                one = joined(pieces)
-                own_links = [links[i][rank] for i in indices[number]] if links else None
-                facts: dict[str, Any] = {
-                    "long_line": fates[number],
-                    "unknown": unknown,
-                    "unplaced": [term for term in wanted if not holds(one.text, term)] or None,
-                    "alignments": own_links and alignment.spelled(line, one.text, own_links),
-                }
-                results[number].append(dataclasses.replace(one, **facts))
-            if not line:
-                results[number] = [
-                    dataclasses.replace(blank, alignments="" if alignments else None)
-                ]
-        if not self._quiet:
-            doubts.warn_of_unknown({n: own[0].unknown for n, own in results.items()})
-            terms.warn_of_unplaced(
-                {n: own[0].unplaced for n, own in results.items()}, self._speller
-            )
-            self._doubts.about(parts, [own[0] for own in found], config)
-        return list(results.values())
+        found = [Line(n, x, [Part(x)] if x else []) for n, x in enumerate(texts, first_line)]
+        for stage in stages.STAGES:
+            found = stage(found, job)
+        return [list(line.hypotheses) for line in found]
 
     def score(
         self,
@@ -170,43 +132,62 @@ class Translator:
         `tag`, `source_language`, `target_language`, `chat` and `system_prompt`.
         """
         requester, targets = self._reader(prefix, options), _checked(targets)
-        model, tokenizer = requester.model, requester.tokenizer
-        if sources is None and model.has_encoder:
+        if sources is None and self.config.model.has_encoder:
             raise InputError("This model translates, so scoring needs a source for each target.")
         if sources is not None:
             settings.check_chat_is_settled(requester.config)
         sources = [""] * len(targets) if sources is None else _checked(sources)
-        if len(sources) != len(targets):
-            raise text.misaligned("The source", len(sources), "the target", len(targets))
-        pairs = []
-        for number, (source, target) in enumerate(zip(sources, targets, strict=True), first_line):
-            ids = tokenizer.sentence(target.strip() if model.has_encoder else target, target=True)
-            pair = scoring.Pair(*requester.inputs(source), ids)
-            length = max(len(pair.source or ()), len(pair.prompt) + len(ids) - 1)
-            _check_length(number, length, model.max_length)
-            pairs.append(pair)
-        each = [
-            scoring.log_probs(self._typed(own), params, pairs, self.config.decode.batch_size or 32)
-            for own, params in [(self.config.model, self.params), *self._others]
-        ]
+        pairs = _pairs(requester, sources, _tokenised(requester, targets), first_line)
+        batch_size = self.config.decode.batch_size
+        each = [passes.log_probs(*member, pairs, batch_size) for member in self._members()]
         results = map(ensemble.mean_of_scores, zip(*each, strict=True))
-        unknown = list(map(self._unknown, sources, targets))
+        unknown = list(map(requester.unknown, sources, targets))
         if not self._quiet:
             doubts.warn_of_unknown(dict(enumerate(unknown, first_line)))
         return [
-            Score(sum(scores), list(map(tokenizer.piece, pair.target)), scores, characters)
+            Score(sum(scores), list(map(self.tokenizer.piece, pair.target)), scores, characters)
             for pair, scores, characters in zip(pairs, results, unknown, strict=True)
+        ]
+
+    def activations(
+        self,
+        lines: Iterable[str],
+        names: Iterable[str],
+        *,
+        targets: Iterable[str] | None = None,
+        prefix: str | None = None,
+        **options: Any,
+    ) -> list[Activations]:
+        """What the model computes for each line and its target, by default its own translation.
+
+        `names` are such as "encoder.layers_0" or "decoder.layers_*.cross_attention.weights". It
+        takes the options of `score`.
+        """
+        requester, lines, member = self._reader(prefix, options), _checked(lines), self._only()
+        if targets is None:
+            found = self.search(lines, prefix=prefix, sentences=False, long_lines="fail", **options)
+            outputs = [own[0].tokens or [self.tokenizer.special.end] for own in found]
+        else:
+            outputs = _tokenised(requester, _checked(targets))
+        pairs, patterns = _pairs(requester, lines, outputs, 1), _checked(names, "A name")
+        values = probing.activations(*member, pairs, patterns, self.config.decode.batch_size)
+        return [
+            Activations(own, features.split(source or [])[0].tolist(), prompt + target)
+            for own, (source, prompt, target) in zip(values, pairs, strict=True)
         ]
 
     def encode(
         self, lines: Iterable[str], *, prefix: str | None = None, **options: Any
     ) -> Encoding:
         """The encoder's states and their mask. It takes `tag` and `source_language`."""
-        if self._others:
-            raise InputError("An ensemble has several encoders. Load one of its models alone.")
         sources = self._sources(lines, prefix, options)
-        model = self._typed(self.config.model)
-        return encode(model, self.params, sources, self.config.decode.batch_size or 32)
+        rows = passes.encoder_states(*self._only(), sources, self.config.decode.batch_size)
+        lengths = np.array(list(map(len, rows)), int)
+        mask = np.arange(lengths.max(initial=0)) < lengths[:, None]
+        tokens = np.concatenate(rows) if rows else np.zeros((0, self.config.model.width))
+        states = np.zeros((*mask.shape, tokens.shape[1]), np.float32)
+        states[mask] = tokens
+        return Encoding(states, mask)
 
     def source_tokens(
         self,
@@ -247,20 +228,31 @@ class Translator:
         for number, ids in enumerate(sources, 1):
             _check_length(number, len(ids), min(most or len(ids), requester.model.max_length))
         if not self._quiet:
-            doubts.warn_of_unknown({n: self._unknown(x, "") for n, x in enumerate(lines, 1)})
+            doubts.warn_of_unknown({n: requester.unknown(x, "") for n, x in enumerate(lines, 1)})
         return sources
 
-    def _typed(self, model: ModelConfig) -> ModelConfig:
-        return precision.model_for(model, self.config.decode.dtype)
+    def _members(self, dtype: str | None = None) -> list[Member]:
+        members = [Member(self.config.model, self.params), *self._others]
+        dtype = dtype or self.config.decode.dtype
+        return [Member(precision.model_for(model, dtype), params) for model, params in members]
 
-    def _unknown(self, source: str, target: str) -> str | None:
-        lacks = self.tokenizer.unknown_characters
-        return "".join(dict.fromkeys(lacks(source) + lacks(target, target=True))) or None
+    def _only(self) -> Member:
+        if self._others:
+            raise InputError("An ensemble has several encoders and decoders. Load one model alone.")
+        return self._members()[0]
+
+    def _glossary(self, given: object) -> Glossary | None:
+        if isinstance(given, str | Path):
+            return Glossary.read(given, self._encoding)
+        if not isinstance(given, Mapping | Glossary | None):
+            raise TypeError("glossary must be a file, or a dictionary of source and target terms.")
+        return Glossary(given) if isinstance(given, Mapping) else given
 
     def _reader(self, prefix: str | None, options: Mapping[str, Any]) -> Requester:
         """For work without a search, which takes only the options that shape the input."""
-        for name in options.keys() - set(DecodeConfig.OF_INPUT):
-            raise TypeError(f"{name} is not among the options: {', '.join(DecodeConfig.OF_INPUT)}.")
+        known = DecodeConfig.having(Is.OF_INPUT)
+        for name in options.keys() - set(known):
+            raise TypeError(f"{name} is not among the options: {', '.join(known)}.")
         given = {name: value for name, value in options.items() if value is not None}
         config = self.config.decode.replace(given, sentences=False)
         settings.check_fit(config, self.config, self.tokenizer)
@@ -277,12 +269,12 @@ class Translator:
                 f"The ensemble's models were trained with different prefixes, {first!r} and "
                 f"{others[0]!r}. Give the one to use as prefix."
             )
-        members = [self.config.model, *(model for model, _ in self._others)]
-        shortest = min(members, key=lambda model: model.max_length)
+        longest = self._longest or min(member.config.max_length for member in self._members())
+        model = self.config.model.replace(max_length=longest)
         # A summariser, or a translator of paragraphs, is not to be given single sentences.
         is_summary = config.min_length > 0 or "summar" in first.lower()
         sentence = None if is_summary or self._reads_paragraphs else self.config.data.max_length
-        return Requester(shortest, tokenizer, config, first, self._quiet, sentence)
+        return Requester(model, tokenizer, config, first, self._quiet, sentence)
 
 
 def load(
@@ -315,6 +307,24 @@ def load(
         config = members[0].config.replace({"decode.dtype": dtype})
         members[0] = dataclasses.replace(members[0], config=config)
     return Translator(members[0], encoding, others=members[1:])
+
+
+def _tokenised(requester: Requester, targets: Sequence[str]) -> list[list[int]]:
+    targets = [x.strip() for x in targets] if requester.model.has_encoder else targets
+    return [requester.tokenizer.sentence(target, target=True) for target in targets]
+
+
+def _pairs(
+    requester: Requester, sources: Sequence[str], targets: Sequence[list[int]], first_line: int
+) -> list[passes.Pair]:
+    if len(sources) != len(targets):
+        raise text.misaligned("The source", len(sources), "the target", len(targets))
+    pairs = [
+        passes.Pair(*requester.inputs(x), ids) for x, ids in zip(sources, targets, strict=True)
+    ]
+    for number, pair in enumerate(pairs, first_line):
+        _check_length(number, max(pair.lengths), requester.model.max_length)
+    return pairs
 
 
 def _check_length(number: int, length: int, most: int) -> None:

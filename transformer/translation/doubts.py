@@ -6,10 +6,9 @@ import re
 from collections.abc import Mapping, Sequence
 
 from transformer.config import DecodeConfig
-from transformer.data import sentences
-from transformer.inference.requests import Part
-from transformer.inference.results import Hypothesis
 from transformer.tokenizer import SentencePieceTokenizer, Tokenizer
+from transformer.translation import sentences
+from transformer.translation.results import Hypothesis, Part
 
 log = logging.getLogger(__name__)
 
@@ -43,16 +42,13 @@ class Doubts:
         self._tokenizer = tokenizer
         self._raised: set[str] = set()
 
-    def about(
-        self, parts: Sequence[Part], best: Sequence[Hypothesis], config: DecodeConfig
-    ) -> None:
+    def about(self, parts: Sequence[Part], config: DecodeConfig) -> None:
         if not parts:
             return
-        pairs = list(zip(parts, best, strict=True))
-        _warn_of_loops([part.request.line for part, one in pairs if _loops(part.text, one)])
+        _warn_of_loops([x.request.line for x in parts if _loops(x.text, x.hypotheses[0])])
         self._about_the_text([part.text for part in parts[:: -(-len(parts) // _SAMPLE)]])
         counts = collections.Counter(part.request.line for part in parts)
-        for (line, request), one in () if config.sentences else pairs:
+        for line, request, (one, *_) in () if config.sentences else parts:
             if request.source and counts[request.line] == 1:
                 ratio = len(one.tokens) / len(request.source)
                 self._about_sentences(request.line, line, one.text, ratio)

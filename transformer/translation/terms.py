@@ -7,10 +7,10 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from transformer.config import DecodeConfig
-from transformer.data import glossary
 from transformer.errors import InputError
 from transformer.search.constrained import AFTER_WORD, BEFORE_WORD, Letters, Term
 from transformer.tokenizer import Tokenizer
+from transformer.translation import glossary
 
 log = logging.getLogger(__name__)
 
@@ -60,16 +60,14 @@ class Speller:
         return decode([*self._mark, *ids]).removeprefix(decode(self._mark))
 
 
-def search_for(config: DecodeConfig, given: Mapping[str, object]) -> DecodeConfig:
-    """The search for lines with terms. It has a beam even if the model's default is greedy."""
+def check(config: DecodeConfig, given: Mapping[str, object]) -> None:
+    """Lines with terms need a beam. They get one if the model's own default is greedy."""
     if config.shortlist:
         raise InputError("A glossary cannot be used with a shortlist, which may lack its terms.")
     if config.search != "beam" and (config.search != "greedy" or "search" in given):
         raise InputError(f"A glossary needs beam search, not search={config.search}.")
     if config.beam_size < 2:
         raise InputError("A glossary needs a beam_size of at least 2.")
-    # The first hypotheses to finish are those that have hurried their terms, so they end nothing.
-    return config.replace(search="beam", stop="heuristic" if config.stop == "full" else config.stop)
 
 
 def placeable(terms: Sequence[Term | None], room: int, config: DecodeConfig) -> list[Term]:

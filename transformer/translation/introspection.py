@@ -4,17 +4,15 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from flax.traverse_util import flatten_dict
 
 from transformer import models
-from transformer.data.rows import lay_out
-from transformer.errors import InputError
-from transformer.inference import Translator, generation
+from transformer.inference import generation
 from transformer.inference.pool import task_for
-from transformer.interface import Batch, Tree
+from transformer.interface import Tree
 from transformer.search import loop
 from transformer.search.beam import BeamSearch
 from transformer.tokenizer import Tokenizer
+from transformer.translation.translator import Translator
 
 
 class AttentionMap(NamedTuple):
@@ -52,32 +50,19 @@ def attention_maps(
     Without a `target`, for the model's own output. Queries of cross attention are labelled with
     the piece that they predict, and the others with the piece that they read.
     """
-    requester = translator.requester(translator.decode_config(**options), prefix)
-    tokenizer, request = requester.tokenizer, requester.request(line, "", 1)
-    if target is None:
-        output = translator.search([line], prefix=prefix, **options)[0][0].tokens
-    else:
-        output = tokenizer.sentence(target, target=True)
-    ids, longest = request.prompt + output, translator.config.model.max_length
-    if len(ids) - 1 > longest:
-        raise InputError(f"The target has {len(ids) - 1} tokens, and the model takes {longest}.")
-    source = lay_out([[request.source]], len(request.source)) if request.source else None
-    batch = Batch(source, lay_out([[ids[:-1]]], len(ids) - 1), np.array([ids[1:]]))
-    model = models.build(translator.config.model)
-    apply = jax.jit(lambda params: model.apply({"params": params}, batch, mutable="intermediates"))
-    sown = flatten_dict(apply(translator.params)[1].get("intermediates", {}))
-
-    sources, targets = (spell(tokenizer, side) for side in (request.source or [], ids))
+    targets = None if target is None else [target]
+    (found,) = translator.activations([line], ["**"], targets=targets, prefix=prefix, **options)
+    sources = spell(translator.tokenizer, found.source)
+    targets = spell(translator.tokenizer, found.target)
     labels = {
         "encoder": (sources, sources),
         "decoder": (targets[:-1], targets[:-1]),
         "cross": (targets[1:], sources),
     }
     layers: dict[str, list[Any]] = {}
-    for path in sorted(sown, key=lambda path: (len(path[1]), path[1])):  # layers_9, layers_10.
-        layers.setdefault("cross" if "cross_attention" in path else path[0], []).append(
-            sown[path][0][0]
-        )
+    for name in (name for name in found.values if name.endswith(".weights")):
+        kind = "cross" if "cross_attention" in name else name.partition(".")[0]
+        layers.setdefault(kind, []).append(found.values[name])
     return {
         kind: AttentionMap(np.stack(layers[kind]), *labels[kind])
         for kind in labels

@@ -1,17 +1,18 @@
-"""What a `Translator` returns."""
+"""What a `Translator` returns, and a line on its way there."""
 
 import dataclasses
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from transformer.config import DecodeConfig
-from transformer.data import sentences
 from transformer.inference.generation import Output
 from transformer.inference.pool import Request
-from transformer.inference.requests import Fate
 from transformer.tokenizer import Tokenizer
+from transformer.translation import sentences
+
+Fate = Literal["cut", "split"] | None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,6 +39,33 @@ class Score:
 class Encoding(NamedTuple):
     states: np.ndarray  # float32 [lines, longest, width], with zeros for padding.
     mask: np.ndarray  # [lines, longest], True for a line's tokens.
+
+
+class Activations(NamedTuple):
+    values: dict[str, np.ndarray]  # By name, without a batch axis or padding.
+    source: list[int]  # The tokens that the encoder read.
+    target: list[int]  # The decoder read all but the last, and predicted all but the first.
+
+
+class Part(NamedTuple):
+    """A line, or as much of one as the model reads at once."""
+
+    text: str
+    request: Request = Request(None, [], 0, 0)
+    hypotheses: Sequence[Hypothesis] = ()  # Best first.
+
+
+class Line(NamedTuple):
+    number: int
+    text: str  # As it was given. The stages change its parts.
+    parts: Sequence[Part]  # A blank line has none.
+    long_line: Fate = None
+    hypotheses: Sequence[Hypothesis] = ()  # Of the whole line, once those of its parts are joined.
+
+    def noting(self, field: str, value: Callable[[Hypothesis], Any]) -> "Line":
+        """With this field of each of its hypotheses set to its `value`."""
+        noted = [dataclasses.replace(one, **{field: value(one)}) for one in self.hypotheses]
+        return self._replace(hypotheses=noted)
 
 
 def hypothesis(

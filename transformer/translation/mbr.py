@@ -6,19 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from transformer.config import DecodeConfig
-from transformer.inference.results import Hypothesis
 from transformer.metrics import pairwise
-
-_EPSILON = 0.02  # That of Freitag et al. (2023). Label smoothing makes plain samples poor.
-
-
-def drawing(config: DecodeConfig) -> DecodeConfig:
-    """The search that finds the candidates."""
-    if config.mbr_over == "beams":
-        return config.replace(search="beam", n_best=config.beam_size)
-    epsilon = _EPSILON if config.epsilon_cutoff is None else config.epsilon_cutoff
-    return config.replace(search="sample", n_best=config.mbr_samples, epsilon_cutoff=epsilon)
+from transformer.translation.results import Hypothesis
 
 
 def ranked(candidates: Sequence[Hypothesis]) -> list[Hypothesis]:

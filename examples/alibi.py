@@ -1,0 +1,26 @@
+"""ALiBi (Press et al., 2022): a score falls with the distance, by another slope for each head."""
+
+import jax.numpy as jnp
+from jax import Array
+
+from transformer.config import Config, presets
+from transformer.layers import positions
+from transformer.layers.attention import PositionHooks
+
+
+class ALiBi(positions.Positions):
+    steepness: float = 8.0
+
+    def hooks(self, query_positions: Array, key_positions: Array) -> PositionHooks:
+        heads = self.config.heads
+        slopes = 2.0 ** (-self.steepness * jnp.arange(1, heads + 1) / heads)
+        distance = abs(query_positions[:, None, :, None] - key_positions[:, None, None, :])
+        bias = -slopes[:, None, None] * distance
+        return PositionHooks(bias=lambda attention, queries, keys: bias)
+
+
+positions.SCHEMES["alibi"] = ALiBi
+
+
+def get_config() -> Config:
+    return presets.load_config("quickstart").replace({"model.positions": "alibi"})

@@ -1,0 +1,115 @@
+"""The files of examples/. test_extensions.py trains and decodes with the others in `make test`."""
+
+import json
+import runpy
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import transformer
+from tests.helpers import ROOT, TINY, TINY_FLAGS, own_files, read_rows, write_lines
+from transformer import InputError
+from transformer.config import presets, user_code
+from transformer.data import features
+from transformer.testing import check_model
+from transformer.training.plan import make_plan
+
+pytestmark = pytest.mark.usefixtures("forget")
+SCRIPTS = ("own_loop", "inside_nnx")
+EXTENSIONS = sorted({path.stem for path in (ROOT / "examples").glob("*.py")} - {*SCRIPTS})
+
+
+@pytest.fixture
+def flags(tmp_path, corpus):
+    """For a corpus whose words are tagged as nouns if they have under four letters."""
+    lines = corpus.train.sources[:60]
+    tags = [" ".join("NOUN" if len(word) < 4 else "X" for word in x.split()) for x in lines]
+    write_lines(tmp_path / "train.en.tags", tags)
+    write_lines(tmp_path / "input", lines[:2])
+    return ["--workdir=run", *own_files(tmp_path, corpus), *TINY_FLAGS, "--config.train.steps=4"]
+
+
+def test_they_are_short():
+    assert max(len(path.read_text().splitlines()) for path in Path().glob("*.py")) < 45
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", EXTENSIONS)
+def test_each_is_a_config_that_passes_the_check_trains_and_decodes(name, flags, cli, forget):
+    check_model(presets.load_config(f"{name}.py").model.replace(max_length=64))
+    code, _, err = cli("train", f"--config={name}.py", *flags)
+    assert code == 0, err
+    forget()
+    code, out, err = cli("decode", "--model=run", "--input=input", f"--import={name}.py")
+    assert code == 0 and out.count("\n") == 2, err
+
+
+def test_those_of_the_model_work_together(flags, cli):
+    names = ("cosine", "experts", "pointer_generator", "rezero", "source_factors")
+    imports = [f"--import={name}.py" for name in names]
+    fields = "attention=cosine feed_forward=experts output_layer=pointer layer=rezero"
+    fields += " family=factored source_features=tags max_length=64"
+    flags += [f"--config.model.{field}" for field in fields.split()]
+    code, _, err = cli("train", "--config=text", *imports, *flags)
+    assert code == 0 and "Checking the model" in err, err
+    # Each stack has one layer of experts, whose term is its weight if they are evenly used.
+    assert read_rows(Path("run/metrics.jsonl"))[0]["balance"] == pytest.approx(0.03, abs=0.02)
+
+    model, line = transformer.load("run"), Path("input").read_text().splitlines()[0]
+    code, out, err = cli("decode", "--model=run", "--input=input", "--format=jsonl", *imports)
+    assert code == 0, err
+    (score,) = model.score([line], [json.loads(out.splitlines()[0])["text"]])
+    features.FEATURES["tags"] = lambda line, folder: [1] * len(line.split())
+    assert model.score([line], [json.loads(out.splitlines()[0])["text"]]) != [score]
+
+
+def test_a_feature_stays_with_its_word_through_packing_and_subword_sampling(tmp_path, corpus):
+    features.FEATURES["letters"] = lambda line: [len(word) for word in line.split()]
+    user_code.import_named("source_factors.py")
+    own_files(tmp_path, corpus)
+    data = {"train_source": "train.en", "train_target": "train.de", "vocab_size": 330}
+    data |= {"subword_sampling": 0.3, "source_prefix": "go: ", "tag": "<2de>"}
+    model = TINY.replace(
+        vocab_size=0, encoder_layers=1, decoder_layers=1, source_features="letters"
+    )
+    config = presets.load_config("text").replace({f"data.{k}": v for k, v in data.items()})
+    with pytest.raises(InputError, match="The model ignores model.source_features"):
+        make_plan(config.replace(model=model))
+    plan = make_plan(config.replace(model=model.replace(family="factored")))
+    source = next(plan.batches().forever())[0].source
+    for ids, segments, found in zip(source.ids, source.segments, source.features, strict=True):
+        for own in (segments == n for n in range(1, segments.max() + 1)):
+            pieces = list(map(plan.tokenizer.piece, ids[own][1:-1].tolist()))
+            words = np.cumsum([piece.startswith("▁") for piece in pieces]) - 1
+            lengths = [0, *map(len, plan.tokenizer.decode(ids[own][1:].tolist()).split()[1:])]
+            assert found[own].tolist() == [0, *(lengths[word] for word in words), 0]
+    features.FEATURES["letters"] = lambda line: [1]
+    with pytest.raises(InputError, match="for each of the 3 words of 'The dog sleeps.'"):
+        features.attached("letters", plan.tokenizer, "", "The dog sleeps.", [5, 6, 7, 1])
+
+
+def test_a_loop_of_ones_own_ends_in_a_model_that_opens(monkeypatch):
+    small = presets.load_config("quickstart").replace(model=TINY.replace(vocab_size=0))
+    monkeypatch.setattr(presets, "load_config", lambda name: small)
+    monkeypatch.setattr(sys, "argv", ["own_loop.py", "own", "3"])
+    found = runpy.run_path("own_loop.py")
+    saved = transformer.load("own").params["embeddings"]["target"]
+    np.testing.assert_array_equal(saved, found["params"]["embeddings"]["target"])
+    assert (saved != found["plan"].initial_params()["embeddings"]["target"]).any()
+    with pytest.raises(InputError, match="holds a run already"):
+        found["records"].save_model(found["plan"], found["params"], "own")
+
+
+def test_the_model_computes_and_learns_inside_nnx(trained_run, translator, monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["inside_nnx.py", str(trained_run)])
+    found = runpy.run_path("inside_nnx.py")
+    source, classifier = found["source"], found["classifier"]
+    fresh = found["Classifier"](translator, 2, found["nnx"].Rngs(0))
+    expected, mask = translator.encode(["The dog sleeps.", "The cats sleep."])
+    np.testing.assert_allclose(fresh.body(source, method="encode")[mask], expected[mask], atol=1e-5)
+    assert found["loss"](classifier) < found["loss"](fresh) / 2
+    assert not np.allclose(
+        classifier.body(source, method="encode")[mask], expected[mask], atol=0.01
+    )

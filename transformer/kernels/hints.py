@@ -1,0 +1,32 @@
+"""What the caller of a model tells the twins. The formulas between the two know nothing of it."""
+
+import contextlib
+import contextvars
+from collections.abc import Iterator, Mapping
+from typing import Any, Literal, NamedTuple
+
+
+class Hints(NamedTuple):
+    attention: Literal["native", "fused"] | None = None  # For decoding, and for training.
+    narrow: bool = False  # Whether the factors of products may be rounded to bfloat16.
+    # A formula passes plain arrays, so these two know them by their `id`. An array that was changed
+    # in any way is another one, and gets the plain path.
+    prepared: Mapping[int, Any] = {}  # For each weight, its matrix and its columns in that.
+    packings: dict[int, Any] | None = None  # For each mask, itself and what it was made from.
+
+
+_HINTS: contextvars.ContextVar[Hints | None] = contextvars.ContextVar("hints", default=None)
+
+
+def now() -> Hints:
+    return _HINTS.get() or Hints()
+
+
+@contextlib.contextmanager
+def given(**hints: Any) -> Iterator[None]:
+    """A context to trace in."""
+    token = _HINTS.set(now()._replace(packings={}, **hints))
+    try:
+        yield
+    finally:
+        _HINTS.reset(token)

@@ -1,0 +1,107 @@
+"""Refuses a run that could not give a right result, before its first step."""
+
+import logging
+from collections.abc import Collection, Sequence
+
+import jax
+
+from transformer import models, testing
+from transformer.config import Config, seams
+from transformer.data.corpus import Corpus
+from transformer.errors import InputError
+from transformer.interface import Tree
+from transformer.models import adaptation, edits
+from transformer.runtime import devices
+from transformer.tokenizer import Tokenizer
+from transformer.training import optimizer, vocabulary
+
+log = logging.getLogger(__name__)
+
+
+def has_tag(config: Config, known: Sequence[str]) -> None:
+    """`known` are the tags of the model that is fine-tuned."""
+    if known and all(known) and not (config.data.tag or config.data.corpora):
+        raise InputError(
+            f"Every source that {config.train.init_from} has seen had a tag. Set data.tag to "
+            f"one of its own ({' '.join(known)}), or to a new one."
+        )
+
+
+def languages(config: Config, corpora: Sequence[Corpus], tokenizer: Tokenizer) -> None:
+    if len({vocabulary.marking(tokenizer, one.data).special.start for one in corpora}) > 1:
+        raise InputError("This kind of mBART can be fine-tuned for one target_language at a time.")
+    if config.train.both_directions and tokenizer.languages:
+        raise InputError(
+            "train.both_directions is not for a model with language codes. List both directions "
+            "in data.corpora instead."
+        )
+
+
+def fits(config: Config) -> None:
+    """Refuses a model that cannot fit, before a system without swap kills the process for it."""
+    # Bytes for a weight and its average, and unless it is frozen for its gradient and a moment.
+    model, size = config.model, 8 if config.train.freeze or config.train.lora_rank else 16
+    if config.train.shard_weights:  # Each device still needs one whole copy, to compute with.
+        size = min(size, 4 + -(-size // jax.device_count()))
+
+    def count(encoder_layers: int, decoder_layers: int) -> int:
+        shallow = model.replace(encoder_layers=encoder_layers, decoder_layers=decoder_layers)
+        if model.positions == "sinusoidal":  # They have no weights, but a large table.
+            shallow = shallow.replace(max_length=2)
+        return models.param_count(models.param_shapes(shallow))
+
+    layers = model.encoder_layers + model.decoder_layers
+    inner = max(4 * model.width, model.feed_forward_width, model.heads * model.depth)
+    rows = 3 * model.vocab_size + 2 * model.max_length + 4 * model.relative_max_distance
+    if size * model.width * (12 * inner * layers + rows) < devices.memory():
+        return  # Even by a generous bound, which saves tracing the model.
+    least = count(1, 1)  # Tracing all of a thousand layers would take minutes.
+    weights = least + (model.encoder_layers - 1) * (count(2, 1) - least)
+    weights += (model.decoder_layers - 1) * (count(1, 2) - least)
+    if size * weights > devices.memory():
+        raise InputError(
+            f"The model has {weights:,} parameters. Training it takes at least "
+            f"{size * weights / 2**30:,.0f} GiB, and a device here has "
+            f"{devices.memory() / 2**30:,.0f}. Lower model.width, model.feed_forward_width or the "
+            "number of layers. With several devices, try train.shard_weights=true."
+        )
+
+
+def frozen(config: Config) -> None:
+    """Refuses a pattern that matches nothing, and says how much is trained."""
+    if config.train.freeze or config.train.lora_rank:
+        counts = map(models.param_count, (_trained(config), models.param_shapes(config.model)))
+        log.info("%s", "{:,} weights are trained. The model has {:,}.".format(*counts))
+
+
+def learns_new_tokens(config: Config) -> None:
+    if "embeddings" in models.param_shapes(config.model).keys() - _trained(config).keys():
+        raise InputError(
+            "The vocabulary has new tokens, but frozen embeddings could not learn them. Set "
+            "train.unfreeze=embeddings."
+        )
+
+
+def own_code(config: Config, edited: Collection[str], is_new: bool) -> None:
+    """Tries out what the user has added or edited, so that no fault waits for the results."""
+    if config.train.teacher_forcing < 1 and not hasattr(models.build(config.model), "own_inputs"):
+        raise InputError("train.teacher_forcing below 1 needs a family with own_inputs.")
+    if seams.extensions(config.optimizer):
+        optimizer.check(config.optimizer)
+    own = [f"{field}={config.values()[field]}" for field in seams.extensions(config.model)]
+    if not (names := " and ".join(own + [f"the edit of {edits.spelled(edited)}"] * bool(edited))):
+        return
+    log.info("Checking the model with %s.", names)
+    try:
+        testing.check_model(config.model, quick=True)
+    except AssertionError as error:
+        # A run that was begun without this check can still be finished, if the user insists.
+        if is_new or not config.train.ignore_edits:
+            way = " train.ignore_edits=true resumes the run all the same." * (not is_new)
+            raise InputError(f"{names}: {error}{way}") from None
+
+
+def _trained(config: Config) -> Tree:
+    shapes = models.param_shapes(config.model)
+    shapes = jax.eval_shape(lambda params: adaptation.with_lora(params, config.train), shapes)
+    return adaptation.trainable(shapes, config.train)

@@ -1,0 +1,108 @@
+"""Validates a run when that is due, and keeps its best weights."""
+
+import contextlib
+import logging
+
+from transformer.interface import Tree
+from transformer.models import adaptation
+from transformer.runtime import devices, hosts, process
+from transformer.training.journal import Journal
+from transformer.training.progress import Progress
+from transformer.training.signals import Stop
+from transformer.training.validation import Validation, Validator
+
+log = logging.getLogger(__name__)
+
+
+class _Stopped(Exception):
+    """A signal has ended a validation."""
+
+
+class Judge:
+    def __init__(self, progress: Progress, journal: Journal, stop: Stop) -> None:
+        self._progress, self._journal, self._stop = progress, journal, stop
+        self._validator = Validator(progress.plan)
+        progress.budget.reserve = progress.notes.validation_seconds
+
+    def begin(self) -> bool:
+        """Does what must precede the next step. False if a signal ended it."""
+        run, notes, validator = self._progress.run, self._progress.notes, self._validator
+        again = None
+        if notes.best_merit and notes.measure != validator.measure and run.best.steps():
+            log.info("Validation has changed, so the best weights are measured again.")
+            if (again := self._measured(run.load(ignore_edits=True).params)) is None:
+                return False
+            notes.best_merit = hosts.largest(again.merit)
+        notes.measure = validator.measure
+        if hosts.is_leader():
+            validator.record(run, again)
+        # Fine-tuning begins with the figures to beat.
+        notes.validation_due |= bool(self._progress.config.train.init_from and not notes.step)
+        return self.validate_if_due()
+
+    def validate_if_due(self) -> bool:
+        """False if a signal ended it. It is then done on resuming."""
+        progress = self._progress
+        notes, budget, train, best = (
+            progress.notes,
+            progress.budget,
+            progress.config.train,
+            progress.run.best,
+        )
+        if not notes.validation_due:
+            return True
+        began, (is_saved,) = budget.seconds(), hosts.largest([notes.step in best.steps()])
+        average = progress.state.average
+        if train.shard_weights:  # Validation needs them whole, on each device.
+            average = devices.replicate(hosts.gathered(average))
+        average = adaptation.merged(average, train)
+        if (result := self._measured(average)) is None:
+            return False
+        row = {"step": notes.step, **result.metrics, "seconds": round(budget.seconds(), 2)}
+        merit = hosts.largest(result.merit)
+        if is_best := notes.best_merit is None or merit > notes.best_merit:
+            notes.best_merit = merit
+            if not is_saved:
+                progress.writer.submit(progress.check_lock)
+                # Enough are kept that one remains, whichever checkpoint the run is rewound to.
+                keep = train.keep_checkpoints + 1
+                best.save(notes.step, {"params": average}, row, keep=keep, writer=progress.writer)
+        notes.stale = 0 if is_best else notes.stale + 1
+        self._journal.validation(row, result.samples, is_best)
+        notes.validation_due, notes.seconds = False, row["seconds"]
+        budget.reserve = notes.validation_seconds = budget.seconds() - began
+        return True
+
+    def foresee(self, seconds: float, tokens: int, is_first: bool) -> None:
+        """Keeps time back for the last validation, until one has been timed.
+
+        It is taken to compile as long as the first step, and to run as fast as the second.
+        """
+        budget, minutes = self._progress.budget, self._progress.config.train.minutes
+        if not minutes or self._progress.notes.validation_seconds:
+            return
+        needed = seconds if is_first else budget.reserve + seconds * self._validator.cost / tokens
+        budget.reserve = min(needed, 30 * minutes)
+        if not is_first and budget.is_much(needed):
+            log.warning(
+                "A validation may take %.0f minutes of the %g. train.validation_pairs shortens it.",
+                *(needed / 60, minutes),
+            )
+
+    def _measured(self, params: Tree) -> Validation | None:
+        """None if a signal has come to any host."""
+        show, result = self._journal.validating(self._progress.notes.step), None
+
+        def on_progress(share: float) -> None:
+            if self._stop.signals:
+                raise _Stopped
+            show(share)
+
+        process.release_freed_memory()  # Decoding's threads may not reuse what training has freed.
+        with contextlib.suppress(_Stopped):
+            result = self._validator(params, on_progress)
+        process.release_freed_memory()
+        if hosts.largest([result is None])[0]:
+            self._stop.is_asked(hosts_meet=True)
+            return None
+        return result

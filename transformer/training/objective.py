@@ -1,0 +1,170 @@
+"""What training minimises on one slice of a batch: the loss, and all that modules sow."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from flax.core import DenyList
+from flax.traverse_util import flatten_dict
+
+from transformer import losses, models
+from transformer.config import Config, seams
+from transformer.errors import InputError
+from transformer.interface import Batch, Tokens, Tree
+from transformer.kernels import hints
+from transformer.layers.basic import scaled_dropout
+from transformer.training import optimizer
+
+_LOGGED = ("step", "loss", "tokens_per_second", "learning_rate", "gradient_norm", "seconds")
+_LOGGED_AT_TIMES = ("valid", "flop_utilisation", "gold_share", "epoch")
+_UNSOWN = ("params", "intermediates")
+
+
+class Schedule(NamedTuple):
+    """What changes from one update to the next, or from one run to another of the same program."""
+
+    step: int
+    learning_rate: float
+    gold_share: float = 1.0
+    seed: int = 0
+
+    @classmethod
+    def at(cls, config: Config, step: int, spent: float) -> "Schedule":
+        """That of update `step`, counted from 1, when a share `spent` of the budget is gone."""
+        rate = optimizer.learning_rate(config.optimizer, step, spent)
+        return cls(step, rate, optimizer.gold_share(config.train, spent), config.train.seed)
+
+
+class Sums(NamedTuple):
+    """Each is a sum over target tokens, so those of slices and devices simply add up."""
+
+    loss: jax.Array
+    tokens: jax.Array
+    further: dict[str, jax.Array]
+
+
+# From the weights, a slice, a random key, the schedule, and the target tokens that the whole batch
+# has for each source token.
+SummedLoss = Callable[[Tree, Batch, jax.Array, Schedule, jax.Array], tuple[jax.Array, Sums]]
+
+
+def summed_loss(config: Config) -> SummedLoss:
+    model, train = models.build(config.model), config.train
+    loss_of = losses.r_drop if train.consistency else seams.find("train.loss", train.loss)
+
+    def forward(params: Tree, batch: Batch, key: jax.Array, step: int) -> tuple[Tree, Tree]:
+        """What the loss returns, and what the modules sow."""
+        bound = model.bind({"params": params}, rngs={"dropout": key}, mutable=DenyList(_UNSOWN))
+        # In the first passes over a corpus there is no overfitting for dropout to prevent.
+        warmup = train.dropout_warmup_steps
+        with (
+            scaled_dropout(jnp.minimum(step / warmup, 1.0) if warmup else 1.0),
+            hints.given(attention="fused" if config.model.fused_attention else None),
+        ):
+            return loss_of(bound, batch, config), _sown(bound.variables)
+
+    def summed(
+        params: Tree, batch: Batch, key: jax.Array, schedule: Schedule, per_source: jax.Array
+    ) -> tuple[jax.Array, Sums]:
+        if train.teacher_forcing < 1:
+            batch = _with_own_inputs(model, params, batch, key, schedule.gold_share)
+        # A module's mean over nothing but padding would be NaN. So it gets a token, in vain.
+        is_empty = ~batch.target.segments.any()
+        source, target = (x and _with_a_token(x, is_empty) for x in batch[:2])
+        batch = Batch(source, target, batch.labels)
+        result, sown = forward(params, batch, key, schedule.step)
+        counted = batch.target.segments > 0
+        loss, further = _checked(result, counted, may_be_sum=not seams.extensions(train))
+        terms = {}
+        if sown:  # A value for each source token is known by its growing with the source.
+            _, longer = jax.eval_shape(forward, params, _longer(batch), key, schedule.step)
+            terms = _terms(sown, longer, batch, per_source)
+        _check_names([*further, *terms])
+        sums = Sums(loss + sum(terms.values()), counted.sum(), further | terms)
+        sums = jax.tree.map(lambda x: jnp.where(is_empty, 0, x), sums)
+        return sums.loss, sums
+
+    return summed
+
+
+def _with_own_inputs(
+    model: Tree, params: Tree, batch: Batch, key: jax.Array, share: float
+) -> Batch:
+    gold = jax.random.bernoulli(jax.random.fold_in(key, 1), share, batch.labels.shape)
+    ids = model.bind({"params": jax.lax.stop_gradient(params)}).own_inputs(batch, gold)
+    return batch._replace(target=batch.target._replace(ids=ids))
+
+
+def _with_a_token(side: Tokens, is_empty: jax.Array) -> Tokens:
+    return side._replace(segments=side.segments.at[0, 0].max(is_empty))
+
+
+def _total(x: jax.Array, counted: jax.Array) -> jax.Array:
+    """The sum over the tokens that are `counted`. A single number is their mean."""
+    return jnp.sum(jnp.where(counted, x, 0), dtype=jnp.float32)
+
+
+def _checked(result: Tree, counted: jax.Array, may_be_sum: bool) -> tuple[jax.Array, Tree]:
+    """The sums of what a loss has returned."""
+    is_pair = isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)
+    loss, metrics = result if is_pair else (result, {})
+    is_sum = is_pair and may_be_sum and not jnp.shape(loss)
+    fits = is_pair and (is_sum or jnp.shape(loss) == counted.shape)
+    if not fits or any(jnp.shape(x) not in (counted.shape, ()) for x in metrics.values()):
+        raise InputError(
+            "train.loss must return the loss of every token, [batch, length], and a dictionary of "
+            "further metrics. Each of those has that shape too, or is a single number."
+        )
+    further = {name: _total(x, counted) for name, x in metrics.items()}
+    return loss if is_sum else _total(loss, counted), further
+
+
+def _sown(variables: Tree) -> dict[tuple[str, ...], list[jax.Array]]:
+    """The values under "losses", by the path of their module and their name."""
+    for name in (
+        name for name in variables if name not in (*_UNSOWN, "losses") and variables[name]
+    ):
+        raise InputError(
+            f'A module writes to the collection "{name}", which training would drop. Sow under '
+            '"losses" to train on a value, or under "intermediates" to look at it.'
+        )
+    found = flatten_dict(dict(variables.get("losses", {})))
+    return {path: jax.tree.leaves(values) for path, values in found.items()}
+
+
+def _longer(batch: Batch) -> Batch:
+    return batch._replace(source=jax.tree.map(lambda x: jnp.pad(x, [(0, 0), (0, 1)]), batch.source))
+
+
+def _terms(sown: Tree, longer: Tree, batch: Batch, per_source: jax.Array) -> dict[str, jax.Array]:
+    """For each name: the sum of its values' means over all modules, times the target tokens."""
+    terms: dict[str, jax.Array] = {}
+    for (*module, name), values in sown.items():
+        for value, other in zip(values, longer[(*module, name)], strict=True):
+            of_source = jnp.shape(value) != other.shape
+            side = batch.source if batch.source and of_source else batch.target
+            counted, shape = side.segments > 0, jnp.shape(value)
+            if shape and (shape[1:] != counted.shape[1:] or shape[0] % len(counted)):
+                raise InputError(
+                    f"{'.'.join(module) or 'The model'} sows {name!r} in the shape {shape}. A loss "
+                    "is a single number, or has one for each token, [batch, length]."
+                )
+            # R-Drop's two passes are one batch of twice the rows.
+            value = value.reshape(-1, *counted.shape).mean(axis=0) if shape else value
+            total = _total(value, counted) * (per_source if of_source else 1)
+            terms[name] = terms.get(name, 0) + total
+    return terms
+
+
+def _check_names(names: list[str]) -> None:
+    for name in names:
+        if name in _LOGGED or name.startswith(_LOGGED_AT_TIMES):
+            raise InputError(
+                f"A metric or a sown loss is named {name!r}, which the log has already."
+            )
+        if names.count(name) > 1:
+            raise InputError(
+                f'{name!r} is sown under "losses", so training adds it to the loss and logs it. '
+                "Take it out of train.loss, and multiply it by its weight where it is sown."
+            )

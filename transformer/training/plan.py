@@ -1,0 +1,172 @@
+"""The second stage of training: all that is settled before the first step.
+
+Bad input is refused here, before anything is written.
+"""
+
+import dataclasses
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from transformer import models
+from transformer.config import Config, DecodeConfig, Is, seams
+from transformer.data.corpus import Corpus
+from transformer.data.packing import Batches
+from transformer.data.stream import Ingredient, Stream
+from transformer.data.subwords import Splitter
+from transformer.errors import InputError
+from transformer.inference.loading import open_model
+from transformer.interface import Tree
+from transformer.models import edits
+from transformer.storage.runs import Run
+from transformer.tokenizer import Tokenizer
+from transformer.training import auto, checks, corpora, resuming, vocabulary
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    config: Config  # Resolved: `model.vocab_size` is the true size, and `auto` has chosen.
+    tokenizer: Tokenizer
+    corpora: Sequence[Corpus]
+    choices: Mapping[str, Any]  # Those of `train.auto`.
+    edits: Mapping[str, Any]  # The edited formulas, as entries of run.json.
+    start_params: Tree | None = None  # From `train.init_from`, unless the run is past its start.
+
+    @property
+    def marking(self) -> Tokenizer:
+        """The tokenizer with the first corpus's languages. All corpora are framed alike."""
+        return vocabulary.marking(self.tokenizer, self.corpora[0].data)
+
+    def initial_params(self) -> Tree:
+        return self.start_params or models.initial_params(self.config.model, self.config.train.seed)
+
+    def batches(self, both_directions: bool = False) -> Batches:
+        """The training pairs of all corpora, mixed and packed."""
+        config, tokenizer = self.config, self.marking
+        opening, rate = len(tokenizer.opening), config.data.subword_sampling
+        ingredients = [
+            Ingredient(one.train_tokens, one.share, (opening + bool(one.data.tag), opening))
+            for one in self.corpora
+        ]
+        splitter = Splitter(tokenizer, rate) if rate else None
+        stream = Stream(ingredients, config.train.seed, both_directions, splitter)
+        return Batches(stream, config.train.batch_tokens, tokenizer.special.start, stream.seed)
+
+
+def make_plan(config: Config, run: Run | None = None) -> Plan:
+    """That of a new run, or else of `run` if that has begun and is this same run."""
+    return _resumed(config, run) if run and run.has_begun() else _new(config)
+
+
+def _new(given: Config) -> Plan:
+    chooser, config = auto.Chooser(given), seams.resolved(given.replace({"train.auto": False}))
+    start = None
+    if config.train.init_from:
+        start = open_model(config.train.init_from, ignore_edits=config.train.ignore_edits)
+        config = _fine_tuning(config, start.config)
+        checks.has_tag(config, start.tags)
+
+    texts = corpora.read(config)
+    config = chooser.for_text(config, texts)
+    old = start.tokenizer if start else vocabulary.learn(texts, config.data)
+    tokenizer = vocabulary.extended(old, texts, config)
+    checks.languages(config, texts, tokenizer)
+    config = chooser.for_tokens(config, texts, tokenizer)
+
+    new_tokens = range(old.vocab_size, tokenizer.vocab_size) if start else range(0)
+    if new_tokens:
+        config = config.replace({"model.vocab_size": max(config.model.vocab_size, new_tokens.stop)})
+        checks.learns_new_tokens(config)
+    plan = _completed(given, _with_vocabulary(config, tokenizer), tokenizer, texts, chooser)
+    if not start:
+        return plan
+    params = vocabulary.grown(start.params, plan.config.model, new_tokens)
+    return dataclasses.replace(plan, start_params=params)
+
+
+def _resumed(given: Config, run: Run) -> Plan:
+    chooser, stored, tokenizer = auto.Chooser(given), run.config(), run.tokenizer()
+    seams.extensions(stored.replace(decode=given.decode))  # Names any that are not imported.
+    if not given.train.ignore_edits:
+        run.check_same_code()
+    config = chooser.recall(given, run.description().get("choices", {}))
+    if config.data.add_characters is None:  # The run's vocabulary is settled.
+        config = config.replace({"data.add_characters": stored.data.add_characters})
+    config = seams.resolved(config.replace({"train.auto": False}))
+    if config.train.init_from:
+        config = _fine_tuning(config, stored)
+    config = _with_vocabulary(config, tokenizer)
+    resuming.check_same_config(config, run)
+    texts = corpora.read(config, run)
+    resuming.check_same_corpora(texts, run)
+    return _completed(given, config, tokenizer, texts, chooser, is_new=False)
+
+
+def _completed(
+    given: Config,
+    config: Config,
+    tokenizer: Tokenizer,
+    texts: Sequence[Corpus],
+    chooser: auto.Chooser,
+    is_new: bool = True,
+) -> Plan:
+    """Checks the model, and tokenises the corpora."""
+    # Before any of the user's code has run, and perhaps changed what it holds.
+    edited = {kind: edits.of(*own) for kind, own in edits.sections(config).items()}
+    checks.fits(config)
+    checks.frozen(config)
+    checks.own_code(config, edited["edits"], is_new)
+    tokenized = []
+    for text in texts:
+        corpus, dropped = corpora.tokenized(text, tokenizer, config)
+        if is_new:
+            corpora.check_dropped(corpus, dropped, "data.max_length" in given.replaced)
+        tokenized.append(corpus)
+    has_limit = given.given() & {"decode.length_ratio", "decode.length_margin"}
+    if config.model.has_encoder and not has_limit:
+        config = config.replace(decode=_with_output_limit(config.decode, tokenized))
+    chooser.announce()
+    return Plan(config, tokenizer, tokenized, chooser.choices, edited)
+
+
+def _fine_tuning(config: Config, origin: Config) -> Config:
+    """`config` with the architecture of `origin`, and what else belongs to its vocabulary."""
+    unused, free = origin.model.unused_fields(), origin.model.having(Is.OF_TRAINING)
+    own = {name: getattr(config.model, name) for name in free if name not in unused}
+    sides = () if config.data.corpora else ("source_language", "target_language")
+    return config.replace(
+        {
+            **{f"data.{x}": getattr(config.data, x) or getattr(origin.data, x) for x in sides},
+            "model": origin.model.replace(own),
+            "data.subwords": origin.data.subwords,
+            "data.source_prefix": config.data.source_prefix or origin.data.source_prefix,
+            "data.tag": config.data.tag or (None if config.data.corpora else origin.data.tag),
+            "decode.banned_tokens": config.decode.banned_tokens or origin.decode.banned_tokens,
+            "decode.other_end_tokens": config.decode.other_end_tokens
+            or origin.decode.other_end_tokens,
+        }
+    )
+
+
+def _with_vocabulary(config: Config, tokenizer: Tokenizer) -> Config:
+    size = config.model.vocab_size or tokenizer.vocab_size
+    # A published tokenizer may have spare tokens that its model lacks, as BART's <mask>.
+    if size < tokenizer.vocab_size and not config.train.init_from:
+        raise InputError(
+            f"model.vocab_size ({size}) is less than the tokenizer's {tokenizer.vocab_size} "
+            "pieces. To learn fewer, set data.vocab_size instead."
+        )
+    config.decode.check_tokens(size)
+    return config.replace({"model.vocab_size": size})
+
+
+def _with_output_limit(decode: DecodeConfig, tokenized: Sequence[Corpus]) -> DecodeConfig:
+    """Raises the limit, where that is needed for the targets of 999 in 1,000 pairs to fit."""
+    sides = [one.train_tokens.lengths.T for one in tokenized]
+    usual = max(float(np.median(target / source)) for source, target in sides)
+    ratio = float(min(max(decode.length_ratio, math.ceil(1.5 * usual)), 1024))
+    beyond = max(np.quantile(target - ratio * source, 0.999) for source, target in sides)
+    margin = max(decode.length_margin, math.ceil(beyond))
+    return decode.replace(length_ratio=ratio, length_margin=margin)

@@ -1,0 +1,80 @@
+"""What a run directory records of its plan."""
+
+import itertools
+from collections.abc import Sequence
+from pathlib import Path
+
+from transformer.config import Is, seams
+from transformer.data import sources
+from transformer.data.corpus import Corpus
+from transformer.data.parallel import Parallel
+from transformer.errors import InputError
+from transformer.interface import Tree
+from transformer.runtime import files
+from transformer.storage.runs import FILTERED, Run
+from transformer.training import corpora, distillation
+from transformer.training.plan import Plan
+from transformer.translation import doubts
+
+
+def save_model(plan: Plan, params: Tree, directory: str | Path, step: int = 1) -> None:
+    """For a training loop of your own: writes a new run that `transformer.load` opens."""
+    run = Run(directory)
+    if run.exists():
+        raise InputError(f"{directory} holds a run already. Choose another directory.")
+    run.check_usable()
+    record(plan, run)
+    run.best.save(step, {"params": params}, {}, keep=1)
+
+
+def record(plan: Plan, run: Run) -> None:
+    if not run.has_begun():
+        _create(plan, run)
+    elif plan.config.train.ignore_edits or "edits" not in run.description():
+        run.amend(**plan.edits)
+    run.save_config(plan.config)
+
+
+def identity(plan: Plan, run: Run) -> dict[str, object]:
+    """What all hosts of a run must agree on. Their paths to the same files may differ."""
+    paths = plan.config.having(Is.PATH)
+    return {name: value for name, value in plan.config.values().items() if name not in paths} | {
+        "their corpus": [corpora.hashes(plan.corpora), corpora.described(plan.corpora)],
+        "their edits of the formulas": plan.edits,
+        "their tokenizer": plan.tokenizer.fingerprint,
+        "the checkpoints that they see": run.checkpoints.steps(),
+    }
+
+
+def _create(plan: Plan, run: Run) -> None:
+    firsts = (itertools.islice(filter(all, one.training_pairs()), 10_000) for one in plan.corpora)
+    some_sources = [pair[0] for pair in itertools.chain(*firsts)]
+    run.create(
+        corpora.hashes(plan.corpora),
+        plan.tokenizer,
+        training_text=doubts.profile(some_sources, plan.tokenizer),
+        extensions=seams.origins(plan.config),
+        **plan.edits,
+        columns=_columns(plan.corpora),
+        corpora=corpora.described(plan.corpora),
+        choices=plan.choices,
+    )
+    first = plan.corpora[0]
+    if taught := distillation.taught(first):
+        taught.save(run)
+    if first.test:  # That of a built-in corpus is left for the user to decode.
+        sides = Parallel.of(first.test.pairs).sides
+        for path, lines in zip(run.test_files(first.data), sides, strict=True):
+            files.write(path, "".join(line + "\n" for line in lines))
+    if removed := [
+        files.json_line(({"corpus": one.name} if one.name else {}) | row) + "\n"
+        for one in plan.corpora
+        for row in (one.filtered.listed if one.filtered else ())
+    ]:
+        files.write(run.directory / FILTERED, "".join(removed))
+
+
+def _columns(texts: Sequence[Corpus]) -> dict[str, str]:
+    """The names of those sides that are called alike in all corpora."""
+    first, *others = (sources.column_names(one.data, one.train) for one in texts)
+    return {side: name for side, name in first.items() if all(o.get(side) == name for o in others)}

@@ -1,0 +1,44 @@
+"""Refuses to resume a run with another config or another corpus."""
+
+from collections.abc import Sequence
+
+from transformer.config import Config, Is, seams
+from transformer.data.corpus import Corpus
+from transformer.errors import InputError
+from transformer.storage.runs import Run
+from transformer.training import corpora
+
+
+def check_same_config(config: Config, run: Run) -> None:
+    stored = run.config().replace(decode=config.decode)
+    there, here = seams.resolved(stored).values(), seams.resolved(config).values()
+    free = config.having(Is.RESUMABLE)
+    differences = [
+        f"{name} is {there[name]!r} there and {value!r} here"
+        for name, value in here.items()
+        if value != there[name] and name not in free
+    ]
+    if differences:
+        more = f"; and {len(differences) - 3} more" if len(differences) > 3 else ""
+        raise _another_run(run, "; ".join(differences[:3]) + more)
+
+
+def check_same_corpora(texts: Sequence[Corpus], run: Run) -> None:
+    there, here = run.description().get("corpora", {}), corpora.described(texts)
+    if list(there) != list(here):
+        lists = (", ".join(names) or "no list" for names in (there, here))
+        raise _another_run(run, "its corpora are {} there and {} here".format(*lists))
+    for name, values in here.items():
+        for key in (key for key in values if there[name].get(key) != values[key]):
+            old, new = there[name].get(key), values[key]
+            raise _another_run(run, f"the {key} of {name} is {old!r} there and {new!r} here")
+    for split, digest in corpora.hashes(texts).items():
+        if run.description()["corpus"][split] != digest:
+            raise _another_run(run, f"its {split} corpus is a different text")
+
+
+def _another_run(run: Run, difference: str) -> InputError:
+    return InputError(
+        f"{run.directory} holds another run: {difference}. "
+        "To resume it, give the values and files that it has; or choose another --workdir."
+    )

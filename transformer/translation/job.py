@@ -1,0 +1,38 @@
+"""What every stage of translating may read."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+
+from transformer.config import DecodeConfig
+from transformer.inference.generation import Member
+from transformer.inference.preparing import Preparer
+from transformer.inference.shortlist import Shortlist
+from transformer.translation.doubts import Doubts
+from transformer.translation.glossary import Glossary
+from transformer.translation.requests import Requester
+from transformer.translation.results import Line
+from transformer.translation.terms import Speller
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    """One call of `Translator.search`."""
+
+    members: Sequence[Member]
+    requester: Requester
+    target_prefix: str
+    glossary: Glossary | None
+    shortlist: Shortlist | None
+    alignments: bool
+    on_progress: Callable[[int], object]
+    # The translator keeps these from call to call.
+    preparer: Preparer
+    speller: Speller
+    doubts: Doubts | None  # None if nothing is to be logged.
+
+    @property
+    def config(self) -> DecodeConfig:
+        return self.requester.config
+
+
+Stage = Callable[[list[Line], Job], list[Line]]
