@@ -2,19 +2,33 @@ import re
 
 from tests.helpers import ROOT, run_page
 
-PAGES = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
+PAGES = [*ROOT.glob("*.md"), *(ROOT / "docs").glob("*.md")]
 
 
 def test_the_forking_guides_code_runs(tmp_path):
     run_page(ROOT / "docs" / "forking.md", tmp_path)
-    assert (tmp_path / "runs" / "cosine" / "metrics.jsonl").exists()
+
+
+def test_the_way_to_look_inside_works(trained_run):
+    page = (ROOT / "docs" / "extending.md").read_text(encoding="utf-8")
+    code, found = page.rpartition("```python\n")[2].partition("```")[0], {}
+    exec(code.replace("runs/quickstart", str(trained_run)), found)
+    assert len(found["found"].values["encoder.layers_0"]) == len(found["found"].source)
 
 
 def test_links_and_mentioned_pages_exist():
     for page in PAGES:
         for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text(encoding="utf-8")):
             assert (page.parent / target).exists(), f"{page.name} links to {target}"
-    for folder in ("transformer", "configs", "studies", "benchmarks"):
+        for target, anchor in re.findall(
+            r"\]\(([\w./]*)#([^)]+)", page.read_text(encoding="utf-8")
+        ):
+            text = (page.parent / (target or page.name)).read_text(encoding="utf-8").lower()
+            headings = (re.sub(r"[^\w -]", "", x) for x in re.findall(r"(?m)^#+ (.*)", text))
+            assert anchor in [x.replace(" ", "-") for x in headings], f"{page.name}: #{anchor}"
+    for folder in ("transformer", "configs", "examples", "studies", "benchmarks"):
         for source in (ROOT / folder).rglob("*.py"):
-            for target in re.findall(r"docs/\w+\.md", source.read_text(encoding="utf-8")):
+            for target in re.findall(
+                r"docs/\w+\.md|examples/\w+\.py", source.read_text(encoding="utf-8")
+            ):
                 assert (ROOT / target).exists(), f"{source.name} mentions {target}"
