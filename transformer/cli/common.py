@@ -146,7 +146,6 @@ def load_model(values: flags.FlagValues, dtype: str | None = None) -> "Translato
     """The model that the flags of `define_model` name."""
     set_up_decoding(values)
 
-    from transformer import testing
     from transformer.runtime import devices
     from transformer.storage.runs import Run
     from transformer.translation.translator import load
@@ -161,6 +160,8 @@ def load_model(values: flags.FlagValues, dtype: str | None = None) -> "Translato
         ignore_edits=values.ignore_edits,
     )
     if seams.extensions(model.config.model) and "extensions" not in Run(values.model).description():
+        from transformer import testing
+
         try:  # The run is from before training checked its extensions.
             testing.check_model(model.config.model, quick=True)
         except AssertionError as error:

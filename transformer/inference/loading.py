@@ -5,10 +5,8 @@ import typing
 from pathlib import Path
 
 from transformer.errors import InputError
-from transformer.pretrained import importing
 from transformer.runtime import files
 from transformer.storage.runs import Run, Trained, Weights
-from transformer.tokenizer import chat
 
 
 def open_model(
@@ -38,6 +36,9 @@ def open_model(
         raise InputError(f"There is no directory {model}.")
     if weights != "best":
         raise InputError(f"weights={weights} is for our own runs; {model} has one set of weights.")
+    from transformer.pretrained import importing  # Opening a run does not wait for these.
+    from transformer.tokenizer import chat
+
     published = importing.load(model, revision)
     if published.config.model.has_encoder or not chat.template(published.tokenizer):
         return published

@@ -122,7 +122,7 @@ def total(tree: Tree) -> Tree:
     if not on_cpu() or jax.lax.axis_size(AXIS) == 1:
         return jax.lax.psum(tree, AXIS)
     flat, unflatten = ravel_pytree(tree)  # CPU devices wait for each other at every array.
-    return unflatten(jax.lax.psum(flat, AXIS))  # A count is exact in float32 up to 2^24.
+    return unflatten(jax.lax.psum(flat, AXIS))
 
 
 def share_out(function: Callable[[jax.Array], jax.Array], items: jax.Array) -> jax.Array:

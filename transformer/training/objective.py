@@ -81,7 +81,7 @@ def summed_loss(config: Config) -> SummedLoss:
             _, longer = jax.eval_shape(forward, params, _longer(batch), key, schedule.step)
             terms = _terms(sown, longer, batch, per_source)
         _check_names([*further, *terms])
-        sums = Sums(loss + sum(terms.values()), counted.sum(), further | terms)
+        sums = Sums(loss + sum(terms.values()), counted.sum(dtype=jnp.float32), further | terms)
         sums = jax.tree.map(lambda x: jnp.where(is_empty, 0, x), sums)
         return sums.loss, sums
 
