@@ -62,3 +62,11 @@ def test_a_mistake_in_a_config_file_names_its_line(tmp_path):
     path.write_text("from transformer.config import *\ndef get_config():\n  ModelConfig(wdith=3)\n")
     with pytest.raises(InputError, match=r"mine.py, line 3: TypeError.*wdith"):
         presets.load_config(path)
+
+
+def test_help_describes_every_field_and_lists_the_rare_ones_apart(cli, capfd):
+    with pytest.raises(SystemExit):
+        cli("train", "--help")
+    common, _, rare = " ".join(capfd.readouterr().out.split()).partition("Fields that few need")
+    assert "model.width Size of the residual stream" in common and "model.rotary_base" in rare
+    assert all(f" {name} " in common + rare for name in Config().values())

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import logging
+import re
 import shlex
 import shutil
 import sys
@@ -89,7 +90,7 @@ def _with_bare_switches_on(values: flags.FlagValues, arguments: Sequence[str]) -
 def define_fields(values: flags.FlagValues, section: type[Section], names: Iterable[str]) -> None:
     """A flag for each of these fields of a config section."""
     for name in names:
-        purpose, kind = section.facts()[name]["help"], describe(section.kinds()[name])
+        purpose, kind = section.helps()[name], describe(section.kinds()[name])
         flags.DEFINE_string(name, None, f"{purpose} ({kind})", values)
 
 
@@ -173,6 +174,8 @@ def load_model(values: flags.FlagValues, dtype: str | None = None) -> "Translato
 def help_entry(name: str, description: str) -> str:
     width = min(shutil.get_terminal_size().columns, 110)
     indent = " " * 34
+    description = re.sub(r";\s+repeat this option.*", "", description)  # absl adds this to ours.
+    description = description[0].upper() + description[1:] + "." * (description[-1] not in ".)")
     return (
         textwrap.fill(description, width, initial_indent=f"  {name:31} ", subsequent_indent=indent)
         + "\n"

@@ -28,9 +28,8 @@ _LAYOUT = ("header", "delimiter", "quotes")
 class _Options(DataConfig):
     path = "--"  # So that messages name the flags.
 
-    system_column: str | None = option(
-        None, "the table's column with a system's outputs, by name or by number from 1"
-    )
+    system_column: str | None = option(None)
+    """The table's column with a system's outputs, by name or by number from 1."""
 
 
 @dataclasses.dataclass(frozen=True)

@@ -111,7 +111,9 @@ def _fields_help(values: flags.FlagValues, arguments: Sequence[str]) -> str:
     def entry(name: str, facts: Mapping[str, Any]) -> str:
         bounds = (f", {word.replace('_', ' ')} {n}" for word, n in facts["bounds"].items())
         kind = describe(config.kinds()[name]) + "".join(bounds)
-        return common.help_entry(name, f"{facts['help']} ({kind}; {origin} {own[name]!r})")
+        section, _, field = name.partition(".")
+        purpose = getattr(config, section).helps()[field]
+        return common.help_entry(name, f"{purpose} ({kind}; {origin} {own[name]!r})")
 
     own, usual = config.values(), config.having(Is.COMMON)
     entries = {name: entry(name, facts) for name, facts in config.facts().items()}

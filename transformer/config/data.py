@@ -27,182 +27,103 @@ class DataConfig(Section):
 
     path = "data."
 
-    train_source: str | None = option(
-        None, "source sentences, one a line, plain or gzipped", Is.COMMON | Is.OF_CORPUS | _FILE
-    )
-    train_target: str | None = option(
-        None, "their translations, or a language model's text", Is.COMMON | Is.OF_CORPUS | _FILE
-    )
-    train_table: str | None = option(
-        None,
-        "instead of two files, one table: TSV, CSV, JSON, JSON Lines, Parquet, TMX or xlsx",
-        Is.COMMON | Is.OF_CORPUS | _FILE,
-    )
-    valid_source: str | None = option(
-        None,
-        "source sentences for validation; without them, training pairs are held out",
-        Is.COMMON | Is.OF_CORPUS | _FILE,
-    )
-    valid_target: str | None = option(
-        None, "their translations, or a language model's text", Is.COMMON | Is.OF_CORPUS | _FILE
-    )
-    valid_table: str | None = option(
-        None, "a table of validation pairs", Is.COMMON | Is.OF_CORPUS | _FILE
-    )
-    held_out: int = option(
-        1000,
-        "how many pairs to hold out for validation, up to a tenth of the corpus",
-        Is.OF_CORPUS,
-        at_least=1,
-    )
-    corpora: str | None = option(
-        None,
-        "a TOML file that lists several corpora, each with its files, weight and tag",
-        Is.COMMON | _FILE,
-    )
+    train_source: str | None = option(None, Is.COMMON | Is.OF_CORPUS | _FILE)
+    """Source sentences, one a line, plain or gzipped."""
+    train_target: str | None = option(None, Is.COMMON | Is.OF_CORPUS | _FILE)
+    """Their translations, or a language model's text."""
+    train_table: str | None = option(None, Is.COMMON | Is.OF_CORPUS | _FILE)
+    """Instead of two files, one table: TSV, CSV, JSON, JSON Lines, Parquet, TMX or xlsx."""
+    valid_source: str | None = option(None, Is.COMMON | Is.OF_CORPUS | _FILE)
+    """Source sentences for validation; without them, training pairs are held out."""
+    valid_target: str | None = option(None, Is.COMMON | Is.OF_CORPUS | _FILE)
+    """Their translations, or a language model's text."""
+    valid_table: str | None = option(None, Is.COMMON | Is.OF_CORPUS | _FILE)
+    """A table of validation pairs."""
+    held_out: int = option(1000, Is.OF_CORPUS, at_least=1)
+    """How many pairs to hold out for validation, up to a tenth of the corpus."""
+    corpora: str | None = option(None, Is.COMMON | _FILE)
+    """A TOML file that lists several corpora, each with its files, weight and tag."""
     temperature: float = option(
-        1.0,
-        "each of several corpora is drawn from in proportion to weight * pairs^(1 / temperature), "
-        "so a higher one favours the small corpora",
-        idle=(lambda config: not config.data.corpora, "without data.corpora"),
-        at_least=0.1,
+        1.0, idle=(lambda config: not config.data.corpora, "without data.corpora"), at_least=0.1
     )
+    """Each of several corpora is drawn from in proportion to weight * pairs^(1 / temperature), so a
+    higher one favours the small corpora."""
     corpus: Literal["files", "synthetic", "multi30k", "multi30k_raw", "tfds"] = option(
-        "files",
-        "the built-in corpus to train on, unless you name files of your own",
-        Is.OF_CORPUS | Is.RESUMABLE,
+        "files", Is.OF_CORPUS | Is.RESUMABLE
     )
-    dir: str | None = option(
-        None,
-        "the folder with the built-in corpus, which by default is downloaded to the cache",
-        Is.OF_CORPUS | _FILE,
-    )
+    """The built-in corpus to train on, unless you name files of your own."""
+    dir: str | None = option(None, Is.OF_CORPUS | _FILE)
+    """The folder with the built-in corpus, which by default is downloaded to the cache."""
     tfds: str | None = option(
         None,
-        "with corpus=tfds, a name such as wmt14_translate/de-en",
         Is.OF_CORPUS | Is.RESUMABLE,
         idle=(
             lambda config: config.data.tfds and config.data.corpus != "tfds",
             "without data.corpus=tfds",
         ),
     )
+    """With corpus=tfds, a name such as wmt14_translate/de-en."""
 
-    encoding: str | None = option(
-        None,
-        "the encoding of files that are not Unicode, such as cp1252 or cp949",
-        Is.COMMON | _READING,
-    )
-    source_column: str | None = option(
-        None,
-        "the table's column with the sources, by name or by number from 1",
-        Is.COMMON | _READING,
-        idle=_NO_TABLE,
-    )
-    target_column: str | None = option(
-        None,
-        "the table's column with the targets, by name or by number from 1",
-        Is.COMMON | _READING,
-        idle=_NO_TABLE,
-    )
-    header: bool | None = option(
-        None,
-        "whether a table has a row of column names; by default this is told from the table",
-        _READING,
-        idle=_NO_TABLE,
-    )
+    encoding: str | None = option(None, Is.COMMON | _READING)
+    """The encoding of files that are not Unicode, such as cp1252 or cp949."""
+    source_column: str | None = option(None, Is.COMMON | _READING, idle=_NO_TABLE)
+    """The table's column with the sources, by name or by number from 1."""
+    target_column: str | None = option(None, Is.COMMON | _READING, idle=_NO_TABLE)
+    """The table's column with the targets, by name or by number from 1."""
+    header: bool | None = option(None, _READING, idle=_NO_TABLE)
+    """Whether a table has a row of column names; by default this is told from the table."""
     delimiter: Literal["auto", "tab", "comma", "semicolon", "pipe", "none"] = option(
-        "auto",
-        "what separates a table's cells; none reads whole lines though they look like rows",
-        _READING,
+        "auto", _READING
     )
-    quotes: bool | None = option(
-        None,
-        "whether quotes in a TSV or CSV file enclose cells (true) or are text (false); by default "
-        "this is told from the file",
-        _READING,
-        idle=_NO_TABLE,
-    )
-    sheet: str | None = option(
-        None, "the name of the sheet to read, if a workbook has several", _READING, idle=_NO_TABLE
-    )
+    """What separates a table's cells; none reads whole lines though they look like rows."""
+    quotes: bool | None = option(None, _READING, idle=_NO_TABLE)
+    """Whether quotes in a TSV or CSV file enclose cells (true) or are text (false); by default this
+    is told from the file."""
+    sheet: str | None = option(None, _READING, idle=_NO_TABLE)
+    """The name of the sheet to read, if a workbook has several."""
 
-    max_length: int = option(
-        256, "pairs with more tokens on a side are dropped", Is.COMMON, at_least=2
-    )
-    filter: bool = option(
-        False,
-        "remove duplicates, untranslated copies, and pairs whose lengths do not match, unless they "
-        "are a part of the task",
-        _OWN,
-    )
-    max_length_ratio: float = option(
-        2.5,
-        "the filter removes a pair if a side is so many times as long as is usual",
-        _OWN,
-        above=1,
-    )
-    most_dropped: float = option(
-        0.1,
-        "the largest share of a corpus that may be left out as unusable",
-        Is.OF_CORPUS,
-        at_least=0,
-        at_most=1,
-    )
-    check_alignment: bool = option(
-        True,
-        "refuse a corpus whose two sides have slipped apart",
-        Is.OF_CORPUS | Is.RESUMABLE | Is.INCIDENTAL,
-    )
+    max_length: int = option(256, Is.COMMON, at_least=2)
+    """Pairs with more tokens on a side are dropped."""
+    filter: bool = option(False, _OWN)
+    """Remove duplicates, untranslated copies, and pairs whose lengths do not match, unless they are
+    a part of the task."""
+    max_length_ratio: float = option(2.5, _OWN, above=1)
+    """The filter removes a pair if a side is so many times as long as is usual."""
+    most_dropped: float = option(0.1, Is.OF_CORPUS, at_least=0, at_most=1)
+    """The largest share of a corpus that may be left out as unusable."""
+    check_alignment: bool = option(True, Is.OF_CORPUS | Is.RESUMABLE | Is.INCIDENTAL)
+    """Refuse a corpus whose two sides have slipped apart."""
 
-    vocab_size: int = option(
-        8000,
-        "most pieces that the tokenizer learns",
-        Is.COMMON,
-        idle=INHERITED,
-        at_least=4,
-        at_most=MOST_PIECES,
-    )
-    subwords: Literal["bpe", "unigram"] = option("bpe", "SentencePiece's algorithm", idle=INHERITED)
-    subword_sampling: float = option(
-        0.0,
-        "the chance that a token of a training pair is split in two smaller ones, anew each time",
-        at_least=0,
-        at_most=0.9,
-    )
-    add_characters: bool | None = option(
-        None,
-        "in fine-tuning, give the vocabulary the characters that it lacks or changes; by default "
-        "it gets them unless the embeddings are frozen",
-    )
-    source_prefix: str = option("", "text put before every source, such as a T5 task")
-    tag: str | None = option(
-        None, "one reserved token, such as <2de>, put before every source", _OWN
-    )
-    source_language: str | None = option(
-        None, "in fine-tuning a model such as NLLB, its code of the sources' language", _OWN
-    )
-    target_language: str | None = option(None, "and its code of the targets' language", _OWN)
-    add_languages: bool = option(False, "give the model those of these codes that it lacks")
-    bleu_tokenize: Literal["13a", "none", "intl", "zh", "char"] = option(
-        "13a", "sacreBLEU's tokenizer; none for text that is already tokenised", _OWN
-    )
+    vocab_size: int = option(8000, Is.COMMON, idle=INHERITED, at_least=4, at_most=MOST_PIECES)
+    """Most pieces that the tokenizer learns."""
+    subwords: Literal["bpe", "unigram"] = option("bpe", idle=INHERITED)
+    """SentencePiece's algorithm."""
+    subword_sampling: float = option(0.0, at_least=0, at_most=0.9)
+    """The chance that a token of a training pair is split in two smaller ones, anew each time."""
+    add_characters: bool | None = option(None)
+    """In fine-tuning, give the vocabulary the characters that it lacks or changes; by default it
+    gets them unless the embeddings are frozen."""
+    source_prefix: str = option("")
+    """Text put before every source, such as a T5 task."""
+    tag: str | None = option(None, _OWN)
+    """One reserved token, such as <2de>, put before every source."""
+    source_language: str | None = option(None, _OWN)
+    """In fine-tuning a model such as NLLB, its code of the sources' language."""
+    target_language: str | None = option(None, _OWN)
+    """In fine-tuning a model such as NLLB, its code of the targets' language."""
+    add_languages: bool = option(False)
+    """Give the model those of these codes that it lacks."""
+    bleu_tokenize: Literal["13a", "none", "intl", "zh", "char"] = option("13a", _OWN)
+    """sacreBLEU's tokenizer; none for text that is already tokenised."""
 
-    teacher: tuple[str, ...] = option(
-        (),
-        "train on this model's translations of the sources; several models are an ensemble",
-        Is.PATH,
-    )
-    teacher_sources: tuple[str, ...] = option(
-        (),
-        "files with further source sentences for the teacher to translate",
-        Is.PATH | Is.RESUMABLE,
-    )
-    teacher_prefix: str | None = option(
-        None, "text put before each source for the teacher alone, such as a T5 task"
-    )
-    teacher_options: tuple[str, ...] = option(
-        (), "the teacher's decoding options, such as beam_size=5,target_language=deu_Latn", Is.PATH
-    )
+    teacher: tuple[str, ...] = option((), Is.PATH)
+    """Train on this model's translations of the sources; several models are an ensemble."""
+    teacher_sources: tuple[str, ...] = option((), Is.PATH | Is.RESUMABLE)
+    """Files with further source sentences for the teacher to translate."""
+    teacher_prefix: str | None = option(None)
+    """Text put before each source for the teacher alone, such as a T5 task."""
+    teacher_options: tuple[str, ...] = option((), Is.PATH)
+    """The teacher's decoding options, such as beam_size=5,target_language=deu_Latn."""
 
     def check(self) -> None:
         if self.tag is not None and (self.tag.split() != [self.tag] or not self.tag.isprintable()):

@@ -19,176 +19,92 @@ class DecodeConfig(Section):
     path = "decode."
 
     search: Literal["beam", "greedy", "sample", "exhaustive", "mbr"] | str = option(
-        "beam",
-        "how the output is searched for",
-        Is.COMMON,
-        seam=Seam("transformer.search.strategies.SEARCHES", 2),
+        "beam", Is.COMMON, seam=Seam("transformer.search.strategies.SEARCHES", 2)
     )
-    beam_size: int = option(
-        4, "hypotheses kept at each step", Is.COMMON, searches=("beam",), at_least=1, at_most=1024
-    )
-    n_best: int = option(
-        1, "hypotheses, or samples, given for each line", Is.COMMON, at_least=1, at_most=1024
-    )
-    length_penalty: float = option(
-        1.0,
-        "a score is divided by its length to this power, so more favours longer outputs",
-        Is.COMMON,
-    )
-    length_form: Literal["power", "gnmt"] = option(
-        "power", "whether that length is the n tokens (power) or (5 + n) / 6 (gnmt)"
-    )
-    stop: Literal["full", "heuristic", "exact"] = option(
-        "heuristic",
-        "when a beam search with beam_size finished hypotheses ends: at once (full), when no live "
-        "one is better now (heuristic), or when none can ever be (exact)",
-        searches=("beam",),
-    )
-    search_budget: int = option(
-        50_000,
-        "exhaustive search: prefixes to extend for a line before giving up",
-        searches=("exhaustive",),
-        at_least=1,
-    )
-    mbr_over: Literal["samples", "beams"] = option(
-        "samples", "the candidates that mbr compares", Is.ON_HOST
-    )
-    mbr_samples: int = option(
-        32, "how many samples mbr draws", Is.ON_HOST, at_least=1, at_most=1024
-    )
+    """How the output is searched for."""
+    beam_size: int = option(4, Is.COMMON, searches=("beam",), at_least=1, at_most=1024)
+    """Hypotheses kept at each step."""
+    n_best: int = option(1, Is.COMMON, at_least=1, at_most=1024)
+    """Hypotheses, or samples, given for each line."""
+    length_penalty: float = option(1.0, Is.COMMON)
+    """A score is divided by its length to this power, so more favours longer outputs."""
+    length_form: Literal["power", "gnmt"] = option("power")
+    """Whether that length is the n tokens (power) or (5 + n) / 6 (gnmt)."""
+    stop: Literal["full", "heuristic", "exact"] = option("heuristic", searches=("beam",))
+    """When a beam search with beam_size finished hypotheses ends: at once (full), when no live one
+    is better now (heuristic), or when none can ever be (exact)."""
+    search_budget: int = option(50_000, searches=("exhaustive",), at_least=1)
+    """Exhaustive search: prefixes to extend for a line before giving up."""
+    mbr_over: Literal["samples", "beams"] = option("samples", Is.ON_HOST)
+    """The candidates that mbr compares."""
+    mbr_samples: int = option(32, Is.ON_HOST, at_least=1, at_most=1024)
+    """How many samples mbr draws."""
 
-    temperature: float = option(1.0, "sampling divides the logits by it", Is.COMMON, above=0)
-    top_k: int = option(
-        0, "sample from so many of the likeliest tokens, where 0 means all", at_least=0
-    )
-    top_p: float = option(
-        1.0,
-        "sample from the fewest tokens whose probabilities add up to this",
-        Is.COMMON,
-        above=0,
-        at_most=1,
-    )
-    epsilon_cutoff: float | None = option(
-        None,
-        "sample only tokens of at least this probability; by default 0.02 for mbr, and else any",
-        at_least=0,
-        below=1,
-    )
-    seed: int = option(
-        0, "the random seed of sampling", searches=("sample",), at_least=0, at_most=MAX_SEED
-    )
+    temperature: float = option(1.0, Is.COMMON, above=0)
+    """Sampling divides the logits by it."""
+    top_k: int = option(0, at_least=0)
+    """Sample from so many of the likeliest tokens, where 0 means all."""
+    top_p: float = option(1.0, Is.COMMON, above=0, at_most=1)
+    """Sample from the fewest tokens whose probabilities add up to this."""
+    epsilon_cutoff: float | None = option(None, at_least=0, below=1)
+    """Sample only tokens of at least this probability; by default 0.02 for mbr, and else any."""
+    seed: int = option(0, searches=("sample",), at_least=0, at_most=MAX_SEED)
+    """The random seed of sampling."""
 
     max_length: int | None = option(
-        None,
-        "the most output tokens, by default length_ratio * source tokens + length_margin",
-        Is.COMMON | Is.ON_HOST,
-        at_least=1,
-        at_most=MAX_OUTPUT_TOKENS,
+        None, Is.COMMON | Is.ON_HOST, at_least=1, at_most=MAX_OUTPUT_TOKENS
     )
-    length_ratio: float = option(
-        2.0,
-        "without max_length, the output tokens that are allowed for each source token; unless it "
-        "is set, training raises it and length_margin to suit the corpus",
-        Is.ON_HOST,
-        at_least=0,
-        at_most=1024,
-    )
-    length_margin: int = option(
-        16,
-        "without max_length, the output tokens that are allowed on top of those",
-        Is.ON_HOST,
-        at_least=1,
-    )
-    min_length: int = option(
-        0,
-        "the fewest tokens that an output has before its end token",
-        at_least=0,
-        at_most=MAX_OUTPUT_TOKENS,
-    )
-    no_repeat_ngram: int = option(
-        0,
-        "no run of so many tokens may occur twice, where 0 allows any",
-        Is.COMMON,
-        at_least=0,
-        at_most=64,
-    )
-    repetition_penalty: float = option(1.0, "above 1 discourages tokens already used", above=0)
-    forced_first_token: int | None = option(
-        None, "the id of a token that must open the output", at_least=0
-    )
-    forced_last_token: int | None = option(
-        None, "the id of the token that is forced at the length limit", at_least=0
-    )
-    banned_tokens: tuple[int, ...] = option((), "the ids of tokens that are never generated")
-    other_end_tokens: tuple[int, ...] = option((), "the ids of tokens that also end an output")
-    rule: str | None = option(
-        None,
-        "a rule of your own that changes each next token's scores",
-        seam=Seam("transformer.search.rules.RULES", 3),
-    )
-    renormalize: bool = option(
-        False,
-        "in beam search, make the probabilities add up to 1 again after these rules",
-        searches=("beam",),
-    )
+    """The most output tokens, by default length_ratio * source tokens + length_margin."""
+    length_ratio: float = option(2.0, Is.ON_HOST, at_least=0, at_most=1024)
+    """Without max_length, the output tokens that are allowed for each source token; unless it is
+    set, training raises it and length_margin to suit the corpus."""
+    length_margin: int = option(16, Is.ON_HOST, at_least=1)
+    """Without max_length, the output tokens that are allowed on top of those."""
+    min_length: int = option(0, at_least=0, at_most=MAX_OUTPUT_TOKENS)
+    """The fewest tokens that an output has before its end token."""
+    no_repeat_ngram: int = option(0, Is.COMMON, at_least=0, at_most=64)
+    """No run of so many tokens may occur twice, where 0 allows any."""
+    repetition_penalty: float = option(1.0, above=0)
+    """Above 1 discourages tokens already used."""
+    forced_first_token: int | None = option(None, at_least=0)
+    """The id of a token that must open the output."""
+    forced_last_token: int | None = option(None, at_least=0)
+    """The id of the token that is forced at the length limit."""
+    banned_tokens: tuple[int, ...] = option(())
+    """The ids of tokens that are never generated."""
+    other_end_tokens: tuple[int, ...] = option(())
+    """The ids of tokens that also end an output."""
+    rule: str | None = option(None, seam=Seam("transformer.search.rules.RULES", 3))
+    """A rule of your own that changes each next token's scores."""
+    renormalize: bool = option(False, searches=("beam",))
+    """In beam search, make the probabilities add up to 1 again after these rules."""
 
-    sentences: bool = option(
-        False,
-        "split each line into sentences, translate them one by one, and join the results",
-        Is.COMMON | Is.ON_HOST,
-    )
-    long_lines: Literal["cut", "split", "fail"] = option(
-        "split", "what is done with a line that has more tokens than the model takes", Is.ON_HOST
-    )
-    tag: str | None = option(
-        None,
-        "for a model that was trained with tags, the one to use",
-        Is.COMMON | Is.OF_INPUT | Is.ON_HOST,
-    )
-    source_language: str | None = option(
-        None,
-        "the input's language, such as de; its abbreviations guide the split into sentences, and a "
-        "model such as NLLB needs one of its own codes",
-        Is.COMMON | Is.OF_INPUT | Is.ON_HOST,
-    )
-    target_language: str | None = option(
-        None,
-        "for a model such as NLLB, its code of the language to write",
-        Is.COMMON | Is.OF_INPUT | Is.ON_HOST,
-    )
-    chat: bool | None = option(
-        False,
-        "put each line into the model's chat template, as a user's message; a published model that "
-        "has one needs this to be given",
-        Is.OF_INPUT | Is.ON_HOST,
-    )
-    system_prompt: str | None = option(
-        None, "with chat, the system's message before each line", Is.OF_INPUT | Is.ON_HOST
-    )
-    keep_special_tokens: bool = option(
-        False,
-        "write tokens such as <extra_id_0> and <unk> in the output, and do not drop them",
-        Is.ON_HOST,
-    )
+    sentences: bool = option(False, Is.COMMON | Is.ON_HOST)
+    """Split each line into sentences, translate them one by one, and join the results."""
+    long_lines: Literal["cut", "split", "fail"] = option("split", Is.ON_HOST)
+    """What is done with a line that has more tokens than the model takes."""
+    tag: str | None = option(None, Is.COMMON | Is.OF_INPUT | Is.ON_HOST)
+    """For a model that was trained with tags, the one to use."""
+    source_language: str | None = option(None, Is.COMMON | Is.OF_INPUT | Is.ON_HOST)
+    """The input's language, such as de; its abbreviations guide the split into sentences, and a
+    model such as NLLB needs one of its own codes."""
+    target_language: str | None = option(None, Is.COMMON | Is.OF_INPUT | Is.ON_HOST)
+    """For a model such as NLLB, its code of the language to write."""
+    chat: bool | None = option(False, Is.OF_INPUT | Is.ON_HOST)
+    """Put each line into the model's chat template, as a user's message; a published model that has
+    one needs this to be given."""
+    system_prompt: str | None = option(None, Is.OF_INPUT | Is.ON_HOST)
+    """With chat, the system's message before each line."""
+    keep_special_tokens: bool = option(False, Is.ON_HOST)
+    """Write tokens such as <extra_id_0> and <unk> in the output, and do not drop them."""
 
-    dtype: Literal["auto", "float32", "bfloat16", "int8"] = option(
-        "auto",
-        "the type of the factors of products; auto is model.dtype, which is float32 on a CPU and "
-        "bfloat16 on an accelerator",
-        Is.COMMON,
-    )
-    batch_size: int | None = option(
-        None,
-        "the most lines in one batch on a device, by default as suits the device and the beam",
-        Is.ON_HOST,
-        at_least=1,
-        at_most=4096,
-    )
-    shortlist: str | None = option(
-        None,
-        "a text in the target language, to which the vocabulary is narrowed; faster but inexact",
-        Is.ON_HOST,
-    )
+    dtype: Literal["auto", "float32", "bfloat16", "int8"] = option("auto", Is.COMMON)
+    """The type of the factors of products; auto is model.dtype, which is float32 on a CPU and
+    bfloat16 on an accelerator."""
+    batch_size: int | None = option(None, Is.ON_HOST, at_least=1, at_most=4096)
+    """The most lines in one batch on a device, by default as suits the device and the beam."""
+    shortlist: str | None = option(None, Is.ON_HOST)
+    """A text in the target language, to which the vocabulary is narrowed; faster but inexact."""
 
     def check(self) -> None:
         if self.system_prompt is not None and not self.chat:

@@ -22,206 +22,123 @@ class ModelConfig(Section):
     path = "model."
 
     family: Literal["encoder_decoder", "decoder_only", "lstm"] | str = option(
-        "encoder_decoder",
-        "a Transformer that translates, a language model, or an LSTM translator",
-        Is.COMMON | Is.OF_ANY_FAMILY,
-        seam=Seam("transformer.models.FAMILIES", 1),
+        "encoder_decoder", Is.COMMON | Is.OF_ANY_FAMILY, seam=Seam("transformer.models.FAMILIES", 1)
     )
-    vocab_size: int = option(
-        0,
-        "the rows of the embedding tables, where 0 means as many as the tokenizer has pieces",
-        Is.OF_ANY_FAMILY,
-        at_least=0,
-        at_most=MOST_PIECES,
-    )
-    width: int = option(
-        512,
-        "size of the residual stream (d_model)",
-        Is.COMMON | Is.OF_ANY_FAMILY,
-        at_least=2,
-        at_most=_WIDEST,
-    )
-    heads: int = option(
-        8, "the number of attention heads", Is.COMMON | Is.PRESET, at_least=1, at_most=1024
-    )
-    head_width: int | None = option(
-        None, "the size of one head (d_k), by default width / heads", at_least=1, at_most=_WIDEST
-    )
-    key_value_heads: int | None = option(
-        None,
-        "fewer heads for keys and values, each shared by a group of queries",
-        Is.LATE,
-        at_least=1,
-    )
-    feed_forward_width: int = option(
-        2048,
-        "inner size of a feed-forward block",
-        Is.COMMON | Is.PRESET,
-        at_least=1,
-        at_most=8 * _WIDEST,
-    )
+    """A Transformer that translates, a language model, or an LSTM translator."""
+    vocab_size: int = option(0, Is.OF_ANY_FAMILY, at_least=0, at_most=MOST_PIECES)
+    """The rows of the embedding tables, where 0 means as many as the tokenizer has pieces."""
+    width: int = option(512, Is.COMMON | Is.OF_ANY_FAMILY, at_least=2, at_most=_WIDEST)
+    """Size of the residual stream (d_model)."""
+    heads: int = option(8, Is.COMMON | Is.PRESET, at_least=1, at_most=1024)
+    """The number of attention heads."""
+    head_width: int | None = option(None, at_least=1, at_most=_WIDEST)
+    """The size of one head (d_k), by default width / heads."""
+    key_value_heads: int | None = option(None, Is.LATE, at_least=1)
+    """Fewer heads for keys and values, each shared by a group of queries."""
+    feed_forward_width: int = option(2048, Is.COMMON | Is.PRESET, at_least=1, at_most=8 * _WIDEST)
+    """Inner size of a feed-forward block."""
     encoder_layers: int = option(
-        6,
-        "the number of encoder layers",
-        Is.COMMON | Is.OF_ANY_FAMILY | Is.OF_ENCODER | Is.PRESET,
-        at_least=1,
-        at_most=_DEEPEST,
+        6, Is.COMMON | Is.OF_ANY_FAMILY | Is.OF_ENCODER | Is.PRESET, at_least=1, at_most=_DEEPEST
     )
-    decoder_layers: int = option(
-        6,
-        "the number of decoder layers",
-        Is.COMMON | Is.OF_ANY_FAMILY,
-        at_least=1,
-        at_most=_DEEPEST,
-    )
-    max_length: int = option(
-        1024,
-        "the most tokens that the encoder or the decoder takes",
-        Is.COMMON | Is.OF_ANY_FAMILY,
-        at_least=2,
-        at_most=_LONGEST,
-    )
+    """The number of encoder layers."""
+    decoder_layers: int = option(6, Is.COMMON | Is.OF_ANY_FAMILY, at_least=1, at_most=_DEEPEST)
+    """The number of decoder layers."""
+    max_length: int = option(1024, Is.COMMON | Is.OF_ANY_FAMILY, at_least=2, at_most=_LONGEST)
+    """The most tokens that the encoder or the decoder takes."""
 
-    layer: str = option(
-        "standard",
-        "the kind of layer, in the encoder and the decoder",
-        Is.LATE,
-        seam=Seam("transformer.layers.blocks.LAYERS", 3),
-    )
-    norm_position: Literal["post", "pre"] = option(
-        "post",
-        "normalise after each residual sum, or before each block and at the end",
-        Is.COMMON | Is.PRESET,
-    )
-    norm: Literal["layer", "rms"] = option("layer", "kind of normalisation")
-    norm_epsilon: float = option(1e-5, "what normalisation adds to the variance", above=0)
-    embedding_norm: bool = option(False, "normalise the embeddings, as BART does")
+    layer: str = option("standard", Is.LATE, seam=Seam("transformer.layers.blocks.LAYERS", 3))
+    """The kind of layer, in the encoder and the decoder."""
+    norm_position: Literal["post", "pre"] = option("post", Is.COMMON | Is.PRESET)
+    """Normalise after each residual sum, or before each block and at the end."""
+    norm: Literal["layer", "rms"] = option("layer")
+    """Kind of normalisation."""
+    norm_epsilon: float = option(1e-5, above=0)
+    """What normalisation adds to the variance."""
+    embedding_norm: bool = option(False)
+    """Normalise the embeddings, as BART does."""
     feed_forward: str = option(
-        "dense",
-        "the kind of feed-forward block",
-        Is.LATE,
-        seam=Seam("transformer.layers.blocks.FEED_FORWARDS", 1),
+        "dense", Is.LATE, seam=Seam("transformer.layers.blocks.FEED_FORWARDS", 1)
     )
-    activation: Literal["relu", "gelu", "gelu_tanh", "silu"] = option(
-        "relu", "feed-forward non-linearity"
-    )
-    gated: bool = option(False, "multiply the activation by a second projection")
-    bias: bool = option(True, "biases in attention and feed-forward projections")
+    """The kind of feed-forward block."""
+    activation: Literal["relu", "gelu", "gelu_tanh", "silu"] = option("relu")
+    """Feed-forward non-linearity."""
+    gated: bool = option(False)
+    """Multiply the activation by a second projection."""
+    bias: bool = option(True)
+    """Biases in attention and feed-forward projections."""
 
-    attention: str = option(
-        "dot_product", "the attention variant, for all three kinds of attention", seam=_ATTENTION
-    )
-    encoder_attention: str | None = option(
-        None,
-        "another variant for the encoder's self-attention",
-        Is.OF_ENCODER | Is.LATE,
-        seam=_ATTENTION,
-    )
-    decoder_attention: str | None = option(
-        None, "another variant for the decoder's self-attention", Is.LATE, seam=_ATTENTION
-    )
-    cross_attention: str | None = option(
-        None,
-        "another variant for attention to the encoder, such as diagonal, which aligns sooner",
-        Is.OF_ENCODER | Is.LATE,
-        seam=_ATTENTION,
-    )
-    scale_attention: bool = option(True, "divide attention scores by sqrt(d_k)")
+    attention: str = option("dot_product", seam=_ATTENTION)
+    """The attention variant, for all three kinds of attention."""
+    encoder_attention: str | None = option(None, Is.OF_ENCODER | Is.LATE, seam=_ATTENTION)
+    """Another variant for the encoder's self-attention."""
+    decoder_attention: str | None = option(None, Is.LATE, seam=_ATTENTION)
+    """Another variant for the decoder's self-attention."""
+    cross_attention: str | None = option(None, Is.OF_ENCODER | Is.LATE, seam=_ATTENTION)
+    """Another variant for attention to the encoder, such as diagonal, which aligns sooner."""
+    scale_attention: bool = option(True)
+    """Divide attention scores by sqrt(d_k)."""
 
     positions: (
         Literal["sinusoidal", "learned", "rotary", "t5", "disentangled", "none", "m2m"] | str
-    ) = option(
-        "sinusoidal",
-        "how the model learns of word order",
-        Is.COMMON,
-        seam=Seam("transformer.layers.positions.SCHEMES", 2),
-    )
-    relative_buckets: int = option(
-        32, "distance buckets of t5 positions", at_least=4, at_most=_LONGEST
-    )
-    relative_max_distance: int = option(
-        128,
-        "the distance beyond which t5 and disentangled positions treat all distances alike",
-        at_least=2,
-        at_most=_LONGEST,
-    )
-    rotary_base: float = option(
-        10000.0, "the base of rotary positions' wavelengths", Is.LATE, above=1
-    )
-    rotary_stretch: float = option(1.0, "multiplies their long wavelengths", Is.LATE, at_least=1)
-    rotary_short: float = option(
-        0.0, "up to this wavelength, none is stretched", Is.LATE, at_least=0
-    )
-    rotary_long: float = option(0.0, "from this wavelength on, all fully are", Is.LATE, at_least=0)
+    ) = option("sinusoidal", Is.COMMON, seam=Seam("transformer.layers.positions.SCHEMES", 2))
+    """How the model learns of word order."""
+    relative_buckets: int = option(32, at_least=4, at_most=_LONGEST)
+    """Distance buckets of t5 positions."""
+    relative_max_distance: int = option(128, at_least=2, at_most=_LONGEST)
+    """The distance beyond which t5 and disentangled positions treat all distances alike."""
+    rotary_base: float = option(10000.0, Is.LATE, above=1)
+    """The base of rotary positions' wavelengths."""
+    rotary_stretch: float = option(1.0, Is.LATE, at_least=1)
+    """The factor by which the long wavelengths of rotary positions are stretched."""
+    rotary_short: float = option(0.0, Is.LATE, at_least=0)
+    """Rotary waves up to this length are not stretched."""
+    rotary_long: float = option(0.0, Is.LATE, at_least=0)
+    """Rotary waves from this length on are fully stretched."""
 
-    bidirectional: bool = option(False, "LSTM: half of the encoder reads right to left", Is.OF_LSTM)
-    reverse_source: bool = option(False, "LSTM: the encoder reads right to left", Is.OF_LSTM)
-    lstm_attention: Literal["none", "dot", "general", "concat"] = option(
-        "general", "LSTM: how the decoder scores the encoder's states", Is.OF_LSTM
-    )
+    bidirectional: bool = option(False, Is.OF_LSTM)
+    """LSTM: half of the encoder reads right to left."""
+    reverse_source: bool = option(False, Is.OF_LSTM)
+    """LSTM: the encoder reads right to left."""
+    lstm_attention: Literal["none", "dot", "general", "concat"] = option("general", Is.OF_LSTM)
+    """LSTM: how the decoder scores the encoder's states."""
 
     source_features: str | None = option(
-        None,
-        "a function of your own that gives each source word a feature",
-        Is.OF_ENCODER | Is.LATE,
-        seam=Seam("transformer.data.features.FEATURES", 1),
+        None, Is.OF_ENCODER | Is.LATE, seam=Seam("transformer.data.features.FEATURES", 1)
     )
-    share_embeddings: bool = option(
-        True, "one embedding table for source and target", Is.OF_ANY_FAMILY | Is.OF_ENCODER
-    )
-    tie_embeddings: bool = option(
-        True, "the target table is also the output projection", Is.OF_ANY_FAMILY
-    )
-    scale_embeddings: bool = option(True, "multiply embeddings by sqrt(width)", Is.OF_ANY_FAMILY)
-    lexicon: bool = option(
-        False,
-        "add a short path from the source's embeddings to the output, for rare words",
-        Is.OF_ENCODER | Is.LATE,
-    )
-    scale_output: bool = option(False, "divide the decoder's output by sqrt(width), as T5 does")
-    output_bias: bool = option(False, "add a bias to the logits", Is.OF_ANY_FAMILY)
+    """A function of your own that gives each source word a feature."""
+    share_embeddings: bool = option(True, Is.OF_ANY_FAMILY | Is.OF_ENCODER)
+    """One embedding table for source and target."""
+    tie_embeddings: bool = option(True, Is.OF_ANY_FAMILY)
+    """The target table is also the output projection."""
+    scale_embeddings: bool = option(True, Is.OF_ANY_FAMILY)
+    """Multiply embeddings by sqrt(width)."""
+    lexicon: bool = option(False, Is.OF_ENCODER | Is.LATE)
+    """Add a short path from the source's embeddings to the output, for rare words."""
+    scale_output: bool = option(False)
+    """Divide the decoder's output by sqrt(width), as T5 does."""
+    output_bias: bool = option(False, Is.OF_ANY_FAMILY)
+    """Add a bias to the logits."""
     output_layer: str | None = option(
-        None,
-        "a module of your own that makes the logits",
-        Is.LATE,
-        seam=Seam("transformer.layers.output.OUTPUT_LAYERS", 1),
+        None, Is.LATE, seam=Seam("transformer.layers.output.OUTPUT_LAYERS", 1)
     )
+    """A module of your own that makes the logits."""
 
-    dropout: float = option(
-        0.1,
-        "the dropout rate of the embeddings and of each block's output",
-        Is.COMMON | Is.OF_ANY_FAMILY | Is.OF_TRAINING,
-        at_least=0,
-        below=1,
-    )
-    attention_dropout: float = option(
-        0.0, "the dropout rate of attention weights", Is.OF_TRAINING, at_least=0, below=1
-    )
-    activation_dropout: float = option(
-        0.0, "the dropout rate inside feed-forward blocks", Is.OF_TRAINING, at_least=0, below=1
-    )
-    token_dropout: float = option(
-        0.0,
-        "the share of tokens whose whole embedding is dropped",
-        Is.OF_ANY_FAMILY | Is.OF_TRAINING,
-        at_least=0,
-        below=1,
-    )
+    dropout: float = option(0.1, Is.COMMON | Is.OF_ANY_FAMILY | Is.OF_TRAINING, at_least=0, below=1)
+    """The dropout rate of the embeddings and of each block's output."""
+    attention_dropout: float = option(0.0, Is.OF_TRAINING, at_least=0, below=1)
+    """The dropout rate of attention weights."""
+    activation_dropout: float = option(0.0, Is.OF_TRAINING, at_least=0, below=1)
+    """The dropout rate inside feed-forward blocks."""
+    token_dropout: float = option(0.0, Is.OF_ANY_FAMILY | Is.OF_TRAINING, at_least=0, below=1)
+    """The share of tokens whose whole embedding is dropped."""
     dtype: Literal["auto", "float32", "bfloat16"] = option(
-        "auto",
-        "the type to compute in, where auto is bfloat16 on accelerators; weights stay float32",
-        Is.OF_ANY_FAMILY | Is.OF_TRAINING | Is.RESUMABLE,
+        "auto", Is.OF_ANY_FAMILY | Is.OF_TRAINING | Is.RESUMABLE
     )
-    fused_attention: bool = option(
-        True,
-        "use cuDNN's attention where the GPU and the model allow",
-        Is.OF_TRAINING | Is.RESUMABLE,
-    )
-    rematerialize: bool = option(
-        False,
-        "save memory by computing each layer again for its gradient",
-        Is.OF_TRAINING | Is.RESUMABLE,
-    )
+    """The type to compute in, where auto is bfloat16 on accelerators; weights stay float32."""
+    fused_attention: bool = option(True, Is.OF_TRAINING | Is.RESUMABLE)
+    """Use cuDNN's attention where the GPU and the model allow."""
+    rematerialize: bool = option(False, Is.OF_TRAINING | Is.RESUMABLE)
+    """Save memory by computing each layer again for its gradient."""
 
     @property
     def depth(self) -> int:

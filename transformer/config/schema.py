@@ -1,12 +1,16 @@
 """Frozen dataclasses that check their own fields, and their way to and from text and JSON."""
 
+import ast
 import copy
 import dataclasses
 import enum
 import functools
+import inspect
+import itertools
 import math
 import operator
 import os
+import sys
 import types
 import typing
 from collections.abc import Callable, Mapping
@@ -53,7 +57,6 @@ class Is(enum.Flag):
 
 def option(
     default: T,
-    description: str,
     traits: Is = Is.PLAIN,
     *,
     seam: seams.Seam | None = None,
@@ -61,7 +64,7 @@ def option(
     searches: tuple[str, ...] = (),
     **bounds: float,
 ) -> T:
-    """A field, with all that there is to say about it.
+    """A field, with all that there is to say about it. The docstring below it is its help.
 
     Args:
         seam: The table in which its value names a piece of code.
@@ -70,9 +73,7 @@ def option(
         **bounds: `at_least`, `above`, `at_most` or `below`.
     """
     facts = {"traits": traits, "seam": seam, "idle": idle, "searches": searches}
-    return dataclasses.field(
-        default=default, metadata={"help": description, "bounds": bounds, **facts}
-    )
+    return dataclasses.field(default=default, metadata={"bounds": bounds, **facts})
 
 
 @dataclasses.dataclass(frozen=True)
@@ -122,6 +123,20 @@ class Section:
             found |= {f"{field.name}.{name}": own for name, own in inner.items()}
             found |= {field.name: field.metadata} if field.metadata else {}
         return found
+
+    @classmethod
+    @functools.cache
+    def helps(cls) -> dict[str, str]:
+        """The docstring below each field of this section."""
+        if cls is Section:
+            return {}
+        module = ast.parse(inspect.getsource(sys.modules[cls.__module__]))
+        (own,) = (x for x in module.body if isinstance(x, ast.ClassDef) and x.name == cls.__name__)
+        return cls.mro()[1].helps() | {  # type: ignore[attr-defined]
+            ast.unparse(field.target): " ".join(ast.literal_eval(below.value).split())
+            for field, below in itertools.pairwise(own.body)
+            if isinstance(field, ast.AnnAssign) and isinstance(below, ast.Expr)
+        }
 
     @classmethod
     def having(cls, trait: Is) -> list[str]:

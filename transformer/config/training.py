@@ -21,31 +21,25 @@ class OptimizerConfig(Section):
     path = "optimizer."
 
     name: Literal["adam", "muon"] | str = option(
-        "adam",
-        "muon orthogonalises the updates of the blocks' matrices, with Adam for the rest",
-        Is.COMMON,
-        seam=Seam("transformer.training.optimizer.OPTIMIZERS", 1),
+        "adam", Is.COMMON, seam=Seam("transformer.training.optimizer.OPTIMIZERS", 1)
     )
-    learning_rate: float = option(
-        7e-4, "the peak rate, at the end of the warm-up", Is.COMMON, above=0
-    )
-    schedule: Literal["inverse_sqrt", "linear"] = option(
-        "inverse_sqrt",
-        "the paper's decay, or a straight line to zero at the end of the budget",
-        Is.COMMON,
-    )
-    warmup_steps: int = option(4000, "steps of linear warm-up", Is.COMMON, at_least=1)
-    beta1: float = option(0.9, "decay of the gradient's mean", idle=_NOT_OURS, at_least=0, below=1)
-    beta2: float = option(
-        0.98, "decay of Adam's second moment", idle=_NOT_OURS, at_least=0, below=1
-    )
-    epsilon: float = option(1e-9, "Adam's epsilon", idle=_NOT_OURS, above=0)
-    weight_decay: float = option(
-        0.0, "the weight decay of matrices, apart from the gradient as in AdamW", at_least=0
-    )
-    clip_norm: float | None = option(
-        1.0, "gradients with a larger global norm are scaled down to it", above=0
-    )
+    """muon orthogonalises the updates of the blocks' matrices, with Adam for the rest."""
+    learning_rate: float = option(7e-4, Is.COMMON, above=0)
+    """The peak rate, at the end of the warm-up."""
+    schedule: Literal["inverse_sqrt", "linear"] = option("inverse_sqrt", Is.COMMON)
+    """The paper's decay, or a straight line to zero at the end of the budget."""
+    warmup_steps: int = option(4000, Is.COMMON, at_least=1)
+    """Steps of linear warm-up."""
+    beta1: float = option(0.9, idle=_NOT_OURS, at_least=0, below=1)
+    """Decay of the gradient's mean."""
+    beta2: float = option(0.98, idle=_NOT_OURS, at_least=0, below=1)
+    """Decay of Adam's second moment."""
+    epsilon: float = option(1e-9, idle=_NOT_OURS, above=0)
+    """Adam's epsilon."""
+    weight_decay: float = option(0.0, at_least=0)
+    """The weight decay of matrices, apart from the gradient as in AdamW."""
+    clip_norm: float | None = option(1.0, above=0)
+    """Gradients with a larger global norm are scaled down to it."""
 
 
 @dataclass(frozen=True)
@@ -54,166 +48,87 @@ class TrainConfig(Section):
 
     path = "train."
 
-    steps: int | None = option(
-        100_000, "training ends after so many updates", Is.COMMON | Is.RESUMABLE, at_least=1
-    )
-    minutes: float | None = option(
-        None,
-        "training ends after so many minutes, counted over all restarts",
-        Is.COMMON | Is.RESUMABLE,
-        above=0,
-    )
-    patience: int | None = option(
-        None,
-        "training ends after so many validations in a row without a new best",
-        Is.RESUMABLE,
-        at_least=1,
-    )
-    auto: bool = option(
-        False, "choose the fields that you have not set from the corpus, the budget and the device"
-    )
-    seed: int = option(
-        0,
-        "the seed of the initial weights, the order of the data and dropout",
-        Is.COMMON | Is.INCIDENTAL,
-        at_least=0,
-        at_most=MAX_SEED,
-    )
-    batch_tokens: int = option(
-        4096, "target tokens in one update, over all devices", Is.COMMON, at_least=1, at_most=2**24
-    )
-    accumulation: int = option(
-        1,
-        "compute each update in this many slices",
-        Is.COMMON | Is.RESUMABLE,
-        at_least=1,
-        at_most=2**14,
-    )
-    cpu_devices: int = option(
-        1,
-        "split a CPU into up to so many devices, one for each core, which speeds up small models",
-        Is.RESUMABLE,
-        at_least=1,
-    )
-    shard_weights: bool = option(
-        False,
-        "divide the weights, their average and the optimiser's state among the devices",
-        Is.RESUMABLE | Is.INCIDENTAL,
-    )
-    narrow_products: bool = option(
-        False,
-        "on a CPU with bfloat16 instructions, round the factors of products to that type",
-        Is.RESUMABLE,
-    )
+    steps: int | None = option(100_000, Is.COMMON | Is.RESUMABLE, at_least=1)
+    """Training ends after so many updates."""
+    minutes: float | None = option(None, Is.COMMON | Is.RESUMABLE, above=0)
+    """Training ends after so many minutes, counted over all restarts."""
+    patience: int | None = option(None, Is.RESUMABLE, at_least=1)
+    """Training ends after so many validations in a row without a new best."""
+    auto: bool = option(False)
+    """Choose the fields that you have not set from the corpus, the budget and the device."""
+    seed: int = option(0, Is.COMMON | Is.INCIDENTAL, at_least=0, at_most=MAX_SEED)
+    """The seed of the initial weights, the order of the data and dropout."""
+    batch_tokens: int = option(4096, Is.COMMON, at_least=1, at_most=2**24)
+    """Target tokens in one update, over all devices."""
+    accumulation: int = option(1, Is.COMMON | Is.RESUMABLE, at_least=1, at_most=2**14)
+    """Compute each update in this many slices."""
+    cpu_devices: int = option(1, Is.RESUMABLE, at_least=1)
+    """Split a CPU into up to so many devices, one for each core, which speeds up small models."""
+    shard_weights: bool = option(False, Is.RESUMABLE | Is.INCIDENTAL)
+    """Divide the weights, their average and the optimiser's state among the devices."""
+    narrow_products: bool = option(False, Is.RESUMABLE)
+    """On a CPU with bfloat16 instructions, round the factors of products to that type."""
 
     loss: Literal["cross_entropy"] | str = option(
-        "cross_entropy", "the loss that is minimised", seam=Seam("transformer.losses.LOSSES", 3)
+        "cross_entropy", seam=Seam("transformer.losses.LOSSES", 3)
     )
-    label_smoothing: float = option(
-        0.1,
-        "the share of each label's probability that is spread over the vocabulary",
-        at_least=0,
-        below=1,
-    )
-    dropout_warmup_steps: int = option(
-        0, "all dropout rates rise from 0 over so many steps", at_least=0
-    )
-    average_decay: float = option(
-        0.999,
-        "the decay of the weights' moving average, where 0 turns averaging off",
-        at_least=0,
-        below=1,
-    )
-    teacher_forcing: float = option(
-        1.0,
-        "share of decoder inputs that are gold at the end of training; the rest are the model's "
-        "own choices",
-        at_least=0,
-        at_most=1,
-    )
-    teacher_forcing_schedule: Literal["linear", "sigmoid", "constant"] = option(
-        "linear", "how that share falls from 1 over the budget"
-    )
-    both_directions: float = option(
-        0.0,
-        "in this first share of the budget, half of the pairs are trained from target to source",
-        at_least=0,
-        at_most=1,
-    )
-    consistency: float = option(
-        0.0,
-        "the weight of R-Drop's loss, which makes two passes with different dropout agree",
-        at_least=0,
-    )
+    """The loss that is minimised."""
+    label_smoothing: float = option(0.1, at_least=0, below=1)
+    """The share of each label's probability that is spread over the vocabulary."""
+    dropout_warmup_steps: int = option(0, at_least=0)
+    """All dropout rates rise from 0 over so many steps."""
+    average_decay: float = option(0.999, at_least=0, below=1)
+    """The decay of the weights' moving average, where 0 turns averaging off."""
+    teacher_forcing: float = option(1.0, at_least=0, at_most=1)
+    """Share of decoder inputs that are gold at the end of training; the rest are the model's own
+    choices."""
+    teacher_forcing_schedule: Literal["linear", "sigmoid", "constant"] = option("linear")
+    """How that share falls from 1 over the budget."""
+    both_directions: float = option(0.0, at_least=0, at_most=1)
+    """In this first share of the budget, half of the pairs are trained from target to source."""
+    consistency: float = option(0.0, at_least=0)
+    """The weight of R-Drop's loss, which makes two passes with different dropout agree."""
     consistency_start: float = option(
         0.0,
-        "the share of the budget after which that loss is added",
         idle=(lambda config: not config.train.consistency, "without train.consistency"),
         at_least=0,
         below=1,
     )
+    """The share of the budget after which that loss is added."""
 
-    init_from: str | None = option(
-        None, "fine-tune this run, checkpoint folder or Hub model", Is.COMMON | Is.PATH
-    )
-    freeze: tuple[str, ...] = option(
-        (), "patterns for the names of weights that are not trained, such as encoder or *.bias"
-    )
-    unfreeze: tuple[str, ...] = option(
-        (), "patterns for weights that are trained in spite of freeze or lora_rank"
-    )
-    lora_rank: int = option(
-        0,
-        "freeze all weights, and train a change of this rank to each matrix; 0 turns LoRA off",
-        at_least=0,
-        at_most=4096,
-    )
+    init_from: str | None = option(None, Is.COMMON | Is.PATH)
+    """Fine-tune this run, checkpoint folder or Hub model."""
+    freeze: tuple[str, ...] = option(())
+    """Patterns for the names of weights that are not trained, such as encoder or *.bias."""
+    unfreeze: tuple[str, ...] = option(())
+    """Patterns for weights that are trained in spite of freeze or lora_rank."""
+    lora_rank: int = option(0, at_least=0, at_most=4096)
+    """Freeze all weights, and train a change of this rank to each matrix; 0 turns LoRA off."""
     lora_alpha: float = option(
-        16.0,
-        "LoRA's change is multiplied by lora_alpha / rank",
-        idle=(lambda config: not config.train.lora_rank, "without a train.lora_rank"),
-        above=0,
+        16.0, idle=(lambda config: not config.train.lora_rank, "without a train.lora_rank"), above=0
     )
-    lora_targets: tuple[str, ...] = option(
-        (), "patterns for the matrices that LoRA changes, by default all but the embeddings"
-    )
-    ignore_edits: bool = option(
-        False,
-        "resume, fine-tune or learn from a run that was trained with other formulas",
-        Is.RESUMABLE | Is.INCIDENTAL,
-    )
+    """LoRA's change is multiplied by lora_alpha / rank."""
+    lora_targets: tuple[str, ...] = option(())
+    """Patterns for the matrices that LoRA changes, by default all but the embeddings."""
+    ignore_edits: bool = option(False, Is.RESUMABLE | Is.INCIDENTAL)
+    """Resume, fine-tune or learn from a run that was trained with other formulas."""
 
-    metric: Literal["bleu", "chrf", "loss"] = option(
-        "bleu", "the validation figure that decides which weights are the best", Is.COMMON
-    )
-    validate_every: int = option(
-        1000, "steps between validations", Is.COMMON | Is.RESUMABLE, at_least=1
-    )
-    validation_pairs: int | None = option(
-        None,
-        "validate on at most so many pairs, evenly spread; by default on all",
-        Is.RESUMABLE,
-        at_least=1,
-    )
-    validation_length: int | None = option(
-        None,
-        "validation reads and writes at most so many tokens of a line, which saves compiling",
-        Is.RESUMABLE,
-        at_least=16,
-    )
-    log_every: int = option(50, "steps between log rows", Is.RESUMABLE | Is.INCIDENTAL, at_least=1)
-    checkpoint_every: int = option(
-        1000, "steps between checkpoints", Is.RESUMABLE | Is.INCIDENTAL, at_least=1
-    )
-    keep_checkpoints: int = option(
-        2, "newest checkpoints to keep", Is.RESUMABLE | Is.INCIDENTAL, at_least=1
-    )
-    profile_steps: int = option(
-        0,
-        "trace so many steps, after the first 4, for XProf",
-        Is.RESUMABLE | Is.INCIDENTAL,
-        at_least=0,
-    )
+    metric: Literal["bleu", "chrf", "loss"] = option("bleu", Is.COMMON)
+    """The validation figure that decides which weights are the best."""
+    validate_every: int = option(1000, Is.COMMON | Is.RESUMABLE, at_least=1)
+    """Steps between validations."""
+    validation_pairs: int | None = option(None, Is.RESUMABLE, at_least=1)
+    """Validate on at most so many pairs, evenly spread; by default on all."""
+    validation_length: int | None = option(None, Is.RESUMABLE, at_least=16)
+    """Validation reads and writes at most so many tokens of a line, which saves compiling."""
+    log_every: int = option(50, Is.RESUMABLE | Is.INCIDENTAL, at_least=1)
+    """Steps between log rows."""
+    checkpoint_every: int = option(1000, Is.RESUMABLE | Is.INCIDENTAL, at_least=1)
+    """Steps between checkpoints."""
+    keep_checkpoints: int = option(2, Is.RESUMABLE | Is.INCIDENTAL, at_least=1)
+    """Newest checkpoints to keep."""
+    profile_steps: int = option(0, Is.RESUMABLE | Is.INCIDENTAL, at_least=0)
+    """Trace so many steps, after the first 4, for XProf."""
 
     def check(self) -> None:
         if self.consistency and self.loss != "cross_entropy":

@@ -69,10 +69,11 @@ def summed_loss(config: Config) -> SummedLoss:
     ) -> tuple[jax.Array, Sums]:
         if train.teacher_forcing < 1:
             batch = _with_own_inputs(model, params, batch, key, schedule.gold_share)
-        # A module's mean over nothing but padding would be NaN. So it gets a token, in vain.
+        # A module's mean over nothing but padding would be NaN, so such a slice gets one token.
+        # Its results then count as 0.
         is_empty = ~batch.target.segments.any()
-        source, target = (x and _with_a_token(x, is_empty) for x in batch[:2])
-        batch = Batch(source, target, batch.labels)
+        source = batch.source and _with_a_token(batch.source, is_empty)
+        batch = Batch(source, _with_a_token(batch.target, is_empty), batch.labels)
         result, sown = forward(params, batch, key, schedule.step)
         counted = batch.target.segments > 0
         loss, further = _checked(result, counted, may_be_sum=not seams.extensions(train))
