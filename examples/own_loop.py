@@ -18,6 +18,7 @@ model, params, rule = models.build(plan.config.model), plan.initial_params(), op
 
 
 def loss(params: Tree, batch: Batch, key: jax.Array) -> jax.Array:
+    # This is all that is minimised. A model that sows further losses needs them added here.
     logits: Tree = model.apply({"params": params}, batch, rngs={"dropout": key})
     each = losses.smoothed_cross_entropy(logits, batch.labels, smoothing=0.1)
     return each.mean(where=batch.target.segments > 0)

@@ -12,7 +12,7 @@ from transformer.data import features
 from transformer.data.parallel import Files
 from transformer.interface import Tokens
 
-TAGS = ["", "ADJ", "ADP", "ADV", "DET", "NOUN", "NUM", "PRON", "VERB", "X"]  # 0 is for no word.
+TAGS = "- ADJ ADP ADV AUX CCONJ DET INTJ NOUN NUM PART PRON PROPN PUNCT SCONJ SYM VERB X"
 
 
 @functools.cache
@@ -22,14 +22,14 @@ def tagged_lines(folder: str) -> dict[str, str]:
 
 def tags(line: str, folder: str = ".") -> list[int]:
     if line not in tagged_lines(folder):
-        raise InputError(f"No file in {folder} has the tags of {line!r}.")
-    return [TAGS.index(tag) for tag in tagged_lines(folder)[line].split()]
+        raise InputError(f"It has no tags. Beside its FILE in {folder}, put them into FILE.tags.")
+    return [TAGS.split().index(tag) for tag in tagged_lines(folder)[line].split()]
 
 
 class Factored(models.EncoderDecoder):
     @nn.compact
     def embed_source(self, source: Tokens) -> Array:
-        return super().embed_source(source) + nn.Embed(len(TAGS), self.config.width)(
+        return super().embed_source(source) + nn.Embed(len(TAGS.split()), self.config.width)(
             source.features
         )
 

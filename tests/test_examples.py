@@ -61,8 +61,10 @@ def test_those_of_the_model_work_together(flags, cli):
     code, out, err = cli("decode", "--model=run", "--input=input", "--format=jsonl", *imports)
     assert code == 0, err
     (score,) = model.score([line], [json.loads(out.splitlines()[0])["text"]])
-    features.FEATURES["tags"] = lambda line, folder: [1] * len(line.split())
+    features.FEATURES["tags"] = lambda line, folder=".": [1] * len(line.split())
     assert model.score([line], [json.loads(out.splitlines()[0])["text"]]) != [score]
+    code, _, err = cli("train", "--config=text", *flags, "--config.train.ignore_edits=true")
+    assert code == 2 and "gave its sources other features" in err
 
 
 def test_a_feature_stays_with_its_word_through_packing_and_subword_sampling(tmp_path, corpus):

@@ -15,7 +15,7 @@ import transformer
 from tests.helpers import TINY, TINY_FLAGS, own_files, read_rows, write_lines
 from transformer import InputError, losses, models
 from transformer.config import Config, DecodeConfig, OptimizerConfig, seams, user_code
-from transformer.layers import attention, blocks
+from transformer.layers import attention, basic, blocks, linear, stack
 from transformer.layers.embeddings import Projection
 from transformer.search import rules
 from transformer.storage.checkpoints import Checkpoints
@@ -255,6 +255,24 @@ def test_one_of_ours_that_is_replaced_in_its_module_counts_as_replaced(monkeypat
     assert seams.extensions(SMALL) == {"model.feed_forward": Mine}
 
 
+@pytest.mark.parametrize(
+    ("module", "name", "count"), [(basic, "Norm", 8), (linear, "Linear", 20), (stack, "Stack", 2)]
+)
+def test_a_module_that_is_replaced_from_python_is_replaced_everywhere(
+    monkeypatch, module, name, count
+):
+    made = set()
+
+    class Mine(getattr(module, name)):
+        def __call__(self, *inputs):
+            made.add(self.path)
+            return super().__call__(*inputs)
+
+    monkeypatch.setattr(module, name, Mine)
+    models.param_shapes(SMALL.replace(norm_position="pre", lexicon=True).replace(max_length=9))
+    assert len(made) == count
+
+
 def test_a_family_must_train_what_it_decodes():
     class Capped(models.EncoderDecoder):
         def __call__(self, batch):
@@ -279,7 +297,7 @@ def test_a_projection_of_ones_own_is_not_passed_over_by_the_kernel():
 def test_a_loss_that_returns_a_mean_is_refused(train):
     losses.LOSSES["mean"] = lambda model, batch, config: (model(batch).mean(), {})
     code, _, err = train("--config.train.loss=mean")
-    assert code == 2 and "the loss of every token" in err
+    assert code == 2 and "the loss of every token" in err and not Path("run").exists()
 
 
 @pytest.mark.parametrize(

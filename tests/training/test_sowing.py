@@ -13,7 +13,7 @@ from transformer.config import Config
 from transformer.data.rows import teacher_forcing
 from transformer.layers import blocks
 from transformer.runtime import devices
-from transformer.training import optimizer
+from transformer.training import objective, optimizer
 from transformer.training.objective import Schedule
 from transformer.training.step import initial_state, make_train_step
 
@@ -69,9 +69,9 @@ def test_sown_losses_are_means_over_the_real_tokens_of_their_side():
             "losses",
             "mine",
             3,
-            r"decoder.layers_0.feed_forward sows 'mine' in the shape \(2, 7, 16\)",
+            r"decoder.layers_0.feed_forward sows 'mine' in the shape \(2, 3, 16\)",
         ),
-        ("losses", "loss", 0, "which the log has already"),
+        ("losses", "loss", 0, "which the log keeps for its own"),
         ("losses", "seven", 0, "Take it out of train.loss"),
     ],
 )
@@ -88,4 +88,23 @@ def test_no_sown_value_is_dropped_or_counted_twice(collection, name, axes, messa
     blocks.FEED_FORWARDS["sowing"] = Block
     config = CONFIG.replace(sowing.CHANGES)
     with pytest.raises(InputError, match=message):
-        step(config, random_params(config.model))
+        objective.check(config)
+
+
+def test_what_only_the_loss_or_only_the_full_pass_reaches_is_refused():
+    class Family(models.EncoderDecoder):
+        def setup(self):
+            super().setup()
+            self.head = nn.Dense(1)
+
+        def __call__(self, batch):
+            self.sow("losses", "unreached", 1.0)
+            return super().__call__(batch)
+
+    models.FAMILIES["mine"] = Family
+    losses.LOSSES["mine"] = lambda model, batch, config: (model.head(model(batch))[..., 0], {})
+    config = CONFIG.replace({"model.family": "mine"})
+    with pytest.raises(InputError, match="sows 'unreached', but the loss does not get there"):
+        objective.check(config)
+    with pytest.raises(InputError, match="uses a weight that the model's `__call__` does not"):
+        objective.check(config.replace({"train.loss": "mine"}))

@@ -50,7 +50,9 @@ class ModelConfig(Section):
     """The kind of layer, in the encoder and the decoder."""
     norm_position: Literal["post", "pre"] = option("post", Is.COMMON | Is.PRESET)
     """Normalise after each residual sum, or before each block and at the end."""
-    norm: Literal["layer", "rms"] = option("layer")
+    norm: Literal["layer", "rms"] | str = option(
+        "layer", seam=Seam("transformer.layers.basic.NORMS", 1)
+    )
     """Kind of normalisation."""
     norm_epsilon: float = option(1e-5, above=0)
     """What normalisation adds to the variance."""

@@ -6,11 +6,12 @@ wherever that is cut, packed or pooled, until `rows.gather` lays the two out apa
 
 import operator
 import re
+import textwrap
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from transformer.config import seams
+from transformer.config import seams, user_code
 from transformer.errors import InputError
 from transformer.interface import AnyArray
 from transformer.tokenizer import Tokenizer
@@ -28,13 +29,15 @@ def attached(
     """The `ids` of a source with the features that the function `name` gives to its words."""
     if not (name and line.strip()):
         return ids
-    given, words = list(seams.find("model.source_features", name)(line)), len(line.split())
+    shown, words = textwrap.shorten(line, 70, placeholder="..."), len(line.split())
+    with user_code.blaming(f"model.source_features, for {shown!r}"):
+        given = list(seams.find("model.source_features", name)(line))
     if len(given) != words or not all(
         isinstance(x, int | np.integer) and 0 <= x < 2**31 for x in given
     ):
         raise InputError(
             f"model.source_features must give a whole number from 0 for each of the {words} words "
-            f"of {line[:60]!r}, but gave {str(given)[:100]}."
+            f"of {shown!r}, but gave {len(given)}: {str(given)[:100]}."
         )
     edges, result = word_edges(tokenizer, prefix, line, len(ids)), list(ids)
     for feature, start, end in zip(given, edges, edges[1:], strict=False):

@@ -8,7 +8,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from transformer.config import ModelConfig
+from transformer.config import ModelConfig, seams
 from transformer.kernels import elementwise, prepared, twin
 
 
@@ -25,6 +25,14 @@ class Norm(nn.Module):
             return rms_norm(x, scale, config.norm_epsilon).astype(config.compute_dtype)
         bias = self.param("bias", nn.initializers.zeros, x.shape[-1:])
         return layer_norm(x, scale, bias, config.norm_epsilon).astype(config.compute_dtype)
+
+
+# What `model.norm` may name: a Flax module that is made from the ModelConfig.
+NORMS: dict[str, type[nn.Module]] = {"layer": Norm, "rms": Norm}
+
+
+def make_norm(config: ModelConfig) -> nn.Module:
+    return seams.find("model.norm", config.norm)(config)
 
 
 @twin(prepared.normalise)

@@ -10,10 +10,8 @@ import jax
 import jax.numpy as jnp
 
 from transformer.config import ModelConfig, seams
-from transformer.layers import cache
+from transformer.layers import basic, cache, linear
 from transformer.layers.attention import NO_HOOKS, KeyValues, PositionHooks, variant
-from transformer.layers.basic import Dropout, Norm
-from transformer.layers.linear import Linear
 
 ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
     "relu": jax.nn.relu,
@@ -39,6 +37,12 @@ class Surroundings(NamedTuple):
     cross_hooks: PositionHooks = NO_HOOKS
     past: KeyValues | None = None  # In decoding, the layer's cache,
     slots: jax.Array | None = None  # and where the new tokens go in it, [batch, queries].
+    below: tuple[tuple[jax.Array, KeyValues], ...] = ()  # What the earlier layers have returned.
+
+    def with_past(self, new: KeyValues) -> KeyValues:
+        if self.past is None or self.slots is None:
+            return new
+        return cache.write(self.past, new, self.slots)
 
 
 class Place(NamedTuple):
@@ -58,21 +62,23 @@ class FeedForward(nn.Module):
     def __call__(self, x: jax.Array) -> jax.Array:
         config = self.config
         hidden = ACTIVATIONS[config.activation](
-            Linear(config, config.feed_forward_width, name="up")(x)
+            linear.Linear(config, config.feed_forward_width, name="up")(x)
         )
         if config.gated:
-            hidden = hidden * Linear(config, config.feed_forward_width, name="gate")(x)
-        return Linear(config, config.width, name="down")(Dropout(config.activation_dropout)(hidden))
+            hidden = hidden * linear.Linear(config, config.feed_forward_width, name="gate")(x)
+        return linear.Linear(config, config.width, name="down")(
+            basic.Dropout(config.activation_dropout)(hidden)
+        )
 
 
 class Residual(nn.Module):
-    """Post-norm: Norm(x + Dropout(Block(x))). Pre-norm: x + Dropout(Block(Norm(x)))."""
+    """Post-norm: Norm(x + basic.Dropout(Block(x))). Pre-norm: x + basic.Dropout(Block(Norm(x)))."""
 
     config: ModelConfig
 
     def setup(self) -> None:
-        self.norm = Norm(self.config)
-        self.dropout = Dropout(self.config.dropout)
+        self.norm = basic.make_norm(self.config)
+        self.dropout = basic.Dropout(self.config.dropout)
 
     def enter(self, x: jax.Array) -> jax.Array:
         """The block's input."""
@@ -105,7 +111,7 @@ class Layer(nn.Module):
         return Residual(self.config)
 
     def __call__(self, x: jax.Array, around: Surroundings) -> tuple[jax.Array, KeyValues]:
-        """Returns the output [batch, queries, width], and what self-attention looked at."""
+        """Returns the output [batch, queries, width], and the layer's keys and values."""
         x, memory = self.attend_to_self(x, around)
         if around.encoded is not None:
             x = self.attend_to_source(x, around)
@@ -113,11 +119,14 @@ class Layer(nn.Module):
 
     def attend_to_self(self, x: jax.Array, around: Surroundings) -> tuple[jax.Array, KeyValues]:
         h, decoding = self.self_residual.enter(x), around.past is not None
-        memory = self.self_attention.project(h, around.hooks)
-        if around.past is not None and around.slots is not None:
-            memory = cache.write(around.past, memory, around.slots)
-        attended = self.self_attention(h, memory, around.mask, around.hooks, decoding)
+        memory = around.with_past(self.self_attention.project(h, around.hooks))
+        seen = self.recall(memory, around)
+        attended = self.self_attention(h, seen, around.mask, around.hooks, decoding)
         return self.self_residual.leave(x, attended), memory
+
+    def recall(self, memory: KeyValues, around: Surroundings) -> KeyValues:
+        """What self-attention looks at. The keys of all layers are in the same order."""
+        return memory
 
     def attend_to_source(self, x: jax.Array, around: Surroundings) -> jax.Array:
         assert around.encoded is not None

@@ -9,8 +9,7 @@ import jax.numpy as jnp
 
 from transformer.config import ModelConfig
 from transformer.kernels import products, twin
-from transformer.layers import linear
-from transformer.layers.basic import Dropout
+from transformer.layers import basic, linear
 
 
 class Projection(NamedTuple):
@@ -38,7 +37,7 @@ class Embeddings(nn.Module):
             initializer = nn.initializers.normal(config.width**-0.5)
             return self.param(name, initializer, (config.vocab_size, config.width))
 
-        self.dropout = Dropout(config.token_dropout)
+        self.dropout = basic.Dropout(config.token_dropout)
         self.target_table = table("target")
         own_source = config.has_encoder and not config.share_embeddings
         self.source_table = table("source") if own_source else self.target_table

@@ -4,11 +4,9 @@ import flax.linen as nn
 import jax
 
 from transformer.config import ModelConfig
-from transformer.layers import attention
+from transformer.layers import attention, basic, linear
 from transformer.layers.attention import KeyValues
-from transformer.layers.basic import Norm
 from transformer.layers.blocks import Encoded
-from transformer.layers.linear import Linear
 
 
 class Lexicon(nn.Module):
@@ -22,11 +20,11 @@ class Lexicon(nn.Module):
     config: ModelConfig
 
     def setup(self) -> None:
-        self.query = Linear(self.config, self.config.depth)
-        self.key = Linear(self.config, self.config.depth)
-        self.norm = Norm(self.config)
-        self.gates = Linear(self.config, 2)
-        self.translation = Linear(self.config, self.config.width)
+        self.query = linear.Linear(self.config, self.config.depth)
+        self.key = linear.Linear(self.config, self.config.depth)
+        self.norm = basic.make_norm(self.config)
+        self.gates = linear.Linear(self.config, 2)
+        self.translation = linear.Linear(self.config, self.config.width)
 
     def project(self, states: jax.Array, embeddings: jax.Array) -> KeyValues:
         """The keys and values of its one head, from H and E [batch, source length, width]."""

@@ -8,8 +8,8 @@ import jax
 
 from transformer import masks
 from transformer.config import ModelConfig, seams
+from transformer.layers import basic
 from transformer.layers.attention import KeyValues, PositionHooks, TokenPositions
-from transformer.layers.basic import Dropout, Norm
 from transformer.layers.blocks import Encoded, Layer, Surroundings
 from transformer.layers.cache import Cache
 
@@ -22,11 +22,11 @@ class Stack(nn.Module):
     def setup(self) -> None:
         config = self.config
         self.positions = seams.find("model.positions", config.positions)(config, self.causal)
-        self.embedding_norm = Norm(self.config)
-        self.dropout = Dropout(self.config.dropout)
+        self.embedding_norm = basic.make_norm(self.config)
+        self.dropout = basic.Dropout(self.config.dropout)
         layer = seams.find("model.layer", config.layer)
         self.layers = [layer(config, index, self.causal) for index in range(self.size)]
-        self.final_norm = Norm(self.config)
+        self.final_norm = basic.make_norm(self.config)
 
     def __call__(
         self,
@@ -47,17 +47,17 @@ class Stack(nn.Module):
         cross = TokenPositions(positions, masks.key_positions(encoded[0].mask)) if encoded else None
         cross_hooks = PositionHooks(positions=cross)
         slots = cache.newest if cache else None
-        memories = []
+        below: tuple[tuple[jax.Array, KeyValues], ...] = ()
         for i, layer in enumerate(self.layers):
             past, source = cache.layers[i] if cache else None, encoded[i] if encoded else None
-            around = Surroundings(mask, hooks, source, cross_hooks, past, slots)
+            around = Surroundings(mask, hooks, source, cross_hooks, past, slots, below)
             saves_memory = self.config.rematerialize and not cache
             x, memory = _rematerialized(layer, x, around) if saves_memory else layer(x, around)
-            memories.append(memory)
+            below += ((x, memory),)
 
         if self.config.norm_position == "pre":
             x = self.final_norm(x)
-        return x, tuple(memories)
+        return x, tuple(memory for _, memory in below)
 
     def attend_to(self, encoder_output: jax.Array, mask: jax.Array) -> tuple[Encoded, ...]:
         """Projects the encoder's output for each layer: once, however many steps follow."""

@@ -10,11 +10,10 @@ import jax.numpy as jnp
 from transformer import masks
 from transformer.config import ModelConfig, seams
 from transformer.interface import Batch, Prompt, Tokens
+from transformer.layers import embeddings, stack
 from transformer.layers.blocks import Encoded
 from transformer.layers.cache import Cache
-from transformer.layers.embeddings import Embeddings
 from transformer.layers.output import NoProjection, Source
-from transformer.layers.stack import Stack
 
 
 class Context(NamedTuple):
@@ -32,8 +31,8 @@ class CachedDecoder(nn.Module):
 
     def setup(self) -> None:
         config = self.config
-        self.embeddings = Embeddings(config)
-        self.decoder = Stack(config, config.decoder_layers, causal=True)
+        self.embeddings = embeddings.Embeddings(config)
+        self.decoder = stack.Stack(config, config.decoder_layers, causal=True)
         if config.output_layer:
             self.output_layer = seams.find("model.output_layer", config.output_layer)(config)
 

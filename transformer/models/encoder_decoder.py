@@ -6,11 +6,10 @@ import jax
 
 from transformer import masks
 from transformer.interface import Batch, Tokens
+from transformer.layers import lexicon, stack
 from transformer.layers.blocks import Encoded
 from transformer.layers.embeddings import Projection
-from transformer.layers.lexicon import Lexicon
 from transformer.layers.output import Source
-from transformer.layers.stack import Stack
 from transformer.models.cached_decoder import CachedDecoder, Context
 
 
@@ -21,8 +20,8 @@ class EncoderDecoder(CachedDecoder):
 
     def setup(self) -> None:
         super().setup()  # The embeddings and the decoder.
-        self.encoder = Stack(self.config, self.config.encoder_layers, causal=False)
-        self.lexicon = Lexicon(self.config)
+        self.encoder = stack.Stack(self.config, self.config.encoder_layers, causal=False)
+        self.lexicon = lexicon.Lexicon(self.config)
 
     def embed_source(self, source: Tokens) -> jax.Array:
         return self.embeddings.embed_source(source.ids)

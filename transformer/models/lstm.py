@@ -13,9 +13,9 @@ import jax.numpy as jnp
 from transformer import masks
 from transformer.config import ModelConfig
 from transformer.interface import Batch, Prompt, Tokens
-from transformer.layers.basic import Dropout
-from transformer.layers.embeddings import Embeddings, Projection
-from transformer.layers.recurrent import Alignment, LSTMLayer, LSTMState
+from transformer.layers import basic, embeddings, recurrent
+from transformer.layers.embeddings import Projection
+from transformer.layers.recurrent import LSTMState
 
 States = tuple[LSTMState, ...]  # One for each decoder layer.
 
@@ -33,13 +33,17 @@ class LSTM(nn.Module):
     def setup(self) -> None:
         config = self.config
         size = config.width // 2 if config.bidirectional else config.width
-        self.embeddings = Embeddings(config)
-        self.encoder = [LSTMLayer(config, size) for _ in range(config.encoder_layers)]
-        self.backward_encoder = [LSTMLayer(config, size) for _ in range(config.encoder_layers)]
-        self.decoder = [LSTMLayer(config, config.width) for _ in range(config.decoder_layers)]
-        self.cross_attention = Alignment(config)
+        self.embeddings = embeddings.Embeddings(config)
+        self.encoder = [recurrent.LSTMLayer(config, size) for _ in range(config.encoder_layers)]
+        self.backward_encoder = [
+            recurrent.LSTMLayer(config, size) for _ in range(config.encoder_layers)
+        ]
+        self.decoder = [
+            recurrent.LSTMLayer(config, config.width) for _ in range(config.decoder_layers)
+        ]
+        self.cross_attention = recurrent.Alignment(config)
         self.combine = nn.Dense(config.width, dtype=config.compute_dtype)
-        self.dropout = Dropout(config.dropout)
+        self.dropout = basic.Dropout(config.dropout)
 
     def __call__(self, batch: Batch) -> jax.Array:
         """Teacher-forced logits, [batch, length, vocab]."""

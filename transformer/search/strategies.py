@@ -4,9 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from transformer.config import DecodeConfig, seams
-from transformer.search.beam import BeamSearch
-from transformer.search.constrained import ConstrainedSearch, Letters
-from transformer.search.greedy import GreedySearch, Sampling
+from transformer.search import beam, constrained, greedy
 from transformer.search.loop import Strategy
 
 _EPSILON = 0.02  # That of Freitag et al. (2023). Label smoothing makes plain samples poor.
@@ -14,16 +12,16 @@ _EPSILON = 0.02  # That of Freitag et al. (2023). Label smoothing makes plain sa
 
 def _beam(config: DecodeConfig, end_token: int) -> Strategy:
     """A beam of one is greedy search, which has less to keep track of."""
-    return (BeamSearch if config.beam_size > 1 else GreedySearch)(config, end_token)
+    return (beam.BeamSearch if config.beam_size > 1 else greedy.GreedySearch)(config, end_token)
 
 
 # What `decode.search` may name. The last two begin with another search, and go on from its results.
 SEARCHES: dict[str, Callable[..., Strategy]] = {
     "beam": _beam,
-    "greedy": GreedySearch,
-    "sample": Sampling,
+    "greedy": greedy.GreedySearch,
+    "sample": greedy.Sampling,
     "exhaustive": _beam,
-    "mbr": Sampling,
+    "mbr": greedy.Sampling,
 }
 
 
@@ -43,8 +41,8 @@ def choose(config: DecodeConfig, with_terms: bool = False) -> DecodeConfig:
     return config
 
 
-def build(config: DecodeConfig, end_token: int, letters: Letters | None = None) -> Any:
+def build(config: DecodeConfig, end_token: int, letters: constrained.Letters | None = None) -> Any:
     """The search that `choose` has chosen. With `letters`, it is the one that places terms."""
     if letters:
-        return ConstrainedSearch(config, end_token, letters)
+        return constrained.ConstrainedSearch(config, end_token, letters)
     return seams.find("decode.search", config.search)(config, end_token)

@@ -1,7 +1,7 @@
 """Refuses a run that could not give a right result, before its first step."""
 
 import logging
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import jax
 
@@ -13,7 +13,7 @@ from transformer.interface import Tree
 from transformer.models import adaptation, edits
 from transformer.runtime import devices
 from transformer.tokenizer import Tokenizer
-from transformer.training import optimizer, vocabulary
+from transformer.training import objective, optimizer, vocabulary
 
 log = logging.getLogger(__name__)
 
@@ -82,14 +82,19 @@ def learns_new_tokens(config: Config) -> None:
         )
 
 
-def own_code(config: Config, edited: Collection[str], is_new: bool) -> None:
+def own_code(config: Config, edited: Mapping[str, Collection[str]], is_new: bool) -> None:
     """Tries out what the user has added or edited, so that no fault waits for the results."""
     if config.train.teacher_forcing < 1 and not hasattr(models.build(config.model), "own_inputs"):
         raise InputError("train.teacher_forcing below 1 needs a family with own_inputs.")
     if seams.extensions(config.optimizer):
         optimizer.check(config.optimizer)
+    if seams.extensions(config.model) or seams.extensions(config.train) or any(edited.values()):
+        objective.check(config)
+    of_model = edited["edits"]
     own = [f"{field}={config.values()[field]}" for field in seams.extensions(config.model)]
-    if not (names := " and ".join(own + [f"the edit of {edits.spelled(edited)}"] * bool(edited))):
+    if not (
+        names := " and ".join(own + [f"the edit of {edits.spelled(of_model)}"] * bool(of_model))
+    ):
         return
     log.info("Checking the model with %s.", names)
     try:

@@ -92,6 +92,12 @@ def hashes(corpora: Sequence[Corpus]) -> dict[str, str]:
     }
 
 
+def of_features(config: Config, corpora: Sequence[Corpus]) -> dict[str, str]:
+    """A hash of the tokens of each corpus, if they have features. Its text does not tell those."""
+    tokens = {one.name: one.train_tokens.tokens for one in corpora if config.model.source_features}
+    return {name: hashlib.sha256(own.data).hexdigest() for name, own in tokens.items()}
+
+
 def described(corpora: Sequence[Corpus]) -> dict[str, dict[str, Any]]:
     """What a list says of its corpora besides their text. A resumed run must keep it."""
     fields = DataConfig.having(Is.RECORDED)

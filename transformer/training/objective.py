@@ -6,6 +6,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from flax.core import DenyList
+from flax.errors import ScopeParamNotFoundError
 from flax.traverse_util import flatten_dict
 
 from transformer import losses, models
@@ -17,7 +18,7 @@ from transformer.layers.basic import scaled_dropout
 from transformer.training import optimizer
 
 _LOGGED = ("step", "loss", "tokens_per_second", "learning_rate", "gradient_norm", "seconds")
-_LOGGED_AT_TIMES = ("valid", "flop_utilisation", "gold_share", "epoch")
+_LOGGED_AT_TIMES = ("valid_", "flop_utilisation", "gold_share", "epoch")
 _UNSOWN = ("params", "intermediates")
 
 
@@ -87,6 +88,27 @@ def summed_loss(config: Config) -> SummedLoss:
         return sums.loss, sums
 
     return summed
+
+
+def check(config: Config) -> None:
+    """Traces the loss, so that it is refused before a run begins if it cannot be trained on."""
+    ones = jnp.ones((2, 3), jnp.int32)
+    tokens, key = Tokens(ones, ones, ones, ones), jax.random.key(0)
+    batch = Batch(tokens if config.model.has_encoder else None, tokens, ones)
+    variables = jax.eval_shape(models.build(config.model).init, key, batch)
+    try:
+        inputs = (variables["params"], batch, key, Schedule(1, 1.0), 1.0)
+        _, sums = jax.eval_shape(summed_loss(config), *inputs)
+    except ScopeParamNotFoundError as error:
+        raise InputError(
+            f"The loss uses a weight that the model's `__call__` does not, so it was never made. "
+            f"Use it in the family's `features`, as examples/multi_token.py does. {error}"
+        ) from None
+    for *_, name in (path for path in _sown(variables) if path[-1] not in sums.further):
+        raise InputError(
+            f"The model's `__call__` sows {name!r}, but the loss does not get there. Training "
+            "reads `features`, so sow it in that, as examples/multi_token.py does."
+        )
 
 
 def _with_own_inputs(
@@ -162,7 +184,7 @@ def _check_names(names: list[str]) -> None:
     for name in names:
         if name in _LOGGED or name.startswith(_LOGGED_AT_TIMES):
             raise InputError(
-                f"A metric or a sown loss is named {name!r}, which the log has already."
+                f"A metric or a sown loss is named {name!r}, which the log keeps for its own."
             )
         if names.count(name) > 1:
             raise InputError(

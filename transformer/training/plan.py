@@ -101,7 +101,9 @@ def _resumed(given: Config, run: Run) -> Plan:
     resuming.check_same_config(config, run)
     texts = corpora.read(config, run)
     resuming.check_same_corpora(texts, run)
-    return _completed(given, config, tokenizer, texts, chooser, is_new=False)
+    plan = _completed(given, config, tokenizer, texts, chooser, is_new=False)
+    resuming.check_same_features(plan.config, plan.corpora, run)
+    return plan
 
 
 def _completed(
@@ -117,7 +119,7 @@ def _completed(
     edited = {kind: edits.of(*own) for kind, own in edits.sections(config).items()}
     checks.fits(config)
     checks.frozen(config)
-    checks.own_code(config, edited["edits"], is_new)
+    checks.own_code(config, edited, is_new)
     tokenized = []
     for text in texts:
         corpus, dropped = corpora.tokenized(text, tokenizer, config)

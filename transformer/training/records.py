@@ -58,6 +58,7 @@ def _create(plan: Plan, run: Run) -> None:
         columns=_columns(plan.corpora),
         corpora=corpora.described(plan.corpora),
         choices=plan.choices,
+        features=corpora.of_features(plan.config, plan.corpora),
     )
     first = plan.corpora[0]
     if taught := distillation.taught(first):

@@ -37,6 +37,11 @@ def check_same_corpora(texts: Sequence[Corpus], run: Run) -> None:
             raise _another_run(run, f"its {split} corpus is a different text")
 
 
+def check_same_features(config: Config, tokenized: Sequence[Corpus], run: Run) -> None:
+    if run.description().get("features", {}) != corpora.of_features(config, tokenized):
+        raise _another_run(run, "model.source_features gave its sources other features")
+
+
 def _another_run(run: Run, difference: str) -> InputError:
     return InputError(
         f"{run.directory} holds another run: {difference}. "

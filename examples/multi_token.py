@@ -1,0 +1,31 @@
+"""Multi-token prediction (Gloeckle et al., 2024): a further head learns the token after next."""
+
+import flax.linen as nn
+import jax.numpy as jnp
+
+from transformer import losses, models
+from transformer.config import Config, presets
+from transformer.interface import Batch
+
+
+class MultiToken(models.EncoderDecoder):
+    weight: float = 0.3
+
+    def setup(self) -> None:
+        super().setup()
+        self.ahead = nn.Dense(self.config.width)
+
+    def features(self, batch: Batch) -> tuple:
+        x, projection = super().features(batch)
+        has_later = jnp.roll(batch.target.positions, -1, axis=1) > batch.target.positions
+        later = jnp.roll(batch.labels, -1, axis=1)
+        loss = -losses.label_log_probs(projection.logits(self.ahead(x)), later)
+        self.sow("losses", "after_next", self.weight * has_later * loss)
+        return x, projection
+
+
+models.FAMILIES["multi_token"] = MultiToken
+
+
+def get_config() -> Config:
+    return presets.load_config("quickstart").replace({"model.family": "multi_token"})
