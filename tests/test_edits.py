@@ -164,6 +164,10 @@ def test_a_run_needs_its_edits(cli, corpus, trained_run, tmp_path, monkeypatch):
         code, _, err = cli(*train)
         assert code == 2 and "without this code's edit of losses.smoothed_cross_entropy" in err
 
+    export = ["export", f"--model={run}", f"--output={tmp_path / 'exported'}"]
+    assert "transformers lacks this model's edit" in cli(*export)[2]
+    assert cli(*export, "--ignore_edits")[0] == 2 and not (tmp_path / "exported").exists()
+
     score = ["score", f"--model={run}", f"--source={tmp_path}/train.en"]
     score += [f"--target={tmp_path}/train.de"]
     for command, flag in ((score, "--ignore_edits"), (train, "--config.train.ignore_edits=true")):

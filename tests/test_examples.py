@@ -105,6 +105,7 @@ def test_a_loop_of_ones_own_ends_in_a_model_that_opens(monkeypatch):
 
 
 def test_the_model_computes_and_learns_inside_nnx(trained_run, translator, monkeypatch):
+    pytest.importorskip("flax.nnx", exc_type=ImportError)  # It can lag behind the newest JAX.
     monkeypatch.setattr(sys, "argv", ["inside_nnx.py", str(trained_run)])
     found = runpy.run_path("inside_nnx.py")
     source, classifier = found["source"], found["classifier"]

@@ -1,3 +1,4 @@
+import contextlib
 import csv
 import io
 import json
@@ -211,6 +212,16 @@ def test_a_word_list_loses_no_row_to_a_header_in_silence(read):
     assert read("a.tsv", plain(words)) == words
     with pytest.raises(InputError, match="line 2: .* could be a header or text"):
         read("a.tsv", plain([words[0], ("tea", "Tee"), words[2]]))
+
+
+def test_the_header_of_another_task_is_not_trained_on(read):
+    assert read("a.csv", written([("question", "answer"), *PAIRS])) == PAIRS
+    sounds = [(str(n), word, " ".join(word)) for n, word in enumerate(["ami", "eau", "île", "os"])]
+    for rows in ([("Word", "IPA"), *(x[1:] for x in sounds)], [("nr", "mot", "son"), *sounds]):
+        columns = {"source_column": str(len(rows[0]) - 1), "target_column": str(len(rows[0]))}
+        with contextlib.suppress(InputError):  # It may ask.
+            assert read("a.tsv", plain(rows), **columns) == [x[1:] for x in sounds]
+        assert read("a.tsv", plain(rows), header=True, **columns) == [x[1:] for x in sounds]
 
 
 def test_a_stray_quote_joins_no_rows_but_a_cell_may_have_line_breaks(read, caplog):

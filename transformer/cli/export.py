@@ -12,6 +12,7 @@ from absl import flags
 
 from transformer.cli import common
 from transformer.config import DecodeConfig
+from transformer.errors import InputError
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +30,10 @@ def main(arguments: Sequence[str]) -> None:
     from transformer.inference.loading import open_model
     from transformer.pretrained.exporting import export
 
-    trained = open_model(values.model, values.weights, values.revision, values.ignore_edits)
+    if values.ignore_edits:
+        raise InputError("--ignore_edits has no effect: an edited model cannot be exported.")
+    # Only the weights are read, so the code need not have the run's edits to refuse them.
+    trained = open_model(values.model, values.weights, values.revision, ignore_edits=True)
     decode = trained.config.decode.replace(common.given_fields(values, DecodeConfig))
     trained = dataclasses.replace(trained, config=trained.config.replace(decode=decode))
     architecture = export(trained, values.output)

@@ -81,7 +81,7 @@ class Output:
             text = "".join(files.json_line(row) + "\n" for row in rows)
         elif self.form == "text":
             cells = ([_cell(row.get(key, "")) for key in plain] for row in map(_flat, rows))
-            text = "".join("\t".join(own) * any(own) + "\n" for own in cells)
+            text = "".join("\t".join(own) + "\n" if any(own) else "\n" for own in cells)
         else:
             text = self._table(rows, columns)
         content = (printable(text) if self._stream.isatty() else text).encode()
@@ -126,7 +126,7 @@ def form_of(first_line: str) -> str | None:
     further = r"(\1(alignments|(text|score)_\d+))*"
     if header := re.fullmatch(r"line([,\t])" + r"\1".join(COLUMNS[1:]) + further, first_line):
         return "csv" if header[1] == "," else "tsv"
-    is_json = re.match(r'\{"line": \d+, "text": ', first_line) and '"cut_off": ' in first_line
+    is_json = re.match(r'\{"line": ?\d+, ?"text":', first_line) and '"cut_off":' in first_line
     return "jsonl" if is_json else None
 
 
@@ -136,7 +136,9 @@ def texts(name: str, lines: Iterable[str], form: str) -> Iterator[str]:
     for number, line in itertools.islice(rows, int(form != "jsonl"), None):
         try:
             if form == "jsonl":
-                yield "" + json.loads(line)["text"]
+                if not isinstance(text := json.loads(line)["text"], str):
+                    raise TypeError
+                yield text
             else:
                 cell = next(csv.reader([line], delimiter=_mark(form), strict=True))[1]
                 yield cell.removeprefix("'") if _FORMULA.match(cell) else cell

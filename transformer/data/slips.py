@@ -40,7 +40,9 @@ def find(lengths: np.ndarray) -> Slip | None:
     if not found:
         return None
     share = len(starts) * _BLOCK / len(lengths) * len(found) / len(tried)
-    return Slip(_beginning(source, target, *found[0]) + 1, found[0][1], share)
+    # Where targets are missing, their sources fit at no distance, and are wrong too.
+    first = max(_beginning(source, target, *found[0]) + min(found[0][1], 0), 0)
+    return Slip(first + 1, found[0][1], share)
 
 
 def correlation(lengths: np.ndarray) -> float | None:

@@ -46,7 +46,7 @@ def twin(fast: Callable[..., Any]) -> Callable[[Callable[_P, _R]], Callable[_P, 
     def decorate(plain: Callable[_P, _R]) -> Callable[_P, _R]:
         @functools.wraps(plain)
         def either(*args: _P.args, **kwargs: _P.kwargs) -> _R:
-            if enabled() and is_proven(plain, *map(type, args)):
+            if enabled() and is_proven(plain, *map(type, (*args, *kwargs.values()))):
                 return fast(plain, *args, **kwargs)
             return plain(*args, **kwargs)
 

@@ -9,6 +9,7 @@ import json
 import logging
 import shutil
 import tempfile
+import textwrap
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -234,4 +235,4 @@ def _cause(error: Exception) -> str:
         return "the disk is full"
     if "tree structures do not match" in str(error):
         return "its weights have other names than the model's, as when an extension has been edited"
-    return str(error).partition("\n")[0][:200].rstrip(".")
+    return textwrap.shorten(str(error).partition("\n")[0], 200, placeholder=" [...]").rstrip(".")

@@ -190,7 +190,7 @@ class Run:
         config, vocabulary = self.config(), self.tokenizer().as_trained()
         seams.extensions(config.model)  # Names any that must be imported first.
         description = self.description()
-        edited = {} if ignore_edits else description.get("edits", {})
+        edited = description.get("edits", {})
         if not ignore_edits:
             self.refuse(seams.from_elsewhere(config.model) + edits.lacking(edited, config.model))
             for cause in edits.added(edited, config.model):

@@ -38,7 +38,12 @@ def text(corpus: Corpus, config: Config) -> None:
         )
         log.info("%s", f"{counts} also occur in training{sources}.{fate}")
     if found.correlation is not None:
-        log.info("The lengths of sources and targets correlate by %.2f.", found.correlation)
+        # Labels and sums have none either, so this is no cause to refuse.
+        advice = " Translations have about 0.9, so check that each target is its source's own."
+        advice *= found.correlation < 0.2
+        log.info(
+            "The lengths of sources and targets correlate by %.2f.%s", found.correlation, advice
+        )
     if found.slip is not None:
         log.warning(
             "The sides of %s seem to have slipped near pair %d, and in about %.1f%% of all pairs.",

@@ -12,6 +12,12 @@ ROLES = {
     "system": {"system", "output", "hypothesis", "hyp", "prediction", "pred"},
 }
 _GENERIC = {"text", "sentence", "sent", "segment", "line", "term", "id"}
+# What the columns of other tasks are often called. A list of words may begin with them too.
+_OF_TASKS = {
+    *("word", "lemma", "form", "ipa", "pronunciation", "phonemes", "graphemes", "spelling"),
+    *("question", "answer", "prompt", "response", "completion", "instruction", "query"),
+    *("article", "document", "summary", "title", "label", "before", "after", "wrong", "correct"),
+}
 
 
 class Heading(NamedTuple):
@@ -42,6 +48,13 @@ def heading(name: str) -> Heading | None:
     is_word = len(name.strip()) == 2 and name.istitle()
     is_sure = len(code.partition("-")[0]) == 2 and not is_word
     return Heading(frozenset({code, *known}), True, is_sure)
+
+
+def possible_heading(name: str) -> Heading | None:
+    """A `heading`, or else such as `word` or `question_text`, which is never sure to be one."""
+    if words(name) & _OF_TASKS and words(name) <= _OF_TASKS | _GENERIC:
+        return Heading(frozenset(words(name)), False, False)
+    return heading(name)
 
 
 @functools.lru_cache(maxsize=256)

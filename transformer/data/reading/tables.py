@@ -13,7 +13,7 @@ from transformer.config import DataConfig
 from transformer.data.reading import delimited, formats, text, tmx, xlsx
 from transformer.data.reading.columns import as_line, choose, pick
 from transformer.data.reading.delimited import Record
-from transformer.data.reading.headings import heading, normal
+from transformer.data.reading.headings import normal, possible_heading
 from transformer.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 # The suffixes of files that make no sense as lines of text.
 STRUCTURED = ("json", "jsonl", "ndjson", "parquet", "tmx", "xlsx")
 SUFFIXES = (*STRUCTURED, "csv", "tsv")
-VERSION = 2  # Part of the cache's keys. Raise it when a table comes to be read differently.
+VERSION = 3  # Part of the cache's keys. Raise it when a table comes to be read differently.
 SAMPLE = 200  # The lines or rows that tell how a file is laid out.
 _MOST_TITLE_ROWS = 10
 
@@ -44,6 +44,12 @@ def refuse_as_lines(path: object, lines: Sequence[str], config: DataConfig, advi
             f"{path} looks like a table, and not like lines of text. {advice} To take each whole "
             f"line as it is, set {config.path}delimiter=none."
         )
+
+
+def _names_numbers(rows: Sequence[Record]) -> bool:
+    """Whether the first row has a word above a column of numbers."""
+    columns = zip(*(map(str.strip, cells) for _, cells in rows), strict=False)
+    return len(rows) > 3 and any(x[0].isalpha() and all(map(str.isdecimal, x[1:])) for x in columns)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -202,7 +208,7 @@ class Table:
             for i, c in enumerate(cells)
             if 2 * sum(r[i : i + 1] == [c] for r in below) <= len(below)
         ]
-        names = set(filter(None, map(heading, own)))
+        names = set(filter(None, map(possible_heading, own)))
         if len(names) < fewest:
             return False
         has_sentences = 2 * sum(any(len(c.split()) > 2 for c in r) for r in below) > len(below)
@@ -216,8 +222,10 @@ class Table:
         others = [len(cells[c].split()) for _, cells in rest for c in columns if c < len(cells)]
         cells = [first[column].strip() if column < len(first) else "" for column in columns]
         bare = all(re.fullmatch(r"[\w()-]+( [\w()-]+)?", cell) for cell in cells)
-        if bare and others and statistics.median(others) >= 4:
+        if (bare and others and statistics.median(others) >= 4) or _names_numbers(body):
             raise self._header_question(number, cells)
+        shown = ", ".join(repr(cell[:30]) for cell in cells)
+        self.tell(logging.INFO, f"{self.path} has no header, so line {number} is text: {shown}.")
 
     def _header_question(self, number: int, cells: list[str]) -> InputError:
         return InputError(
