@@ -15,7 +15,7 @@ LEVELS = [
     ["masks"],
     ["layers", "search", "data"],
     ["models", "losses"],
-    ["storage"],
+    ["storage", "documents"],
     ["pretrained"],
     ["inference"],
     ["translation", "testing"],
