@@ -37,6 +37,12 @@ def pytest_collection_modifyitems(items):
 def _spare_the_collector():
     """JAX's caches keep millions of objects alive, which each full collection would go through."""
     yield
+    # Each compiled program is mapped into memory, and Linux allows a process 65,530 mappings.
+    mappings = Path("/proc/self/maps")
+    if mappings.exists() and mappings.read_bytes().count(b"\n") > 25_000:
+        sys.modules["jax"].clear_caches()
+        gc.unfreeze()
+        gc.collect()
     gc.freeze()
 
 

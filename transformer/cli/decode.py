@@ -55,7 +55,9 @@ def main(arguments: Sequence[str]) -> None:
         windows, total = reader.windows(values.input, devices.lines_at_once())
     reader.refuse_unused()
 
-    best, cut_off = [], 0
+    from transformer.translation.doubts import Tally
+
+    best, tally = [], Tally()
     with output.opened():
         translator = common.load_model(values)
         config = translator.decode_config(**options)
@@ -81,25 +83,24 @@ def main(arguments: Sequence[str]) -> None:
                 bar.clear()
                 rows = [_row(n, found, config.n_best) for n, found in enumerate(results, first)]
                 output.write(rows, columns, plain)
-                cut_off += sum(found[0].cut_off for found in results)
+                tally.add((found[0] for found in results), first)
                 if references:
                     best += [found[0].text for found in results]
         if not output.lines:  # A table still has its header, and gzip its frame.
             output.write([], columns, plain)
 
-    if cut_off:
-        log.warning(
-            "%d of %d outputs stopped at the length limit (--max_length).", cut_off, output.lines
-        )
     if references:
         wanted, best = (
             values.bleu_tokenize or translator.config.data.bleu_tokenize,
             best[: len(references)],
         )
+        which = "the model's raw output" if config.raw else "the output as written, without --raw"
+        log.info("This score is that of %s:", which)
         if tokenize := reported.announced_tokenizer(references, wanted):
             log.info("%s", reported.bleu(best, references, tokenize).summary)
         else:
             log.info("%s", reported.chrf(best, references).summary)
+    log.log(logging.WARNING if tally else logging.INFO, "%s", tally)
 
 
 def _refuse_unused(

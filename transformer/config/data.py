@@ -98,6 +98,9 @@ class DataConfig(Section):
     """Most pieces that the tokenizer learns."""
     subwords: Literal["bpe", "unigram"] = option("bpe", idle=INHERITED)
     """SentencePiece's algorithm."""
+    drills: float = option(0.0, at_least=0, below=1)
+    """The share of training pairs that are made from the corpus's own, to teach a translator masks,
+    long numbers, new names and lone words."""
     subword_sampling: float = option(0.0, at_least=0, at_most=0.9)
     """The chance that a token of a training pair is split in two smaller ones, anew each time."""
     add_characters: bool | None = option(None)
@@ -108,7 +111,8 @@ class DataConfig(Section):
     tag: str | None = option(None, _OWN)
     """One reserved token, such as <2de>, put before every source."""
     source_language: str | None = option(None, _OWN)
-    """In fine-tuning a model such as NLLB, its code of the sources' language."""
+    """The code of the sources' language, if the names of the files or columns do not say; a model
+    such as NLLB needs one of its own codes."""
     target_language: str | None = option(None, _OWN)
     """In fine-tuning a model such as NLLB, its code of the targets' language."""
     add_languages: bool = option(False)

@@ -79,8 +79,12 @@ class DecodeConfig(Section):
     renormalize: bool = option(False, searches=("beam",))
     """In beam search, make the probabilities add up to 1 again after these rules."""
 
-    sentences: bool = option(False, Is.COMMON | Is.ON_HOST)
-    """Split each line into sentences, translate them one by one, and join the results."""
+    raw: bool = option(False, Is.COMMON | Is.ON_HOST)
+    """Give the model's own output for each line as it is, without splitting, recasing, protecting
+    or repairing anything."""
+    sentences: bool = option(False, Is.ON_HOST)
+    """Whether a line's sentences are translated one by one; unless this is given, they are for a
+    translator that was trained on single ones."""
     long_lines: Literal["cut", "split", "fail"] = option("split", Is.ON_HOST)
     """What is done with a line that has more tokens than the model takes."""
     tag: str | None = option(None, Is.COMMON | Is.OF_INPUT | Is.ON_HOST)

@@ -33,6 +33,7 @@ class Corpus:
 
     # These follow from the run's tokenizer.
     train_tokens: Examples = dataclasses.field(default_factory=Examples.none)
+    drills: Examples = dataclasses.field(default_factory=Examples.none)  # For `data.drills`.
     valid_tokens: Examples = dataclasses.field(default_factory=Examples.none)
 
     @property

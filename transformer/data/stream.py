@@ -20,6 +20,7 @@ class Ingredient(NamedTuple):
     examples: Examples
     share: float = 1.0  # Of the stream's examples.
     heads: tuple[int, int] = (0, 0)  # How many reserved tokens open a source, and a target.
+    is_made: bool = False  # From the others, so it does not count towards an epoch.
 
 
 @dataclasses.dataclass
@@ -38,7 +39,8 @@ class Stream:
 
     def epochs(self, windows: float) -> float:
         """How many times the pairs of all corpora would fit into so many windows."""
-        return windows * WINDOW / sum(len(corpus.examples) for corpus in self.corpora)
+        real = [corpus for corpus in self.corpora if not corpus.is_made]
+        return windows * WINDOW * sum(x.share for x in real) / sum(len(x.examples) for x in real)
 
     def lengths(self) -> np.ndarray:
         """Those of typical examples, [examples, sides], with the longest that can occur."""
@@ -59,7 +61,7 @@ class Stream:
         return examples.select(rng.permutation(len(examples)))  # So that rows mix the corpora.
 
     def _draw(self, index: int, window: int) -> Examples:
-        examples, share, _ = self.corpora[index]
+        examples, share, *_ = self.corpora[index]
         first, last = (math.floor(edge * WINDOW * share) for edge in (window, window + 1))
         epochs, places = np.divmod(np.arange(first, last), len(examples))
         for epoch in np.unique(epochs):

@@ -155,7 +155,7 @@ def _with_terms(terms: Sequence[Sequence[constrained.Term]]) -> Callable[..., An
     count = power_of_two(max([4, *map(len, terms)]))
     length = power_of_two(max([8, *(len(one) for own in terms for term in own for one in term)]))
     table = constrained.lay_out([*terms, []], count, length)  # The last is for an empty row.
-    return lambda task, keys: constrained.Task(task.prompt, task.limits, task.lines, table[keys])
+    return lambda task, keys: constrained.Task(*task, terms=table[keys])  # type: ignore[misc]
 
 
 def _shares(requests: Sequence[Request], most: int) -> list[tuple[list[int], Shape]]:

@@ -30,6 +30,7 @@ class Request(NamedTuple):
     prompt: list[int]  # What the decoder has read before it generates.
     limit: int  # Most tokens to generate.
     line: int
+    repeats: int = 1  # How often `no_repeat_ngram` lets a run of tokens occur.
 
     @property
     def lengths(self) -> list[int]:
@@ -59,6 +60,7 @@ def task_for(requests: Sequence[Request | None], lengths: Sequence[int] = ()) ->
         Prompt(source, target),
         limits=np.array([r.limit for r in rows], np.int32),
         lines=np.array([r.line for r in rows], np.int32),
+        repeats=np.array([r.repeats for r in rows], np.int32),
     )
 
 

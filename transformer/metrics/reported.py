@@ -38,6 +38,13 @@ def chrf(hypotheses: Sequence[str], references: Sequence[str]) -> Reported:
     return Reported(result.score, result.format(width=2, signature=str(metric.get_signature())))
 
 
+def chrf_of_each(hypotheses: Sequence[str], references: Sequence[str]) -> list[float]:
+    from sacrebleu.metrics import CHRF
+
+    score = CHRF().sentence_score
+    return [score(x, [y]).score for x, y in zip(hypotheses, references, strict=True)]
+
+
 def is_unspaced(character: str) -> bool:
     return unicodedata.name(character, "").startswith(_UNSPACED)
 

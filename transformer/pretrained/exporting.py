@@ -45,6 +45,7 @@ def export(trained: Trained, directory: str | Path) -> Architecture:
         prefix if config.data.source_prefix else {}
     )
     more |= {"source_tags": trained.tags} if any(trained.tags) else {}
+    more |= {"translation_rules": trained.rules, "source_language": trained.language}
     generation = settings.write(decode, config.model, limit) | ids
     generation |= {"eos_token_id": ends} if decode.other_end_tokens else {}
     documents: dict[str, Any] = {

@@ -41,6 +41,7 @@ class Task(NamedTuple):
     prompt: Prompt
     limits: AnyArray
     lines: AnyArray
+    repeats: AnyArray | None
     terms: AnyArray  # [batch, terms, 2, length], from `lay_out`.
 
 
@@ -69,7 +70,7 @@ class ConstrainedSearch(beam.BeamSearch):
     letters: Letters
 
     def begin(self, task: Task) -> Progress:  # type: ignore[override]
-        step, empty, finished, done = super().begin(loop.Task(*task[:3]))
+        step, empty, finished, done = super().begin(loop.Task(*task[:4]))
         matched = (task.terms == PAD) | (task.terms == BEFORE_WORD)
         matched = jnp.repeat(matched[:, None], self.config.beam_size, axis=1)
         live = Live(*empty, matched, natural=jnp.asarray(task.limits))
@@ -83,7 +84,7 @@ class ConstrainedSearch(beam.BeamSearch):
         (step, _, finished, done), live = progress, cast(Live, progress.live)
         config, size = self.config, self.config.beam_size
         length, at_limit = step + 1, step + 1 >= task.limits
-        rules = Rules(loop.Task(*task[:3]), progress, self.config, self.end_token)
+        rules = Rules(loop.Task(*task[:4]), progress, self.config, self.end_token)
 
         free, after_word = best_tokens(logits, rules, jnp.asarray(self.letters.first))
         scores, parents, tokens = self._candidates(task, live, logits, rules, free, after_word)
@@ -173,6 +174,12 @@ class ConstrainedSearch(beam.BeamSearch):
         fits |= (terms == BEFORE_WORD) & ~jnp.asarray(self.letters.last)[token]
         fits |= (terms == AFTER_WORD) & ~jnp.asarray(self.letters.first)[token]
         moved = fits & jnp.roll(matched, 1, axis=-1).at[..., 0].set(True)
+        # A term that is wanted again stands right after itself, and waits until that has occurred.
+        is_again = (
+            jnp.equal(task.terms, jnp.roll(task.terms, 1, axis=1)).all((-2, -1)).at[:, 0].set(False)
+        )
+        waits = is_again[:, None] & ~jnp.roll(_has_occurred(matched), 1, axis=-1)
+        moved &= ~(waits[..., None, None] & (terms >= 0))
         return moved.at[..., -1].max(matched[..., -1])
 
 

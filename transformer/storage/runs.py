@@ -7,7 +7,7 @@ import json
 import logging
 import subprocess
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -15,6 +15,7 @@ import jax
 
 from transformer import models, tokenizer
 from transformer.config import Config, DataConfig, Is, ModelConfig, seams
+from transformer.data import habits
 from transformer.errors import InputError
 from transformer.interface import Tree
 from transformer.models import adaptation, edits
@@ -28,7 +29,7 @@ log = logging.getLogger(__name__)
 FORMAT_VERSION = 2
 METRICS, SAMPLES = "metrics.jsonl", "samples.jsonl"
 FILTERED = "filtered.jsonl"
-_MAPPINGS = ("choices", "edits", "training_edits")  # Of run.json.
+_MAPPINGS = ("choices", "edits", "training_edits", "rules", "calibration")  # Of run.json.
 _LONGEST_LAG = 90  # In seconds.
 
 Weights = Literal["best", "average", "last"]
@@ -44,6 +45,9 @@ class Trained:
     training_text: Mapping[str, float] = dataclasses.field(default_factory=dict)  # Its profile.
     tags: tuple[str, ...] = ()  # Of the corpora that it was trained on; "" for one without.
     edits: tuple[str, ...] = ()  # The names of the edited formulas that its weights need.
+    # For each tag, or "" for none, the rules of translating that hold. See data/habits.py.
+    rules: Mapping[str, Sequence[str]] = dataclasses.field(default_factory=dict)
+    language: str | None = None  # Of its sources: a code, a name, or what may be one.
 
     def prefix(self, tag: str | None = None, prefix: str | None = None) -> str:
         """What is put before a source: a tag if the model has any, and `prefix` or else its own."""
@@ -202,8 +206,29 @@ class Run:
         if len(pairs) == 1:  # All its corpora have these languages, which are thus the default.
             config = config.replace(data=config.data.replace(dict(zip(sides, *pairs, strict=True))))
         distinct = dict.fromkeys(tag or "" for tag in tags or [config.data.tag])
-        text = description["training_text"]
-        return Trained(config, vocabulary, params, text, tuple(distinct), tuple(edited))
+        text = description["training_text"] | description.get("calibration", {})
+        rules = description.get("rules") or self._guessed_rules(config, distinct)
+        named = str(config.data.train_source or "").removesuffix(".gz").rpartition(".")[2]
+        language = description.get("columns", {}).get("source") or named[: 3 * (len(named) < 4)]
+        return Trained(
+            config,
+            vocabulary,
+            params,
+            text,
+            tuple(distinct),
+            tuple(edited),
+            rules,
+            language or None,
+        )
+
+    def _guessed_rules(self, config: Config, tags: Iterable[str]) -> dict[str, list[str]]:
+        """A run of format 1 has no record of them, but it has some of its validation pairs."""
+        rows = self.rows(SAMPLES) if config.model.has_encoder else []
+        pairs = dict.fromkeys((str(x.get("source", "")), str(x.get("reference", ""))) for x in rows)
+        rules = habits.rules_of(list(pairs))
+        if self.description()["training_text"].get("several_sentences", 0) > 0.5:
+            rules = [rule for rule in rules if rule != "sentences"]
+        return dict.fromkeys(tags, rules)
 
     def check_same_code(self) -> None:
         """Resuming needs the very edits of the run. One that has no record may have had any."""

@@ -88,6 +88,10 @@ class Tokenizer(abc.ABC):
         lost = "".join(w for w in words if self.unknown_token in self.encode(w, target=target))
         return "".join(character for character in dict.fromkeys(lost) if character in lacking)
 
+    def unlearned_characters(self, source: str) -> str:
+        """Those of a source that the model has all but never read."""
+        return self.unknown_characters(source)
+
     def lost_characters(self, word: str) -> str:
         """Those of a target's word that do not come back when it is encoded and decoded."""
         ids = [token for token in self.encode(word, target=True) if token != self.unknown_token]

@@ -1,8 +1,10 @@
 """The tokenizer that a run learns from its corpus."""
 
+import functools
 import io
 import itertools
 import re
+import string
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Self
@@ -101,6 +103,16 @@ class SentencePieceTokenizer(Tokenizer):
             lambda space: " " if pieces.piece_to_id(space[0]) == pieces.unk_id() else space[0],
             source,
         )
+
+    def unlearned_characters(self, source: str) -> str:
+        """Those that it spells in bytes, but for digits and letters that it has in another case."""
+        return "".join(c for c in set(source) - self._characters if not c.isspace())
+
+    @functools.cached_property
+    def _characters(self) -> set[str]:
+        own = "".join(x for x in map(self.piece, range(self.vocab_size)) if len(x) == 1)
+        latin = string.ascii_letters * ("e" in own)
+        return set(own + own.upper() + own.lower() + latin + string.digits)
 
     def _untagged(self, text: str, target: bool) -> tuple[list[int], str]:
         """The tag that a source begins with, if any, and the rest of it."""

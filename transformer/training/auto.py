@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from transformer.config import Config
+from transformer.data import habits
 from transformer.data.corpus import Corpus
 from transformer.metrics import reported
 from transformer.runtime import disk_cache, files
@@ -101,7 +102,8 @@ def _text(corpora: Sequence[Corpus], config: Config) -> recipe.Text:
     pairs_kept = sum(corpus.size for corpus in corpora)
     tokenize = min(fitting, default=given)
     has_bleu = all(reported.has_bleu(one.valid.targets, tokenize) for one in corpora)
-    return recipe.Text(size * pairs_kept, profile["characters"], tokenize, has_bleu)
+    is_translation = "items" in habits.rules_of(pairs[:500])
+    return recipe.Text(size * pairs_kept, profile["characters"], tokenize, has_bleu, is_translation)
 
 
 def _profile(corpora: Sequence[Corpus]) -> dict[str, Any]:

@@ -3,13 +3,13 @@
 import dataclasses
 import hashlib
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from transformer.config import Config, DataConfig, Is
-from transformer.data import corpus_list, examples, filtering, sources
+from transformer.data import corpus_list, drills, examples, filtering, sources
 from transformer.data.corpus import Corpus
-from transformer.data.parallel import Fingerprint
+from transformer.data.parallel import Fingerprint, Pair
 from transformer.data.survey import survey
 from transformer.errors import InputError
 from transformer.storage.runs import Run
@@ -57,9 +57,17 @@ def tokenized(
     pairs = corpus.validation_pairs(config.train.validation_pairs)
     valid, left_out = examples.tokenize(pairs, spelling)
     corpus = dataclasses.replace(corpus, train_tokens=train, valid_tokens=valid)
+    if config.data.drills:
+        own, _ = examples.tokenize_once(_drills(corpus), (corpus.key, "drills"), spelling)
+        corpus = dataclasses.replace(corpus, drills=own)
     if corpus.valid:
         report.validation(corpus, left_out, spelling, config)
     return corpus, dropped
+
+
+def _drills(corpus: Corpus) -> Iterator[Pair]:
+    """They are made only if the cache lacks them."""
+    yield from drills.make(list(corpus.sample(drills.SAMPLE)))
 
 
 def check_dropped(corpus: Corpus, dropped: examples.Dropped, may_be_long: bool) -> None:
@@ -180,6 +188,8 @@ def _check_options(config: Config, entries: Sequence[corpus_list.Entry]) -> None
     if not config.model.has_encoder and (tags or teacher or config.train.both_directions):
         what = "A tag" if tags else "data.teacher" if teacher else "train.both_directions"
         raise InputError(f"{what} is for a translator, and a language model has no sources.")
+    if config.data.drills and (config.model.source_features or not config.model.has_encoder):
+        raise InputError("data.drills is for a translator whose sources have no features.")
     if config.train.both_directions and config.data.source_prefix:
         raise InputError(
             "train.both_directions cannot turn a pair around that has a data.source_prefix."

@@ -67,6 +67,8 @@ class Judge:
                 # Enough are kept that one remains, whichever checkpoint the run is rewound to.
                 keep = train.keep_checkpoints + 1
                 best.save(notes.step, {"params": average}, row, keep=keep, writer=progress.writer)
+            if hosts.is_leader():
+                progress.run.amend(calibration=result.calibration)
         notes.stale = 0 if is_best else notes.stale + 1
         self._journal.validation(row, result.samples, is_best)
         notes.validation_due, notes.seconds = False, row["seconds"]

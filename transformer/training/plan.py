@@ -4,6 +4,8 @@ Bad input is refused here, before anything is written.
 """
 
 import dataclasses
+import functools
+import itertools
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -12,8 +14,10 @@ import numpy as np
 
 from transformer import models
 from transformer.config import Config, DecodeConfig, Is, seams
+from transformer.data import drills, habits
 from transformer.data.corpus import Corpus
 from transformer.data.packing import Batches
+from transformer.data.parallel import Pair
 from transformer.data.stream import Ingredient, Stream
 from transformer.data.subwords import Splitter
 from transformer.errors import InputError
@@ -23,6 +27,7 @@ from transformer.models import edits
 from transformer.storage.runs import Run
 from transformer.tokenizer import Tokenizer
 from transformer.training import auto, checks, corpora, resuming, vocabulary
+from transformer.translation import doubts
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,6 +44,22 @@ class Plan:
         """The tokenizer with the first corpus's languages. All corpora are framed alike."""
         return vocabulary.marking(self.tokenizer, self.corpora[0].data)
 
+    @functools.cached_property
+    def rules(self) -> dict[str, list[str]]:
+        """For each tag, the rules of translating that hold in the corpora that have it."""
+        return {tag: habits.rules_of(pairs) for tag, pairs in self._samples.items()}
+
+    @functools.cached_property
+    def training_text(self) -> dict[str, float]:
+        return doubts.profile(list(itertools.chain(*self._samples.values())), self.tokenizer)
+
+    @functools.cached_property
+    def _samples(self) -> dict[str, list[Pair]]:
+        by_tag: dict[str, list[Pair]] = {}
+        for one in self.corpora:
+            by_tag.setdefault(one.data.tag or "", []).extend(one.sample(habits.SAMPLE))
+        return by_tag
+
     def initial_params(self) -> Tree:
         return self.start_params or models.initial_params(self.config.model, self.config.train.seed)
 
@@ -46,10 +67,15 @@ class Plan:
         """The training pairs of all corpora, mixed and packed."""
         config, tokenizer = self.config, self.marking
         opening, rate = len(tokenizer.opening), config.data.subword_sampling
-        ingredients = [
-            Ingredient(one.train_tokens, one.share, (opening + bool(one.data.tag), opening))
-            for one in self.corpora
-        ]
+        ingredients = []
+        for one in self.corpora:
+            heads = opening + bool(one.data.tag), opening
+            # A few drills are not repeated over and over.
+            made = len(one.drills) / min(len(one.train_tokens), drills.SAMPLE)
+            drilled = config.data.drills * min(2 * made, 1)
+            ingredients.append(Ingredient(one.train_tokens, one.share * (1 - drilled), heads))
+            if drilled:
+                ingredients.append(Ingredient(one.drills, one.share * drilled, heads, is_made=True))
         splitter = Splitter(tokenizer, rate) if rate else None
         stream = Stream(ingredients, config.train.seed, both_directions, splitter)
         return Batches(stream, config.train.batch_tokens, tokenizer.special.start, stream.seed)

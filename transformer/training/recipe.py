@@ -22,6 +22,7 @@ class Text(NamedTuple):
     characters: int  # How many different ones there are.
     bleu_tokenize: str  # The one that suits the targets' script.
     has_bleu: bool = True  # Whether the targets are long enough for it.
+    is_translation: bool = False
 
 
 class Tokens(NamedTuple):
@@ -71,6 +72,8 @@ def for_text(choose: Choose, config: Config, text: Text, machine: Machine) -> No
     if config.model.has_encoder:
         suits_bleu = text.has_bleu and not is_unspaced and text.bytes >= 1e6
         choose("train.metric", "bleu" if suits_bleu else "chrf")
+    if text.is_translation and not (config.train.init_from or config.model.source_features):
+        choose("data.drills", 0.06)
 
 
 def for_tokens(choose: Choose, config: Config, tokens: Tokens, machine: Machine) -> float:

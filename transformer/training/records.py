@@ -1,6 +1,5 @@
 """What a run directory records of its plan."""
 
-import itertools
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -14,7 +13,6 @@ from transformer.runtime import files
 from transformer.storage.runs import FILTERED, Run
 from transformer.training import corpora, distillation
 from transformer.training.plan import Plan
-from transformer.translation import doubts
 
 
 def save_model(plan: Plan, params: Tree, directory: str | Path, step: int = 1) -> None:
@@ -47,12 +45,11 @@ def identity(plan: Plan, run: Run) -> dict[str, object]:
 
 
 def _create(plan: Plan, run: Run) -> None:
-    firsts = (itertools.islice(filter(all, one.training_pairs()), 10_000) for one in plan.corpora)
-    some_sources = [pair[0] for pair in itertools.chain(*firsts)]
     run.create(
         corpora.hashes(plan.corpora),
         plan.tokenizer,
-        training_text=doubts.profile(some_sources, plan.tokenizer),
+        training_text=plan.training_text,
+        rules=plan.rules,
         extensions=seams.origins(plan.config),
         **plan.edits,
         columns=_columns(plan.corpora),

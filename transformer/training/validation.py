@@ -18,10 +18,12 @@ from transformer.metrics import reported
 from transformer.runtime import devices, hosts
 from transformer.storage.runs import Run, Trained
 from transformer.training.plan import Plan
+from transformer.translation import doubts
 from transformer.translation.translator import Translator
 
 _LANGUAGES = ("source_language", "target_language")
 _SAMPLES = 5
+_CALIBRATED = 500  # The most pairs that confidence is fitted to.
 _PROMPT_WORDS = 3
 _LOSS_SHARE = 0.2  # Of a translator's validation, in time.
 
@@ -30,6 +32,7 @@ class Validation(NamedTuple):
     metrics: dict[str, float]
     samples: list[dict[str, str]]
     metric: str = "bleu"
+    calibration: Mapping[str, float] = {}  # Of the confidence of these weights.
 
     @property
     def merit(self) -> list[float]:
@@ -77,8 +80,10 @@ def validation_sets(plan: Plan) -> list[ValidationSet]:
 
 def quiet_translator(plan: Plan, params: Tree) -> Translator:
     """Training has reported long lines and unknown characters already. Prefixes bring the tags."""
-    config = plan.config.replace({"decode.tag": None})
-    trained = Trained(config, plan.tokenizer.as_trained(), params)
+    config = plan.config.replace({"decode.tag": None, "decode.raw": True})
+    # So that a confidence is the merit that is to be calibrated.
+    text = {**plan.training_text, "offset": 0.0, "slope": 1.0}
+    trained = Trained(config, plan.tokenizer.as_trained(), params, text, rules=plan.rules)
     return Translator(trained, quiet=True, longest=config.longest_validated)
 
 
@@ -155,7 +160,10 @@ class Validator:
             if one.name and len(self._sets) > 1:
                 metrics |= {f"{key}/{one.name}": value for key, value in result.metrics.items()}
         samples = [sample for result in results for sample in result.samples]
-        return Validation(metrics, samples, self._plan.config.train.metric)
+        fitted = {
+            x: statistics.fmean(r.calibration[x] for r in results) for x in results[0].calibration
+        }
+        return Validation(metrics, samples, self._plan.config.train.metric, fitted)
 
     def _one(
         self,
@@ -175,7 +183,7 @@ class Validator:
         inputs = text.sources or [
             " ".join(line.split()[:_PROMPT_WORDS]) for line in text.targets[:_SAMPLES]
         ]
-        outputs = quiet_translator(self._plan, params).translate(
+        found = quiet_translator(self._plan, params).search(
             inputs,
             prefix=pairs.prefix,
             search="greedy",
@@ -185,7 +193,11 @@ class Validator:
             on_progress=lambda lines: on_progress((1 - loss_share) * lines / len(inputs)),
             **pairs.languages,
         )
+        outputs, calibration = [own[0].text for own in found], {}
         if text.sources:
+            some = slice(None, None, len(found) // _CALIBRATED + 1)
+            chrfs = reported.chrf_of_each(outputs[some], text.targets[some])
+            calibration = doubts.calibration([own[0].confidence for own in found[some]], chrfs)
             metrics |= {f"valid_{name}": pairs.score(outputs, name) for name in pairs.metrics}
         else:
             metrics["valid_perplexity"] = math.exp(min(metrics["valid_loss"], 700))
@@ -195,4 +207,4 @@ class Validator:
                 inputs[:_SAMPLES], outputs, text.targets, strict=False
             )
         ]
-        return Validation(metrics, samples)
+        return Validation(metrics, samples, calibration=calibration)

@@ -1,32 +1,29 @@
-"""Word alignments, from the decoder's attention to the encoder in one more pass over an output.
+"""Which words of a source an output's words come from, by the decoder's attention to the encoder.
 
-Positions in a text are counted in characters other than spaces, since these stay the same when a
-line is split into sentences and their translations are joined.
+That takes one more pass over the output.
 """
 
+import difflib
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import regex
 
 from transformer.config import ModelConfig
-from transformer.data import features
 from transformer.errors import InputError
 from transformer.inference import passes, probing
 from transformer.interface import Batch, Tree
 from transformer.tokenizer import Tokenizer
+from transformer.translation import spans
 from transformer.translation.job import Job
 from transformer.translation.requests import Requester
 from transformer.translation.results import Hypothesis, Line, Part
 
-
-class Links(NamedTuple):
-    """Those of one part of a line."""
-
-    starts: np.ndarray  # [links, 2]: where a source word and a target word begin.
-    sizes: tuple[int, int]  # Of the part and of its translation.
+Units = Sequence[regex.Match[str]]  # The words of a text, or any other pieces of it.
+_WORD = regex.compile(r"\S+")
 
 
 def check(model: ModelConfig) -> None:
@@ -34,59 +31,10 @@ def check(model: ModelConfig) -> None:
         raise InputError("alignments need a model that attends to an encoder, and this does not.")
 
 
-def align(lines: list[Line], job: Job) -> list[Line]:
-    """The stage that gives each hypothesis of a line its `alignments`."""
-    if not job.alignments:
-        return lines
-    cases = [
-        (part, part.hypotheses[rank])
-        for line in lines
-        for rank in range(len(line.hypotheses))
-        for part in line.parts
-    ]
-    pairs = [passes.Pair(*part.request[:2], one.tokens) for part, one in cases]
-    weights = passes.run(_attention, *job.members[0], pairs, job.config.batch_size)
-    links = (_links(job.requester, *case, own) for case, own in zip(cases, weights, strict=True))
-
-    def aligned(line: Line) -> Line:
-        def pairs_of(one: Hypothesis) -> str:
-            return spelled(line.text, one.text, [next(links) for _ in line.parts])
-
-        return line.noting("alignments", pairs_of if line.parts else lambda _: "")
-
-    return list(map(aligned, lines))
-
-
-def _links(requester: Requester, part: Part, one: Hypothesis, weights: np.ndarray) -> Links:
-    """Each word of a part's hypothesis, and its weightiest source word."""
-    source, prompt, *_ = part.request
-    sources = _source_words(requester, part.text, len(source or ()))
-    targets = _target_words(requester.tokenizer, (prompt + one.tokens)[1:], one.text)
-    by_word = targets @ weights[: targets.shape[1], : sources.shape[1]] @ sources.T
-    words = np.flatnonzero(by_word.any(axis=1))
-    best = strongest(by_word[words]) if len(words) else words
-    starts = np.stack([_starts(part.text)[best], _starts(one.text)[words]], axis=1)
-    return Links(starts, (_size(part.text), _size(one.text)))
-
-
-def spelled(line: str, output: str, parts: Sequence[Links]) -> str:
-    """Such as "0-0 2-1", in which words are what spaces separate, counted from 0."""
-    before = np.cumsum([(0, 0), *(part.sizes for part in parts)], axis=0)
-    starts = np.concatenate([part.starts + n for part, n in zip(parts, before, strict=False)])
-    source, target = (
-        np.searchsorted(_starts(text), own, side="right") - 1
-        for text, own in zip((line, output), starts.T, strict=True)
-    )
-    return " ".join(f"{i}-{j}" for i, j in sorted(set(zip(source, target, strict=True))))
-
-
-def strongest(weights: np.ndarray) -> np.ndarray:
-    """For each target word of [target words, source words], its source word.
-
-    Some source words draw attention from everywhere, so each one's weights count as shares.
-    """
-    shares = weights / weights.sum(axis=1, keepdims=True)
-    return np.argmax(shares / (shares.sum(axis=0) + 1e-9), axis=1)
+def attention(cases: Sequence[tuple[Part, Hypothesis]], job: Job) -> list[np.ndarray]:
+    """[output tokens, source tokens] for each part and an output as the model wrote it."""
+    pairs = [passes.Pair(*part.request[:2], one.tokens) for part, one in cases if part.request]
+    return passes.run(_attention, *job.members[0], pairs, job.config.batch_size) if pairs else []
 
 
 def _attention(model: ModelConfig, params: Tree, batch: Batch) -> jax.Array:
@@ -98,29 +46,91 @@ def _attention(model: ModelConfig, params: Tree, batch: Batch) -> jax.Array:
     return jnp.stack([found[name] for name in names[len(names) // 2 :]]).mean((0, 2))
 
 
-def _size(text: str) -> int:
-    return sum(map(len, text.split()))
+def between(
+    requester: Requester, part: Part, one: Hypothesis, source: Units, target: Units, weights: Any
+) -> np.ndarray:
+    """[target, source]: the attention between the units of a part and those of its output.
+
+    Some units draw attention from everywhere, so the weights of each count as shares of its own.
+    """
+    assert part.request and part.request.source
+    sources = _source_tokens(requester, source, len(part.request.source))
+    targets = _target_tokens(requester.tokenizer, (part.request.prompt + one.tokens)[1:], target)
+    found = targets @ weights[: targets.shape[1], : sources.shape[1]] @ sources.T
+    shares = found / (found.sum(axis=1, keepdims=True) + 1e-9)
+    return shares / (shares.sum(axis=0) + 1e-9)
 
 
-def _starts(text: str) -> np.ndarray:
-    return np.cumsum([0, *map(len, text.split())])[:-1]
-
-
-def _source_words(requester: Requester, text: str, length: int) -> np.ndarray:
-    """[words, tokens]: which tokens spell each word. A prefix and special tokens spell none."""
-    text = requester.tokenizer.with_known_spaces(text.strip())
-    edges = features.word_edges(requester.tokenizer, requester.prefix, text, length)
+def _source_tokens(requester: Requester, units: Units, length: int) -> np.ndarray:
+    """[units, tokens]: which tokens spell each unit. A prefix and special tokens spell none."""
+    tokenizer, prefix = requester.tokenizer, requester.prefix
+    opening, closing = map(len, tokenizer.source_frame)
+    texts = (tokenizer.with_known_spaces(x.string[: x.end()].lstrip()) for x in units)
+    heads = [prefix.rstrip(), *(prefix + text for text in texts)]
+    edges = np.minimum([opening + len(tokenizer.encode(x)) for x in heads], length - closing)
     token = np.arange(length)
     return ((edges[:-1, None] <= token) & (token < edges[1:, None])).astype(np.float32)
 
 
-def _target_words(tokenizer: Tokenizer, ids: list[int], text: str) -> np.ndarray:
-    """[words, tokens]. A token belongs to the word that the text is in once it is written."""
-    words = np.zeros((len(text.split()) + 1, len(ids)), np.float32)
+def _target_tokens(tokenizer: Tokenizer, ids: list[int], units: Units) -> np.ndarray:
+    """[units, tokens]. A token belongs to the unit that the text is in once it is written."""
+    found, ends = np.zeros((len(units) + 1, len(ids)), np.float32), [x.end() for x in units]
     # The text may show special tokens.
-    decode = tokenizer.decode if tokenizer.decode(ids) == text else tokenizer.decode_all
+    is_plain = not units or tokenizer.decode(ids) == units[0].string
+    decode = tokenizer.decode if is_plain else tokenizer.decode_all
     frame = {tokenizer.special.end, *tokenizer.opening}
     for i in (i for i, token in enumerate(ids) if token not in frame):
         so_far = decode([token for token in ids[: i + 1] if token not in frame])
-        words[min(len((so_far + "x").split()), len(words)) - 1, i] = 1
-    return words[:-1]
+        found[np.searchsorted(ends, len(so_far)), i] = 1
+    return found[:-1]
+
+
+def align(lines: list[Line], job: Job) -> list[Line]:
+    """The stage that gives each hypothesis of a line its `alignments`, such as "0-0 2-1"."""
+    if not job.alignments:
+        return lines
+    cases = [
+        (part, part.written[rank])
+        for line in lines
+        for rank in range(len(line.hypotheses))
+        for part in line.parts
+        if part.request
+    ]
+    weights = iter(attention(cases, job))
+
+    def links(line: Line, rank: int, output: str) -> str:
+        read, written, origins = list[str](), list[str](), {}
+        for part in (part for part in line.parts if part.request):
+            one = part.written[rank]
+            source, target = (list(_WORD.finditer(x)) for x in (part.shown.text, one.text))
+            shares = between(job.requester, part, one, source, target, next(weights))
+            for word in np.flatnonzero(shares.any(axis=1)):
+                origins[len(written) + word] = len(read) + shares[word].argmax()
+            read, written = read + [x[0] for x in source], written + [x[0] for x in target]
+        given, final = spans.visible(line.text).split(), output.split()
+        to_given, to_final = _counterparts(read, given), _counterparts(written, final)
+        pairs = {(to_given[i], to_final[j]) for j, i in origins.items()}
+        # What was lifted out and put back is linked to itself.
+        rest = set(range(len(final))) - set(to_final)
+        pairs |= {(given.index(final[j]), j) for j in rest if final[j] in given}
+        return " ".join(f"{i}-{j}" for i, j in sorted(pairs))
+
+    def aligned(line: Line) -> Line:
+        ranks = iter(range(len(line.hypotheses)))
+        return line.noting("alignments", lambda one: links(line, next(ranks), one.text))
+
+    return list(map(aligned, lines))
+
+
+def _counterparts(seen: list[str], real: list[str]) -> list[int]:
+    """For each word that the model read or wrote, the number of the word that it stands for."""
+    if "".join(seen) == "".join(real):  # Sentences may have been parted or joined without spaces.
+        starts = np.cumsum([0, *map(len, seen)])[:-1]
+        return np.searchsorted(np.cumsum(list(map(len, real))), starts, "right").tolist()
+    ours, theirs = ([word.upper() for word in own] for own in (seen, real))
+    matcher = difflib.SequenceMatcher(None, ours, theirs, autojunk=False)
+    return [
+        min(c + (i - a) * (d - c) // (b - a), len(real) - 1)
+        for _, a, b, c, d in matcher.get_opcodes()
+        for i in range(a, b)
+    ]

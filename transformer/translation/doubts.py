@@ -1,120 +1,155 @@
-"""Warnings of translations that are likely to be wrong, though nothing has failed."""
+"""How far each output can be trusted, and the reasons for a person to look at it."""
 
 import collections
+import dataclasses
 import logging
+import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
-from transformer.config import DecodeConfig
-from transformer.tokenizer import SentencePieceTokenizer, Tokenizer
-from transformer.translation import sentences
+import numpy as np
+
+from transformer.data import habits
+from transformer.data.parallel import Pair
+from transformer.tokenizer import Tokenizer
+from transformer.translation import spans
+from transformer.translation.requests import Requester
 from transformer.translation.results import Hypothesis, Part
 
 log = logging.getLogger(__name__)
 
 _MOST_NAMED = 10
-_SAMPLE = 200  # Parts of each call that are compared with the training text.
-_LOOP = re.compile(r"(.{8,200}?)\1{2}|(.{1,7}?)\2{5}|(.{30,300}?)\3", re.DOTALL)
+_LOOP = re.compile(r"(.{4,200}?)\1{2}|(.{1,3}?)\2{5}|(.{30,300}?)\3", re.DOTALL)
 _ATTACHED = re.compile(r"[^\W\d][,.!?](?:\s|$)")  # Text that is tokenised has a space between.
 _DETACHED = re.compile(r" [,.](?:\s|$)")
+_SLACK = 10  # Characters that are added to both lengths of a ratio, since short lines vary most.
 
 
-def profile(sources: Sequence[str], tokenizer: Tokenizer | None = None) -> dict[str, float]:
-    """What a run remembers of its training text, to tell later input that is unlike it."""
-    shares = {
-        "several_sentences": lambda line: sentences.count(line) > 1,
-        "capitals": lambda line: line != line.lower(),
-        "tokenised": lambda line: len(_DETACHED.findall(line)) > len(_ATTACHED.findall(line)),
-        "untokenised": lambda line: len(_DETACHED.findall(line)) < len(_ATTACHED.findall(line)),
+class Expectations(NamedTuple):
+    """What is usual for a model. The defaults are for one whose training text is not known."""
+
+    translates: bool = False
+    capitals: float = 1.0  # The share of sources that have any.
+    tokenised: float = 0.0  # The share with a space before punctuation,
+    untokenised: float = 1.0  # and the share without.
+    tokens_per_character: float = math.inf
+    length_ratio: float = 0.0  # The logarithm of a target's length over its source's,
+    length_spread: float = 0.2  # and its standard deviation.
+    offset: float = 0.0  # These two turn a merit into a confidence.
+    slope: float = 0.8
+
+
+def profile(pairs: Sequence[Pair], tokenizer: Tokenizer) -> dict[str, float]:
+    """What a run remembers of its training text, as fields of `Expectations`."""
+    sources = [pair[0] for pair in pairs]
+    styles = np.array([len(_DETACHED.findall(x)) - len(_ATTACHED.findall(x)) for x in sources])
+    ratios = [_length_ratio(pair[0], pair[-1]) for pair in pairs]
+    low, middle, high = np.percentile(ratios, (16, 50, 84)).tolist()
+    tokens = sum(len(tokenizer.encode(line)) for line in sources)
+    return {
+        "capitals": sum(line != line.lower() for line in sources) / len(sources),
+        "tokenised": float(np.mean(styles > 0)),
+        "untokenised": float(np.mean(styles < 0)),
+        "tokens_per_character": tokens / max(sum(map(len, sources)), 1),
+        "length_ratio": middle,
+        "length_spread": max((high - low) / 2, 0.1),
     }
-    found = {name: sum(map(has, sources)) / len(sources) for name, has in shares.items()}
-    if tokenizer:
-        tokens = sum(len(tokenizer.encode(line)) for line in sources)
-        found["tokens_per_character"] = tokens / max(sum(map(len, sources)), 1)
-    return found
 
 
-class Doubts:
-    """Each doubt about a whole input is logged once. Loops are logged for each line."""
+def calibration(merits: Sequence[float], chrfs: Sequence[float]) -> dict[str, float]:
+    """The straight line from outputs' merits to their chrF over 100. It always rises."""
+    shares = np.array(chrfs) / 100
+    slope = max(np.cov(merits, shares, bias=True)[0, 1] / (np.var(merits) + 1e-4), 0.1)
+    return {"offset": float(shares.mean() - slope * np.mean(merits)), "slope": float(slope)}
 
-    def __init__(self, training_text: Mapping[str, float], tokenizer: Tokenizer) -> None:
-        self._training_text = training_text  # A `profile`, or what is known of it.
-        self._tokenizer = tokenizer
-        self._raised: set[str] = set()
 
-    def about(self, parts: Sequence[Part], config: DecodeConfig) -> None:
-        if not parts:
-            return
-        _warn_of_loops([x.request.line for x in parts if _loops(x.text, x.hypotheses[0])])
-        self._about_the_text([part.text for part in parts[:: -(-len(parts) // _SAMPLE)]])
-        counts = collections.Counter(part.request.line for part in parts)
-        for line, request, (one, *_) in () if config.sentences else parts:
-            if request.source and counts[request.line] == 1:
-                ratio = len(one.tokens) / len(request.source)
-                self._about_sentences(request.line, line, one.text, ratio)
-
-    def _about_sentences(self, number: int, line: str, output: str, length_ratio: float) -> None:
-        """`length_ratio` is that of the output's tokens to the line's."""
-        if "sentences" in self._raised or (count := sentences.count(line)) < 2:
-            return
-        if self._training_text.get("several_sentences", 1) < 0.05:
-            cause = "the model was trained on single ones, so it may drop some"
-        elif sentences.count(output) < count and length_ratio < 0.75:
-            cause = "its output has fewer"
-        else:
-            return
-        advice = "--sentences translates them one by one."
-        self._raise("sentences", f"Line {number} holds several sentences, and {cause}. {advice}")
-
-    def _about_the_text(self, lines: Sequence[str]) -> None:
-        if "text" in self._raised:
-            return
-        then, now = self._training_text, profile(lines, self._tokenizer)
-        ratio = now["tokens_per_character"] / then.get("tokens_per_character", float("inf"))
-        faults = []
-        if now["capitals"] > 0.3 and self._was_lower_case():
-            faults.append("it has capital letters, and the training text was in lower case")
-        if now["untokenised"] > 0.3 and then.get("tokenised", 0) > 20 * then.get("untokenised", 1):
-            faults.append("the training text was tokenised, with a space before punctuation")
-        if not faults and ratio > 1.75 and sum(map(len, lines)) >= 100:
-            faults.append(
-                f"it takes {ratio:.1f} times as many tokens for each character, as another "
-                "language or subject would"
+def judged(part: Part, requester: Requester, usual: Expectations) -> Part:
+    """The part with a confidence and doubts for each hypothesis, as the model has written it."""
+    if not part.request:
+        held = (part.spans[mark].text for mark in spans.MARK.findall(part.text))
+        if any(map(str.isalpha, requester.tokenizer.unlearned_characters("".join(held)))):
+            copies = (
+                dataclasses.replace(x, confidence=0.0, doubts=["not translated"])
+                for x in part.hypotheses
             )
-        if faults:
-            start = "The input is unlike the model's training text, so its output may be poor"
-            self._raise("text", f"{start}: {'; '.join(faults)}.")
+            return part._replace(hypotheses=list(copies))
+        return part
+    source, config = part.shown.text, requester.config
+    strangeness = _strangeness(source, requester.tokenizer, usual) if usual.translates else 0.0
 
-    def _was_lower_case(self) -> bool:
-        """A run that has no record of this tells by the vocabulary that it learned."""
-        if "capitals" in self._training_text:
-            return self._training_text["capitals"] < 0.01
-        if not isinstance(self._tokenizer, SentencePieceTokenizer):
-            return False
-        pieces = map(self._tokenizer.piece, range(self._tokenizer.vocab_size))
-        return all(piece == piece.lower() or piece.startswith("<") for piece in pieces)
+    def judge(one: Hypothesis) -> Hypothesis:
+        count = len(one.tokens)
+        length = count if config.length_form == "power" else (5 + count) / 6
+        likelihood = math.exp(min(one.score * length**config.length_penalty / count, 0))
+        ratio = _length_ratio(source, one.text) - usual.length_ratio
+        excess = ratio / usual.length_spread * usual.translates
+        found = {
+            "loop": _loops(source, one),
+            "cut off": one.cut_off and part.request is not None and bool(part.request.source),
+            # Such as the Ö that t5-small cannot write, and leaves out.
+            "unknown characters": requester.tokenizer.unknown_token in one.tokens,
+            "too short": excess < -3.5,
+            "too long": excess > 3.5,
+            "unlike the training text": strangeness > 0.5,
+        }
+        merit = likelihood * math.exp(-((excess / 5) ** 2) - strangeness)
+        confidence = min(max(usual.offset + usual.slope * merit, 0.1 * merit), 1)
+        confidence *= 0.3 if found["loop"] or found["cut off"] else 1
+        found["unlikely"] = usual.translates and likelihood < 0.25
+        doubts = [name for name, holds in found.items() if holds]
+        return dataclasses.replace(one, confidence=confidence, doubts=doubts)
 
-    def _raise(self, kind: str, message: str) -> None:
-        if kind not in self._raised:
-            self._raised.add(kind)
-            log.warning("%s", message)
+    return part._replace(hypotheses=list(map(judge, part.hypotheses)))
+
+
+def _length_ratio(source: str, target: str) -> float:
+    return math.log((habits.size(target) + _SLACK) / (habits.size(source) + _SLACK))
+
+
+def _strangeness(line: str, tokenizer: Tokenizer, usual: Expectations) -> float:
+    """Another language or subject takes more tokens for each character than the training text."""
+    if usual.tokens_per_character == math.inf:
+        return 0.0
+    expected = usual.tokens_per_character * len(line)
+    more = max(math.log((len(tokenizer.encode(line)) + 5) / (expected + 5)), 0)
+    has_capitals = usual.capitals < 0.01 and line != line.lower()
+    is_untokenised = usual.tokenised > 20 * usual.untokenised and bool(_ATTACHED.search(line))
+    return max(more, 0.6 * (has_capitals or is_untokenised))
 
 
 def _loops(line: str, output: Hypothesis) -> bool:
     """Whether it says one thing over and over, though the line does not."""
-    triples = set(zip(output.tokens, output.tokens[1:], output.tokens[2:], strict=False))
-    if len(triples) + 5 > len(output.tokens):  # This is quick, and rules out most outputs.
+    if len(set(output.tokens)) + 2 > len(output.tokens):  # This is quick.
         return False
-    repeated = (found[0] for found in _LOOP.finditer(output.text + " "))
-    return any(any(map(str.isalpha, x)) for x in repeated) and not _LOOP.search(line + " ")
+    repeated = (found[0] for found in _LOOP.finditer(output.text.lower() + " "))
+    return any(any(map(str.isalpha, x)) for x in repeated) and not _LOOP.search(line.lower() + " ")
 
 
-def _warn_of_loops(lines: Sequence[int]) -> None:
-    if numbers := list(dict.fromkeys(lines)):
-        log.warning(
-            "The output loops, repeating itself, in %s. --sentences, a beam or "
-            "--no_repeat_ngram 4 may help.",
-            _lines(numbers),
+class Tally:
+    """Counts the doubtful lines of an input."""
+
+    def __init__(self) -> None:
+        self._lines = self._doubtful = 0
+        self._reasons, self._firsts = collections.Counter[str](), list[str]()
+
+    def add(self, best: Iterable[Hypothesis], first_line: int) -> None:
+        for number, one in enumerate(best, first_line):
+            self._lines, self._doubtful = self._lines + 1, self._doubtful + bool(one.doubts)
+            self._reasons.update(one.doubts)
+            self._firsts += [str(number)] * bool(one.doubts and self._doubtful <= _MOST_NAMED)
+
+    def __bool__(self) -> bool:
+        return bool(self._doubtful)
+
+    def __str__(self) -> str:
+        count = f"{self._doubtful:,} of {self._lines:,} lines are doubtful"
+        reasons = ", ".join(f"{name}: {n:,}" for name, n in self._reasons.most_common())
+        lines = ", ".join(self._firsts) + " and more" * (self._doubtful > _MOST_NAMED)
+        return (
+            f"{count} ({reasons}). See line{'s' * (self._doubtful > 1)} {lines}."
+            if self
+            else count + "."
         )
 
 
@@ -127,15 +162,3 @@ def warn_of_unknown(characters: Mapping[int, str | None]) -> None:
             "The model's vocabulary lacks characters, so it cannot read or write them (%s%s).",
             *("; ".join(named[:_MOST_NAMED]), more),
         )
-
-
-def warn_of_cut_off(numbers: Sequence[int]) -> None:
-    if numbers:
-        log.warning(
-            "The output stopped at the length limit (max_length) in %s.", _lines(list(numbers))
-        )
-
-
-def _lines(numbers: list[int]) -> str:
-    more = f" and {len(numbers) - _MOST_NAMED} more" * (len(numbers) > _MOST_NAMED)
-    return f"line{'s' * (len(numbers) > 1)} {', '.join(map(str, numbers[:_MOST_NAMED]))}{more}"

@@ -1,5 +1,6 @@
 """A glossary's file, and where its terms occur in a text."""
 
+import collections
 import functools
 import logging
 from collections.abc import Iterator, Mapping
@@ -7,21 +8,18 @@ from pathlib import Path
 
 import regex
 
+from transformer.data.items import UNSPACED
 from transformer.data.reading import headings, text
 from transformer.errors import InputError
 
 log = logging.getLogger(__name__)
 
-_UNSPACED = "".join(
-    rf"\p{{scx={script}}}"
-    for script in ("Han", "Hiragana", "Katakana", "Thai", "Lao", "Khmer", "Myanmar", "Tibetan")
-)
 # What goes on a word. Korean has spaces, but attaches particles, so any syllable may end a term.
-_GOES_ON = rf"[[\p{{L}}\p{{M}}\p{{N}}\u200c\u200d]--[{_UNSPACED}\p{{Hangul}}]]"
+_GOES_ON = rf"[[\p{{L}}\p{{M}}\p{{N}}\u200c\u200d]--[{UNSPACED}\p{{Hangul}}]]"
 _LETTER = regex.compile(f"(?V1){_GOES_ON}")
 # A word, with such inner marks as in 1,000 and don't; or one other character.
 _UNIT = regex.compile(rf"(?V1){_GOES_ON}+(?:(?:(?<=\d)[.,](?=\d)|(?<=n)'(?=t\b)){_GOES_ON}+)*|\S")
-_HANGUL, _IS_UNSPACED = regex.compile(r"\p{Hangul}"), regex.compile(f"[{_UNSPACED}]")
+_HANGUL, _IS_UNSPACED = regex.compile(r"\p{Hangul}"), regex.compile(f"[{UNSPACED}]")
 
 
 def is_letter(character: str) -> bool:
@@ -34,10 +32,10 @@ def is_spaced(character: str) -> bool:
     return not _IS_UNSPACED.match(character)
 
 
-def holds(output: str, term: str) -> bool:
-    """Whether the term occurs as it is spelled, and not only inside a longer word."""
+def count(output: str, term: str) -> int:
+    """How often the term occurs as it is spelled, and not only inside a longer word."""
     output = f" {' '.join(text.clean(output).split())} "
-    return any(
+    return sum(
         not (is_letter(term[0]) and is_letter(output[start - 1]))
         and not (is_letter(term[-1]) and is_letter(output[start + len(term)]))
         for start in range(len(output))
@@ -75,9 +73,13 @@ class Glossary:
             raise InputError(f"The glossary {path} has no terms.")
         return glossary
 
-    def targets(self, line: str) -> list[str]:
-        """The target terms that a line calls for, each once. The longest source term counts."""
-        return list(dict.fromkeys(self._found(_units(line))))
+    def targets(self, line: str, output: str = "") -> list[str]:
+        """The target terms that a line calls for, as often as it does, less those in `output`.
+
+        The longest source term counts.
+        """
+        wanted = collections.Counter(self._found(_units(line)))
+        return [term for term, times in wanted.items() for _ in range(times - count(output, term))]
 
     def _add(self, source: str, target: str, where: str) -> None:
         if not all(isinstance(term, str) and term.strip() for term in (source, target)):

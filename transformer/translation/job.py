@@ -1,13 +1,13 @@
 """What every stage of translating may read."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from transformer.config import DecodeConfig
 from transformer.inference.generation import Member
 from transformer.inference.preparing import Preparer
 from transformer.inference.shortlist import Shortlist
-from transformer.translation.doubts import Doubts
+from transformer.translation.doubts import Expectations
 from transformer.translation.glossary import Glossary
 from transformer.translation.requests import Requester
 from transformer.translation.results import Line
@@ -25,10 +25,12 @@ class Job:
     shortlist: Shortlist | None
     alignments: bool
     on_progress: Callable[[int], object]
+    rules: Collection[str]  # Those of `habits.RULES` that hold for the model, unless it is raw.
+    language: str | None  # Of the input, as far as that is known.
+    expectations: Expectations
     # The translator keeps these from call to call.
     preparer: Preparer
     speller: Speller
-    doubts: Doubts | None  # None if nothing is to be logged.
 
     @property
     def config(self) -> DecodeConfig:

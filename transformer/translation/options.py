@@ -30,6 +30,8 @@ def over(own: DecodeConfig, given: Mapping[str, Any]) -> DecodeConfig:
             options.setdefault("search", "beam" if "beam_size" in options else "sample")
         if sampling and options["search"] != "sample":
             raise InputError(f"{sampling[0]} is for sampling, not for {options['search']} search.")
+    if options.get("raw"):
+        options.setdefault("sentences", False)
     return seams.resolved(own.replace(options))
 
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+from collections.abc import Callable
 
 from transformer.config import DecodeConfig, ModelConfig
 from transformer.data import features
@@ -70,11 +71,11 @@ class Requester:
         limit = config.max_length or max(limit, config.min_length + 1)
         return Request(source, prompt, min(limit, longest - len(prompt) + 1), number)
 
-    def fit(self, line: str, number: int) -> tuple[list[str], Fate]:
-        """The parts in which a line is read. One that is too long is reported."""
+    def fit(self, line: str, number: int, shown: Callable[..., str]) -> tuple[list[str], Fate]:
+        """The parts in which a line is read, each as it is `shown`. A long line is reported."""
 
         def length(part: str) -> int:
-            source, prompt = self._tokens(part)
+            source, prompt = self._tokens(shown(part))
             return len(source or prompt)
 
         longest = self.model.max_length

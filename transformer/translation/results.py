@@ -1,7 +1,7 @@
 """What a `Translator` returns, and a line on its way there."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -11,6 +11,8 @@ from transformer.inference.generation import Output
 from transformer.inference.pool import Request
 from transformer.tokenizer import Tokenizer
 from transformer.translation import sentences
+from transformer.translation.spans import Spans
+from transformer.translation.standins import Shown
 
 Fate = Literal["cut", "split"] | None
 
@@ -26,6 +28,8 @@ class Hypothesis:
     unknown: str | None = None  # Characters of the input that the vocabulary lacks.
     unplaced: list[str] | None = None  # Terms that the glossary asks for, and the text lacks.
     alignments: str | None = None  # Such as "0-0 2-1": a source word and a word of the text.
+    confidence: float = 1.0  # From 0 to 1: about the chrF that it can expect, over 100.
+    doubts: list[str] = dataclasses.field(default_factory=list)  # Reasons for a person to look.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,9 +54,14 @@ class Activations(NamedTuple):
 class Part(NamedTuple):
     """A line, or as much of one as the model reads at once."""
 
-    text: str
-    request: Request = Request(None, [], 0, 0)
+    text: str  # With a mark for each of its `spans`.
+    rules: Collection[str] = ()  # Those of `habits.RULES` that apply to it.
+    spans: Spans = {}
+    capitals: bool = False  # It was in capitals, and its translations are to be.
+    shown: Shown = Shown()  # What the model reads.
+    request: Request | None = None  # A part that is copied has none.
     hypotheses: Sequence[Hypothesis] = ()  # Best first.
+    written: Sequence[Hypothesis] = ()  # The same, as the model wrote them.
 
 
 class Line(NamedTuple):
@@ -66,6 +75,16 @@ class Line(NamedTuple):
         """With this field of each of its hypotheses set to its `value`."""
         noted = [dataclasses.replace(one, **{field: value(one)}) for one in self.hypotheses]
         return self._replace(hypotheses=noted)
+
+
+def parts_of(lines: Iterable[Line]) -> list[Part]:
+    return [part for line in lines for part in line.parts]
+
+
+def with_parts(lines: Iterable[Line], parts: Iterable[Part]) -> list[Line]:
+    """The reverse of `parts_of`."""
+    rest = iter(parts)
+    return [line._replace(parts=[next(rest) for _ in line.parts]) for line in lines]
 
 
 def hypothesis(
@@ -92,8 +111,10 @@ def joined(parts: Sequence[Hypothesis]) -> Hypothesis:
     tokens = [token for part in parts for token in part.tokens]
     return Hypothesis(
         sentences.join(part.text for part in parts),
-        sum(part.score * len(part.tokens) for part in parts) / len(tokens),
+        sum(part.score * len(part.tokens) for part in parts) / max(len(tokens), 1),
         tokens,
         any(part.cut_off for part in parts),
         None if parts[0].exact is None else all(part.exact for part in parts),
+        confidence=min(part.confidence for part in parts),
+        doubts=list(dict.fromkeys(doubt for part in parts for doubt in part.doubts)),
     )

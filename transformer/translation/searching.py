@@ -1,40 +1,92 @@
-"""The stage that hands the parts of all lines to the model together, and spells what it finds."""
+"""The stages that hand the parts of all lines to the model together, and spell what it finds."""
 
+import contextlib
+import dataclasses
 import logging
-from collections.abc import Sequence
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
 
 from transformer.config import DecodeConfig
+from transformer.data import items
 from transformer.errors import InputError
 from transformer.inference import generation
 from transformer.inference.pool import Request
 from transformer.search.constrained import Term
-from transformer.translation import results, terms
-from transformer.translation.glossary import holds
+from transformer.translation import results, standins, terms
 from transformer.translation.job import Job
-from transformer.translation.results import Hypothesis, Line, Part
+from transformer.translation.results import Hypothesis, Line, Part, parts_of, with_parts
 
 log = logging.getLogger(__name__)
 
 
+def requested(part: Part, begun: str, number: int, job: Job) -> Part:
+    """The part with what the model reads of it."""
+    shown = standins.show(part.text, part.spans)
+    request = job.requester.request(shown.text, begun, number)
+    if part.rules and job.config.no_repeat_ngram:
+        request = request._replace(repeats=_repeats(shown.text, request, job))
+    return part._replace(shown=shown, request=request)
+
+
+def _repeats(text: str, request: Request, job: Job) -> int:
+    """How often the source repeats anything that may be `no_repeat_ngram` tokens in translation."""
+    ids, size = request.source or [], max(job.config.no_repeat_ngram - 1, 1)
+    runs = zip(*(ids[i:] for i in range(size)), strict=False)
+    words = re.findall(r"\w{5,}", text.lower())
+    numbers = ["long number"] * sum(len(x) > 4 for x in items.NUMBER.findall(text))
+    wanted = job.glossary.targets(text) if job.glossary else []
+    return max(max(Counter(own).values(), default=1) for own in (runs, words, numbers, wanted))
+
+
 def search(lines: list[Line], job: Job) -> list[Line]:
+    parts = parts_of(lines)
+    job.on_progress(len(lines) - sum(bool(part.request) for part in parts))
+    return with_parts(lines, _searched(parts, job))
+
+
+def try_again(lines: list[Line], job: Job) -> list[Line]:
+    """Searches anew, with other stand-ins, where the best output has lost one or a number."""
+    job, parts = dataclasses.replace(job, on_progress=lambda _: None), parts_of(lines)
+    for _ in range(2):
+        again = {i: new for i, part in enumerate(parts) if (new := _next_attempt(part, job))}
+        for i, part in zip(again, _searched(list(again.values()), job), strict=True):
+            parts[i] = part
+    return with_parts(lines, parts)
+
+
+def _next_attempt(part: Part, job: Job) -> Part | None:
+    if not (part.request and part.rules):
+        return None
+    found = standins.find(part.shown, part.hypotheses[0].text, "numbers" in part.rules)
+    if not found.losses:
+        return None
+    text, spans = standins.after_losses(part.text, part.spans, found)
+    begun = job.target_prefix if part.request.prompt[1:] else ""
+    with contextlib.suppress(InputError):  # With its new stand-ins, it may be too long.
+        return requested(part._replace(text=text, spans=spans), begun, part.request.line, job)
+    return None
+
+
+def _searched(parts: Sequence[Part], job: Job) -> list[Part]:
     """Parts with no terms, and those whose terms are out of reach, get the plain search."""
-    parts = [part for line in lines for part in line.parts]
-    job.on_progress(len(lines) - len(parts))
-    found = _with_terms(parts, job)
-    rest = [i for i in range(len(parts)) if i not in found]
-    for i, own in zip(rest, _generate([parts[i].request for i in rest], job), strict=True):
-        _check_found(parts[i].request.line, own, job.config)
+    requests = {i: part.request for i, part in enumerate(parts) if part.request}
+    found = _with_terms({i: (parts[i].shown.text, requests[i]) for i in requests}, job)
+    rest = {i: request for i, request in requests.items() if i not in found}
+    for i, own in zip(rest, _generate(list(rest.values()), job) if rest else [], strict=True):
+        _check_found(rest[i].line, own, job.config)
         found[i] = own
-    done = (part._replace(hypotheses=found[i]) for i, part in enumerate(parts))
-    return [line._replace(parts=[next(done) for _ in line.parts]) for line in lines]
+    return [x._replace(hypotheses=found[i]) if x.request else x for i, x in enumerate(parts)]
 
 
-def _with_terms(parts: Sequence[Part], job: Job) -> dict[int, list[Hypothesis]]:
+def _with_terms(
+    sources: Mapping[int, tuple[str, Request]], job: Job
+) -> dict[int, list[Hypothesis]]:
     bound: dict[int, tuple[Request, list[Term]]] = {}
-    for i, (text, request, _) in enumerate(parts):
+    for i, (text, request) in sources.items():
         begun = job.target_prefix if request.prompt[1:] else ""
-        targets = job.glossary.targets(text) if job.glossary else []
-        if wanted := [job.speller.spell(term) for term in targets if not holds(begun, term)]:
+        targets = job.glossary.targets(text, begun) if job.glossary else []
+        if wanted := list(map(job.speller.spell, targets)):
             room = job.config.max_length or request.limit + sum(len(x[0]) for x in wanted if x)
             room = min(room, job.requester.model.max_length - len(request.prompt) + 1)
             if placeable := terms.placeable(wanted, room, job.config):

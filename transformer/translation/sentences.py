@@ -1,45 +1,73 @@
 """Where the sentences of a line end, and how sentences are joined again."""
 
+import contextlib
+import functools
 import itertools
 import re
 import unicodedata
 from collections.abc import Iterable
 
+import regex
+
 from transformer.errors import InputError
 
-# After a word that is too long to be a title such as "Mr.", or after a mark that has no other use.
-_LIKELY_END = re.compile(
-    r"(?:(?<=[^\W\d]{5})|(?<=\b[a-zäöü]{4})|(?<=\w ))[.!?][\"'”“’»)]*\s+(?=\S+\s+\S)"
-    r"|[。！？।።؟](?=\s*\w)"
+_MAY_END = regex.compile(r"[\p{Sentence_Terminal}…].*\w")
+# What ends no sentence, though the library may say so: a title, an initial, or an open bracket.
+_GOES_ON = regex.compile(
+    r"(?i:\b(?:ms|mt|st|vs|cf|approx|al|e\.g|i\.e))\.$|(?<!\S)(?!I\.)(?:\p{Lu}\.)+$|\([^()]*$"
 )
-
 _QUOTE = re.compile(r"[\"“”„«»「」『』]|(?<!\w)['‘’‚]|['‘’](?!\w)")
 
 
 def split(line: str, language: str | None = None) -> list[str]:
     """The sentences of a line, by the rules and abbreviations of `language`, or of English."""
-    import langcodes
+    if not _MAY_END.search(line):
+        return [line.strip()]
     import sentencex
 
-    first = re.split("[-_]", language or "en")[0]  # As in deu_Latn, or in mBART's en_XX.
-    if not re.fullmatch("[A-Za-z]{2,3}", first):
-        raise InputError(f"source_language must be a code such as de, not {language!r}.")
-    code = langcodes.Language.get(first).prefer_macrolanguage().language or "en"
+    code = _code(language) if language else None
     # The library would keep a quotation whole, however many sentences it has. So it sees no quotes.
     bare = _QUOTE.sub("", line)
     places = [i for i, c in enumerate(line) if not c.isspace() and not _QUOTE.match(line, i)]
-    sizes = [len("".join(part.split())) for part in sentencex.segment(code, bare)]
+    sizes = [len("".join(part.split())) for part in sentencex.segment(code or "en", bare)]
     ends = dict.fromkeys(n for n in itertools.accumulate(sizes) if 0 < n < len(places))
-    cuts = filter(None, (_cut(line, places[n - 1] + 1, places[n]) for n in ends))
+    cuts = filter(None, (_cut(line, places[n - 1] + 1, places[n], code) for n in ends))
     return [line[a:b].strip() for a, b in itertools.pairwise([0, *cuts, len(line)])]
 
 
-def _cut(line: str, end: int, start: int) -> int | None:
+@functools.lru_cache(maxsize=16)
+def _code(language: str) -> str | None:
+    """From such as `de`, NLLB's `deu_Latn`, mBART's `de_DE` or `German`. None if it is none."""
+    import langcodes
+
+    first = re.split("[-_]", language)[0]
+    with contextlib.suppress(LookupError, ValueError):
+        found = langcodes.Language.get(first) if len(first) <= 3 else langcodes.find(first)
+        return found.prefer_macrolanguage().language
+    return None
+
+
+def check(language: str | None) -> None:
+    if language and not re.fullmatch("[A-Za-z]{2,3}([-_].*)?", language):
+        raise InputError(f"source_language must be a code such as de, not {language!r}.")
+
+
+def _cut(line: str, end: int, start: int, code: str | None) -> int | None:
     """Where to part the quotes and spaces between one sentence's `end` and the next's `start`."""
-    between = line[end:start]
-    if between.strip() and line[start].islower() and not line.islower():  # "Why?" he asked.
+    between, before = line[end:start], line[max(end - 80, 0) : end]
+    is_lower = (
+        line[start].islower() and line[start].title() != line[start]
+    )  # Georgian has one case.
+    # As in "Why?" he asked, or in no. 12.
+    if (
+        (is_lower and not line.islower())
+        or re.match(r"[,;:)]", line[start])
+        or _GOES_ON.search(before)
+    ):
         return None
-    if re.search(r"\bMs\.$", line[max(end - 4, 0) : end]):  # The library lacks this title.
+    if re.search(r"(?<!\S)\w{1,4}\.$", before) and line[start].isdigit():
+        return None
+    if code != "en" and re.search(r"(?<!\S)\d\d?\.$", before):  # Many languages write 3. for 3rd.
         return None
     closing = re.match(r"(?:\s*[»”’](?=\s)|[」』”’])*", between)
     after = end + (closing.end() if closing else 0)
@@ -47,11 +75,6 @@ def _cut(line: str, end: int, start: int) -> int | None:
         return after + space.start()
     is_within_word = line[end - 1].isascii() and line[start].isascii()  # As in O.K.
     return None if is_within_word else after
-
-
-def count(line: str) -> int:
-    """A quick estimate that errs on the low side. It is for warnings, and needs no library."""
-    return 1 + len(_LIKELY_END.findall(line))
 
 
 def join(sentences: Iterable[str]) -> str:

@@ -1,97 +1,158 @@
 """A line's way through translating. Each stage is a function from lines to lines."""
 
-from transformer.translation import alignment, doubts, mbr, searching, sentences, terms
-from transformer.translation.glossary import holds
+import functools
+import re
+
+from transformer.translation import (
+    alignment,
+    casing,
+    doubts,
+    mbr,
+    restoring,
+    searching,
+    sentences,
+    spans,
+    standins,
+    terms,
+)
 from transformer.translation.job import Job, Stage
-from transformer.translation.results import Hypothesis, Line, Part, joined
+from transformer.translation.results import Hypothesis, Line, Part, joined, parts_of, with_parts
+
+_OWN_TAG = re.compile(r">>\w+<<|<2[\w-]+>")  # It names a language, and is meant for the model.
+
+
+def take_out_spans(lines: list[Line], job: Job) -> list[Line]:
+    def take_out(line: Line, part: Part) -> Part:
+        if _OWN_TAG.match(part.text):
+            return part
+        if "items" not in job.rules:
+            return part._replace(rules=job.rules)
+        marked, own = spans.take_out(part.text, job.requester.tokenizer, line.number)
+        return Part(marked, job.rules, own)
+
+    return with_parts(lines, (take_out(line, part) for line in lines for part in line.parts))
 
 
 def split_sentences(lines: list[Line], job: Job) -> list[Line]:
-    def split(line: Line) -> Line:
-        texts = (x for part in line.parts for x in sentences.split(part.text, language))
-        return line._replace(parts=list(map(Part, texts)))
+    def split(part: Part) -> list[Part]:
+        if not (job.config.sentences or "sentences" in part.rules):
+            return [part]
+        into_sentences = functools.partial(sentences.split, language=job.language)
+        return [part._replace(text=x) for x in spans.split(part.text, part.spans, into_sentences)]
 
-    language = job.config.source_language
-    return list(map(split, lines)) if job.config.sentences else lines
+    return [line._replace(parts=[x for part in line.parts for x in split(part)]) for line in lines]
+
+
+def recase(lines: list[Line], job: Job) -> list[Line]:
+    def ordinary(part: Part) -> Part:
+        text, capitals = casing.ordinary(part.text, job.requester.tokenizer)
+        return part._replace(text=text, capitals=capitals)
+
+    return with_parts(lines, (ordinary(x) if "case" in x.rules else x for x in parts_of(lines)))
 
 
 def fit_to_model(lines: list[Line], job: Job) -> list[Line]:
     """Splits the parts that are too long, unless they are to be cut or refused."""
 
     def fit(line: Line) -> Line:
-        found = [job.requester.fit(part.text, line.number) for part in line.parts]
-        parts = [Part(text) for texts, _ in found for text in texts]
-        return line._replace(parts=parts, long_line=next((x for _, x in found if x), None))
+        parts, fate = list[Part](), None
+        for part in line.parts:
+            shown = functools.partial(standins.show, known=part.spans)
+            texts, own = job.requester.fit(part.text, line.number, lambda x, f=shown: f(x).text)
+            parts, fate = parts + [part._replace(text=text) for text in texts], fate or own
+        return line._replace(parts=parts, long_line=fate)
 
     return list(map(fit, lines))
 
 
 def tokenise(lines: list[Line], job: Job) -> list[Line]:
+    """A part without letters is copied, and so gets no request."""
+
     def request(line: Line, index: int, part: Part) -> Part:
         begun = "" if index else job.target_prefix
-        return part._replace(request=job.requester.request(part.text, begun, line.number))
+        if begun or not part.rules or any(map(str.isalpha, part.text)):
+            return searching.requested(part, begun, line.number, job)
+        copy = _copy(spans.spelled(part.text, part.spans).strip(), job)
+        return part._replace(hypotheses=[copy] * (job.config.n_best if line.parts[1:] else 1))
 
     return [x._replace(parts=[request(x, *part) for part in enumerate(x.parts)]) for x in lines]
+
+
+def judge(lines: list[Line], job: Job) -> list[Line]:
+    judged = functools.partial(doubts.judged, requester=job.requester, usual=job.expectations)
+    return with_parts(lines, map(judged, parts_of(lines)))
 
 
 def rank_candidates(lines: list[Line], job: Job) -> list[Line]:
     def rank(part: Part) -> Part:
         return part._replace(hypotheses=mbr.ranked(part.hypotheses)[: job.config.n_best])
 
-    is_mbr = job.config.search == "mbr"
-    return [x._replace(parts=list(map(rank, x.parts))) for x in lines] if is_mbr else lines
+    if job.config.search != "mbr":
+        return lines
+    return with_parts(lines, (rank(x) if x.request else x for x in parts_of(lines)))
 
 
 def join_parts(lines: list[Line], job: Job) -> list[Line]:
-    blank = Hypothesis("", 0.0, [], False, True if job.config.search == "exhaustive" else None)
-
     def join(line: Line) -> Line:
         ranks = zip(*(part.hypotheses for part in line.parts), strict=False)
-        line = line._replace(hypotheses=list(map(joined, ranks)) or [blank])
-        return line.noting("long_line", lambda _: line.long_line)
+        line = line._replace(hypotheses=list(map(joined, ranks)) or [_copy("", job)])
+        return line.noting("long_line", lambda _: line.long_line) if line.long_line else line
 
     return list(map(join, lines))
 
 
 def note_unknown(lines: list[Line], job: Job) -> list[Line]:
     def note(line: Line) -> Line:
-        unknown = job.requester.unknown(job.requester.prefix + line.text, job.target_prefix)
-        return line.noting("unknown", lambda _: unknown) if unknown and line.text else line
+        read = job.requester.prefix + " ".join(part.shown.text for part in line.parts)
+        if not (line.text and (unknown := job.requester.unknown(read, job.target_prefix))):
+            return line
+        line = line.noting(
+            "doubts", lambda x: list(dict.fromkeys([*x.doubts, "unknown characters"]))
+        )
+        return line.noting("unknown", lambda _: unknown)
 
     return list(map(note, lines))
 
 
 def note_unplaced(lines: list[Line], job: Job) -> list[Line]:
+    if not (glossary := job.glossary):
+        return lines
+
     def note(line: Line) -> Line:
-        wanted = job.glossary.targets(line.text) if job.glossary else []
-        return line.noting(
-            "unplaced", lambda x: [t for t in wanted if not holds(x.text, t)] or None
-        )
+        def unplaced(one: Hypothesis) -> list[str] | None:
+            rank = line.hypotheses.index(one)
+            written = (x.written[rank].text for x in line.parts if x.written)
+            read = " ".join(part.shown.text for part in line.parts)
+            return glossary.targets(read, " ".join(written)) or None
 
-    return list(map(note, lines)) if job.glossary else lines
+        line = line.noting("unplaced", unplaced)
+        if not job.requester.quiet:
+            terms.warn_of_unplaced(line.number, line.hypotheses[0].unplaced or (), job.speller)
+        return line.noting("doubts", lambda x: x.doubts + ["unplaced term"] * bool(x.unplaced))
+
+    return list(map(note, lines))
 
 
-def warn(lines: list[Line], job: Job) -> list[Line]:
-    if job.doubts:
-        best = {line.number: line.hypotheses[0] for line in lines}
-        doubts.warn_of_unknown({number: one.unknown for number, one in best.items()})
-        terms.warn_of_unplaced({number: one.unplaced for number, one in best.items()}, job.speller)
-        job.doubts.about([part for line in lines for part in line.parts], job.config)
-    return lines
+def _copy(text: str, job: Job) -> Hypothesis:
+    return Hypothesis(text, 0.0, [], False, True if job.config.search == "exhaustive" else None)
 
 
 STAGES: list[Stage] = [
     # From a line to the parts that the model reads.
+    take_out_spans,
     split_sentences,
+    recase,
     fit_to_model,
     tokenise,
     # The hypotheses of each part.
     searching.search,
+    searching.try_again,
+    judge,
     rank_candidates,
+    restoring.restore,
     # The hypotheses of the line, and what there is to say about them.
     join_parts,
     alignment.align,
     note_unknown,
     note_unplaced,
-    warn,
 ]

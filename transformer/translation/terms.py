@@ -45,7 +45,7 @@ class Speller:
         spaced, bare = (self._after_mark(gap + term) for gap in (" ", ""))
         closing = [AFTER_WORD] * glossary.is_spaced(term[-1])
         first = spaced if glossary.is_spaced(term[0]) else bare or spaced
-        if not (first and glossary.holds(self._text(first), term)):
+        if not (first and glossary.count(self._text(first), term)):
             return None
         if first is bare or not bare:
             return [first + closing, (spaced or first) + closing]
@@ -80,12 +80,11 @@ def placeable(terms: Sequence[Term | None], room: int, config: DecodeConfig) -> 
     return kept
 
 
-def warn_of_unplaced(unplaced: Mapping[int, Sequence[str] | None], speller: Speller) -> None:
-    for number, terms in unplaced.items():
-        for term in terms or ():
-            cause = (
-                "the length limit, a cut or the search options leave no way to it"
-                if speller.spell(term)
-                else "the model's vocabulary cannot spell it"
-            )
-            log.warning("Line %d: the glossary's term %r is not placed: %s.", number, term, cause)
+def warn_of_unplaced(number: int, terms: Sequence[str], speller: Speller) -> None:
+    for term in dict.fromkeys(terms):
+        cause = (
+            "the length limit, a cut or the search options leave no way to it"
+            if speller.spell(term)
+            else "the model's vocabulary cannot spell it"
+        )
+        log.warning("Line %d: the glossary's term %r is not placed: %s.", number, term, cause)

@@ -1,6 +1,7 @@
 """Text in, text out."""
 
 import dataclasses
+import logging
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -20,12 +21,14 @@ from transformer.inference.shortlist import Shortlists
 from transformer.interface import Tokens
 from transformer.runtime import devices
 from transformer.storage.runs import Trained, Weights
-from transformer.translation import alignment, doubts, stages, terms
+from transformer.translation import alignment, doubts, learned, sentences, stages, terms
 from transformer.translation import options as settings
 from transformer.translation.glossary import Glossary
 from transformer.translation.job import Job
 from transformer.translation.requests import Requester
 from transformer.translation.results import Activations, Encoding, Hypothesis, Line, Part, Score
+
+log = logging.getLogger(__name__)
 
 
 class Translator:
@@ -52,17 +55,16 @@ class Translator:
             dataclasses.replace(one, params=None).prefix for one in (trained, *others)
         ]
         self._encoding, self._quiet, self._longest = encoding, quiet, longest
-        self._reads_paragraphs = trained.training_text.get("several_sentences", 0) > 0.5
-        self._doubts = doubts.Doubts(trained.training_text, trained.tokenizer)
+        self._trained = dataclasses.replace(trained, params=None)
         self._shortlists, self._speller = Shortlists(encoding), terms.Speller(trained.tokenizer)
         self._preparer = preparing.Preparer()
 
     def translate(self, lines: Iterable[str], **options: Any) -> list[str]:
         """The best output for each line. It takes the options of `search`."""
         best = [found[0] for found in self.search(lines, **options)]
-        if not self._quiet:  # A text alone does not show it.
-            numbered = enumerate(best, options.get("first_line", 1))
-            doubts.warn_of_cut_off([number for number, one in numbered if one.cut_off])
+        (tally := doubts.Tally()).add(best, options.get("first_line", 1))
+        if tally and not self._quiet:  # A text alone does not show it.
+            log.warning("%s", tally)
         return [one.text for one in best]
 
     def search(
@@ -100,6 +102,8 @@ class Translator:
             terms.check(config, options)
         if config.shortlist and self._others:
             raise InputError("An ensemble cannot use a shortlist.")
+        sentences.check(config.source_language)
+        rules = learned.rules(self._trained, config, requester.prefix)
         job = Job(
             self._members(config.dtype),
             requester,
@@ -108,9 +112,11 @@ class Translator:
             self._shortlists.get(self.config.model, self.params, requester.tokenizer, config),
             alignments,
             on_progress,
+            set() if config.raw else rules - {"sentences"} if "sentences" in options else rules,
+            learned.language(self._trained, config, requester.prefix),
+            learned.expectations(self._trained, bool(rules)),
             self._preparer,
             self._speller,
-            None if self._quiet else self._doubts,
         )
         found = [Line(n, x, [Part(x)] if x else []) for n, x in enumerate(texts, first_line)]
         for stage in stages.STAGES:
@@ -165,7 +171,7 @@ class Translator:
         """
         requester, lines, member = self._reader(prefix, options), _checked(lines), self._only()
         if targets is None:
-            found = self.search(lines, prefix=prefix, sentences=False, long_lines="fail", **options)
+            found = self.search(lines, prefix=prefix, raw=True, long_lines="fail", **options)
             outputs = [own[0].tokens or [self.tokenizer.special.end] for own in found]
         else:
             outputs = _tokenised(requester, _checked(targets))
@@ -271,9 +277,8 @@ class Translator:
             )
         longest = self._longest or min(member.config.max_length for member in self._members())
         model = self.config.model.replace(max_length=longest)
-        # A summariser, or a translator of paragraphs, is not to be given single sentences.
-        is_summary = config.min_length > 0 or "summar" in first.lower()
-        sentence = None if is_summary or self._reads_paragraphs else self.config.data.max_length
+        by_sentences = "sentences" in learned.rules(self._trained, config, first)
+        sentence = self.config.data.max_length if by_sentences else None
         return Requester(model, tokenizer, config, first, self._quiet, sentence)
 
 

@@ -1,0 +1,98 @@
+"""What a translation must carry over as it is: links, placeholders, tags, emoji and numbers."""
+
+import unicodedata
+from typing import NamedTuple
+
+import regex
+
+UNSPACED = "".join(  # The scripts that put no spaces between words.
+    rf"\p{{scx={script}}}"
+    for script in ("Han", "Hiragana", "Katakana", "Thai", "Lao", "Khmer", "Myanmar", "Tibetan")
+)
+_IN_LINK = rf"[^\s<>\"“”„«»()\[\]{UNSPACED}，！？：；（）]"
+_REST = rf"(?:{_IN_LINK}|(?<=[/=%_-][{UNSPACED}]*)[\w]|\({_IN_LINK}*\)|\[{_IN_LINK}*\])*"
+_REST += r"(?<![.,;:!?'’*…])"  # That belongs to the sentence.
+_WORDS = (  # These stand for a word of the sentence.
+    rf"(?<![a-zA-Z])(?:[a-zA-Z]{{2,12}}://|(?i:www\.|mailto:))(?=\S){_REST}",
+    rf"(?V1)(?<![[\w.+%-]--[{UNSPACED}]])[[\w.+%-]--[{UNSPACED}]]++@[a-zA-Z\d-]+(?:\.[a-zA-Z\d-]+)+",
+    # A bare domain, or the name of a file.
+    r"(?<![\w.-])(?:[a-zA-Z\d_-]++\.){1,6}"
+    r"(?:com|org|net|edu|gov|info|io|eu|de|uk|pdf|txt|html?|docx?|xlsx?|png|jpe?g|json|zip|py)"
+    rf"(?![a-zA-Z\d])(?:[/?#]{_REST})?",
+    r"(?<![\w/<])(?:~|\.\.?)?(?:/[a-zA-Z\d_.-]*[a-zA-Z\d_]){2,}/?|\b[A-Z]:\\[\w\\.-]*\w",
+    r"(?<![\w&])[@#][a-zA-Z_][a-zA-Z\d_]+(?!\w)",
+    r"[$#%]?(?P<braces>\{(?:[^{}]{1,200}+|(?&braces)){0,20}+\})",
+    r"(?<!\d)%(?:\d+\$|\(\w+\))?[-+#0]?\d*(?:\.\d+)?(?:hh?|ll?|z)?[a-zA-Z@]|(?<!\d)%\d\b|%%",
+    r"\$[A-Za-z_]{2}\w*|\$\(\w+\)|\[[A-Z][A-Z\d_]+\]|<%.{1,200}?%>|(?<!`)`[^`]{1,200}`(?!`)",
+)
+_TAG = r"<(?P<closing>/)?(?P<name>[a-zA-Z][\w:.-]*+|\d++)(?:\s(?:\"[^\"]*\"|[^<>]){0,999}+)?/?>"
+_POINTS = (  # These stand between words.
+    r"[\d#*]\ufe0f?\u20e3|(?=[\p{Extended_Pictographic}\p{Regional_Indicator}])\X",
+    r"<!--.{0,999}?-->|\\[nt](?![a-z]{2})|[\U000f0000-\U0010ffff]",
+)
+ITEM = regex.compile(
+    "(?V1)(?P<word>{})|(?P<tag>{})|{}".format(
+        "|".join(_WORDS).replace("(?V1)", ""), _TAG, "|".join(_POINTS)
+    )
+)
+
+NUMBER = regex.compile(
+    r"\d{1,3}(?:[ \xa0\u202f\u2009'’]\d{3})+(?!\d)(?:[.,]\d+)?|\d+(?:[.,:/]\d+)*"
+)
+_GROUPED = regex.compile(r"(\d+|\d{1,3}(?:\D\d{2,3})*\D\d{3})(?:[.,](\d{1,2}|\d{4,}))?")
+_TIME = regex.compile(
+    r"(?i)\d\d?(?::\d\d(?![\d:])|(?:\.\d\d)?(?= ?(?:[ap]\.?m\b|uhr\b|o.clock|h\b)))"
+)
+_MYRIADS = regex.compile(r"\d ?[千万萬亿億兆천만억조]|\d (?:lakh|crore|लाख|करोड़)")
+_SMALL = 12  # Up to here, many languages write a number as a word.
+
+Place = tuple[int, int]  # Where something begins and ends in a text.
+
+
+class Numbers(NamedTuple):
+    lost: list[Place]  # Those of the source that the output lacks.
+    stray: list[Place]  # Those of the output that the source lacks.
+
+
+def compare_numbers(source: str, output: str) -> Numbers:
+    """Separators may differ. A small number or a time may be written in another way."""
+    rest, lost = with_ascii_digits(output), []
+    counts_in_myriads = bool(_MYRIADS.search(source)) != bool(_MYRIADS.search(output))
+    for number in sorted(NUMBER.finditer(with_ascii_digits(source)), key=lambda x: -len(x[0])):
+        if found := regex.search(_spellings(number[0]), rest):
+            rest = rest[: found.start()] + "_" * len(found[0]) + rest[found.end() :]
+        else:
+            lost.append(number)
+    stray, places = [found.span() for found in NUMBER.finditer(rest)], []
+    for number in sorted(lost, key=lambda x: x.start()):
+        is_time = bool(_TIME.match(number.string, number.start()))
+        if stray and (is_time or counts_in_myriads):
+            stray.pop(0)
+        elif stray or not (is_small(number[0]) or number[0].endswith(":00")):
+            places.append(number.span())
+    return Numbers(places, stray)
+
+
+def is_small(number: str) -> bool:
+    return len(number) <= 2 and int(number) <= _SMALL
+
+
+def _spellings(number: str) -> str:
+    """A pattern that takes 1.250,5 and 1 250,5 for 1,250.5, but not 12505."""
+    if len(number) < 100 and (parts := _GROUPED.fullmatch(number)):
+        digits = regex.sub(r"\D", "", parts[1])
+        mark = r"[.,'’ \xa0\u202f\u2009٫٬]?"
+        body = mark.join(regex.split(r"(?<=\d)(?=(?:\d{3})+$)|(?<=\d)(?=(?:\d\d)+\d{3}$)", digits))
+        body += f"[.,٫]{parts[2]}" if parts[2] else ""
+    else:
+        body = r"[^\w]{1,2}".join(regex.split(r"\D", number))
+    return rf"(?<!\d[.,]?){body}(?![.,]?\d)"
+
+
+def with_ascii_digits(text: str) -> str:
+    return regex.sub(r"[^\D0-9]", lambda digit: str(unicodedata.decimal(digit[0], 0)), text)
+
+
+def mask(index: int) -> str:
+    """What a model reads in the place of an item. It looks like a name, so models copy it."""
+    return f"X{index + 1}"
