@@ -12,10 +12,8 @@ from transformer.documents import gettext_po, hypertext, inline, markdown, subti
 from transformer.errors import InputError
 
 # Suffixes of the same format have the same value.
-SUFFIXES = {
-    **{"md": "md", "markdown": "md", "html": "html", "htm": "html"},
-    **{"srt": "srt", "vtt": "vtt", "po": "po", "pot": "po"},
-}
+SUFFIXES = {kind: kind for kind in ("md", "html", "srt", "vtt", "po")}
+SUFFIXES |= {"markdown": "md", "htm": "html", "pot": "po"}
 MAX_CHARACTERS = 5_000_000
 
 

@@ -5,7 +5,7 @@ polib is not used, since it wraps every entry anew as it writes, and spoils esca
 
 import gettext
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from transformer.documents import inline
 from transformer.documents.inline import Malformed, Piece, Say
@@ -29,8 +29,11 @@ _WALL = r"(?:\\t|  +|\\r|(?<![\w,])\\n|\\n(?![a-z]))(?:\\[nrt]| )*"
 _SPELLINGS = {
     **dict.fromkeys(("c", "objc", "python", "php", "perl", "awk", "javascript"), {"%": "%%"}),
     **dict.fromkeys(("python-brace", "csharp"), {"{": "{{", "}": "}}"}),
-    **{"java": {"'": "''", "{": "'{'", "}": "'}'"}, "sh": {"$": "＄"}},
-    **{"perl-brace": {"{": "｛"}, "qt": {"%": "％"}, "kde": {"%": "％"}},
+    "java": {"'": "''", "{": "'{'", "}": "'}'"},
+    "sh": {"$": "＄"},
+    "perl-brace": {"{": "｛"},
+    "qt": {"%": "％"},
+    "kde": {"%": "％"},
 }
 _UNKNOWN = str.maketrans("%{}$~", "％｛｝＄～")
 
@@ -153,7 +156,7 @@ def _forms(
     if not entry["many"]:
         return [_message(one, formats, say)]
     many = _joined(entry["many"])
-    own, all_ = ([x.source for x in _pieces(y, formats) if x.role == "word"] for y in (one, many))
+    own, all_ = ([x.source for x in _directives(_pieces(y, formats))] for y in (one, many))
     is_named = all(re.match(r"%\(|\{[^\W\d]", word) for word in all_)
     may_lack = set(own) <= set(all_) if is_named else not own and formats <= {"c", "objc"}
     is_only_one = [n for n in range(200) if form(n) == form(1)] == [1]
@@ -170,22 +173,34 @@ def _message(source: str, formats: set[str], say: Say) -> str:
             return ""
         table |= {code: chr(other) for code, other in _UNKNOWN.items()}
     old = list(_pieces(source, formats))
-    directives = [x for x in old if x.name == "printf"]
-    can_number = formats == {"c"} and not any(re.search(r"[$*]|m$", x.source) for x in directives)
-    if not can_number and sum(not re.match(r"%(\(|\d+\$)", x.source) for x in directives) > 1:
+    directives = [x for x in _directives(old) if "%" in x.source]
+    can_number = formats == {"c"} and all(
+        re.fullmatch(r"%[^$*]*[^m]", x.source) for x in directives
+    )
+    if not can_number and sum(len(re.findall(r"%(?!\(|\d+\$)", x.source)) for x in directives) > 1:
         old = [x._replace(is_fixed=True) for x in old]
     pieces = inline.translated(old, say)
-    numbers = {id(x): number for number, x in enumerate(directives, 1)}
-    if can_number and [id(x) for x in pieces if x.name == "printf"] != list(numbers):
-        # The translator has changed their order, so %s becomes %2$s.
-        numbered = {
-            id(x): x._replace(source=f"%{numbers[id(x)]}${x.source[1:]}") for x in directives
-        }
-        pieces = [numbered.get(id(x), x) for x in pieces]
+    if can_number:
+        pieces = _numbered(pieces, [x for x in directives if x.name == "printf"])
     # msgfmt wants a newline at either end just where the source has one.
     filled = [i for i, x in enumerate(pieces) if x.name != "br" and (x.source or x.text)] or [0]
     pieces = pieces[filled[0] : filled[-1] + 1]
-    return inline.written(pieces, lambda x: re.sub(r"<(?=[\w/!?]|$)", "‹", x).translate(table))
+    opens_tag = r"<(?=[a-zA-Z/!?])" + ("" if re.search("<[%{$]", source) else "|<$")
+    return inline.written(pieces, lambda x: re.sub(opens_tag, "‹", x).translate(table))
+
+
+def _directives(pieces: Iterable[Piece]) -> list[Piece]:
+    """The placeholders, and the tags that have one inside, such as <a href="%s">."""
+    return [x for x in pieces if x.role != "text" and re.search("[%{$]", x.source)]
+
+
+def _numbered(pieces: list[Piece], directives: list[Piece]) -> list[Piece]:
+    """If the translator has changed the order of C's directives, %s becomes %2$s, say."""
+    numbers = {id(x): number for number, x in enumerate(directives, 1)}
+    if [id(x) for x in pieces if id(x) in numbers] == list(numbers):
+        return pieces
+    new = {id(x): x._replace(source=f"%{numbers[id(x)]}${x.source[1:]}") for x in directives}
+    return [new.get(id(x), x) for x in pieces]
 
 
 def _spellings(formats: set[str]) -> dict[str, str]:
@@ -197,7 +212,8 @@ def _pieces(source: str, formats: set[str]) -> Iterator[Piece]:
     printf = _PRINTF.format(" I" if "%%" in reads else "")  # Elsewhere "100% sure" is prose.
     pattern = (
         rf"(?P<text>{'|'.join(map(re.escape, reads))})|(?P<wall>^(?:\\n)+|{_WALL})|(?P<br>\\n)"
-        rf"|(?P<printf>{printf})|(?P<word>{_PLACEHOLDER})|<(?P<end>/?)(?P<tag>[a-zA-Z]\w*)[^<>%{{}}]*>"
+        rf"|(?P<printf>{printf})|(?P<word>{_PLACEHOLDER})"
+        r"|<(?P<end>/?)(?P<tag>[a-zA-Z]\w*+)[^<>]*+>"
         r"|(?P<escape>\\(?:[0-7]{1,3}(?:\[[\d;]*m)?|x[\da-fA-F]+|.))|(?P<rest>\w+|.)"
     )
     for found in re.finditer(pattern, source):

@@ -39,8 +39,10 @@ _ENDS = {
     **dict.fromkeys(("dt", "dd"), {"p", "dt", "dd"}),
     **dict.fromkeys(("td", "th"), {"p", "td", "th"}),
     **dict.fromkeys(("tbody", "tfoot"), {"p", "td", "th", "tr", "thead", "tbody"}),
-    **{"li": {"p", "li"}, "tr": {"p", "td", "th", "tr"}},
-    **{"option": {"option"}, "optgroup": {"option", "optgroup"}},
+    "li": {"p", "li"},
+    "tr": {"p", "td", "th", "tr"},
+    "option": {"option"},
+    "optgroup": {"option", "optgroup"},
 }
 
 
@@ -68,7 +70,7 @@ def read(text: str, opened: list[Element], is_whole: bool = False) -> list[Piece
     while done < len(text):
         stop = found.start() if (found := _START.search(text, done)) else len(text)
         if opened and opened[-1].name in _RAW:
-            end = re.compile(rf"</{opened[-1].name}[\s/>]", _FLAGS).search(text, done)
+            end = _raw_end(opened[-1].name, text, done)
             if is_whole and not end:
                 raise Malformed.at(text, done, f"<{opened[-1].name}> is never closed.")
             found, stop = end, end.start() if end else len(text)
@@ -85,6 +87,20 @@ def read(text: str, opened: list[Element], is_whole: bool = False) -> list[Piece
             return [*pieces, Piece("wall", text[stop:])]
         done = found.end()
     return pieces
+
+
+def _raw_end(name: str, text: str, start: int) -> re.Match[str] | None:
+    """The end tag of a script or the like. After `<!-- <script>`, one `</script>` is only text."""
+    is_in_comment = is_nested = False
+    for found in re.compile(rf"<!(?=--)|-->|</?{name}[\s/>]", _FLAGS).finditer(text, start):
+        if found[0].startswith("</") and not is_nested:
+            return found
+        if found[0] in ("<!", "-->"):
+            is_in_comment = found[0] == "<!" and name == "script"
+            is_nested &= is_in_comment
+        else:
+            is_nested = is_in_comment and not found[0].startswith("</")
+    return None
 
 
 def template(source: str) -> Piece:

@@ -55,7 +55,8 @@ def translated(pieces: Iterable[Piece], say: Say) -> list[Piece]:
     """The pieces, with "new" ones in place of the text that `say` changes."""
     result: list[Piece] = []
     for is_wall, group in itertools.groupby(pieces, lambda one: one.role == "wall"):
-        result += group if is_wall else _passage(list(group), say)
+        own = list(group)
+        result += own if is_wall else _passage(own, say)
     return result
 
 
@@ -78,7 +79,7 @@ def _passage(pieces: list[Piece], say: Say) -> list[Piece]:
     if (new := _sentence(middle, say)) is None:
         return pieces
     first, last = middle[0].source, middle[-1].source
-    before, after = first[: len(first) - len(first.lstrip())], last[len(last.rstrip()) :]
+    before, after = first.removesuffix(first.lstrip(" \t\n")), last[len(last.rstrip(" \t\n")) :]
     return [*pieces[: kept[0]], plain(before), *new, plain(after), *pieces[kept[-1] + 1 :]]
 
 
@@ -107,11 +108,12 @@ def _paired(pieces: list[Piece]) -> tuple[list[Piece], dict[int, int]]:
 
 
 def _sentence(pieces: list[Piece], say: Say) -> list[Piece] | None:
-    """The translated pieces, or None if the answer is the same line or an empty one."""
+    """The translated pieces, or None if the answer is the same line or has no text."""
     line, marks, children = _encoded(pieces)
-    if (answer := say(line)) == line or not _SPACE.sub("", answer).strip():
+    answer = _SPACE.sub(" ", said := say(line))
+    if said == line or not _MARK.sub("", answer).strip():
         return None
-    parts = list(_repaired(_SPACE.sub(" ", answer), children))
+    parts = list(_repaired(answer, children))
     if any(one.is_fixed for one in pieces):
         order = iter(marks)
         parts = [next(order) if part in marks else part for part in parts]
@@ -147,7 +149,7 @@ def _encoded(pieces: list[Piece]) -> tuple[str, dict[str, Piece], dict[str, list
                 opened.append(mark)
         marks[mark] = one
         line.append(f" {mark} " if one.name == "br" else mark)
-    return _SPACE.sub(" ", "".join(line)).strip(), marks, children
+    return _SPACE.sub(" ", "".join(line)).strip(" "), marks, children
 
 
 def _with_whole_texts(pieces: list[Piece]) -> Iterator[Piece]:

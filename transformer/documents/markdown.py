@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import html
-import itertools
 import json
 import logging
 import re
@@ -14,16 +13,19 @@ from transformer.documents.inline import Malformed, Piece, Say
 
 log = logging.getLogger(__name__)
 
+MAX_PARAGRAPH = 50_000  # In characters. Some of the parser's rules take quadratic time.
+
 _FRONT_MATTER = re.compile(
     r"(?s)---[ \t]*\n(?=\s*(?:#|[^\n:]*:\s))(.*?\n)(?:---|\.\.\.)[ \t]*(?:\n|\Z)"
     r"|\+\+\+\n.*?\n\+\+\+(?:\n|\Z)"
 )
 _FRONT_PROSE = ("title", "description", "summary")
-_TEMPLATE = re.compile(inline.TEMPLATE + r"|\{[#:][^{}\n]*+\}")  # Also a heading's {#anchor}.
+# What site generators read: their tags, a heading's {#anchor}, and the line that begins a box.
+_TEMPLATE = re.compile(inline.TEMPLATE + r"|\{[#:][^{}\n]*+\}|^(?::::|!!!).*", re.MULTILINE)
 # What is markup anywhere in a line, or would make a link of an address.
 _SPECIAL = (
-    r"[\\`*~<]|(?<![^\W_])_|_(?![^\W_])|&(?=#?\w+;)|(?<= )#(?=#*$)|\{(?=[{%#:])"
-    r"|:(?=//)|(?<=www)\.|(?<=\w)@"
+    r"[\\`*~<]|(?<![^\W_])_|_(?![^\W_])|&(?=#?\w+;)|(?<![^ ])#(?=#*$)|\{(?=[{%#:])"
+    r"|\$(?=\$)|:(?=//)|(?<=www)\.|(?<=\w)@"
 )
 _LINE_START = re.compile(r"^(?:\d+(?=[.)](?: |$))|(?=[-+=#>:]|\[[ xX]\]|\[!))")
 
@@ -36,7 +38,7 @@ def rewrite(text: str, say: Say) -> str:
     blocks = _blocks("\n".join(lines), env)
     opened: list[hypertext.Element] = []
     edits, row, column = [], -1, 0
-    for before, token in itertools.pairwise([None, *blocks]):
+    for before, token in zip([*blocks[:1], *blocks], blocks, strict=False):
         if token.map and token.level > inline.MAX_DEPTH:
             raise Malformed(inline.TOO_DEEP, token.map[0] + 1)
         if token.type not in ("inline", "html_block") or not token.map:
@@ -52,7 +54,9 @@ def rewrite(text: str, say: Say) -> str:
                 is_inside = (
                     "|" in lines[row][: column - len(old)] if is_cell else "#" in before.markup
                 )
-                new = _paragraph(token.content, not is_inside, is_cell, opened, env, say)
+                # Even an escaped bar would make a table of a heading and its underline.
+                bar = "|" if is_cell or is_inside else r"\|" if before.tag == "p" else "&#124;"
+                new = _paragraph(token.content, not is_inside, bar, opened, env, say)
         except Malformed as error:
             raise Malformed(str(error), row + (error.line or 1)) from None
         if new != token.content:
@@ -90,12 +94,14 @@ def _html(block: str, opened: list[hypertext.Element], say: Say) -> str:
 def _paragraph(
     source: str,
     begins_line: bool,
-    is_cell: bool,
+    bar: str,
     opened: list[hypertext.Element],
     env: dict[str, Any],
     say: Say,
 ) -> str:
     """Writes the translation ever more carefully, until the parser reads it as it is meant."""
+    if len(source) > MAX_PARAGRAPH:
+        raise Malformed(f"this paragraph is over the limit of {MAX_PARAGRAPH:,} characters.")
     pieces = inline.translated(_pieces(_inline_tokens(source, env), opened.copy()), say)
     if not any(one.role == "new" for one in pieces):
         return source
@@ -103,33 +109,36 @@ def _paragraph(
     # Brackets stay bare if the source has them so, as in [TOC] or [[a wiki's link]].
     prose = "".join(one.text for one in pieces)
     is_bare = r"\[" not in source and all(prose.count(x) <= source.count(x) for x in "[]")
-    for care in range(0 if is_bare else 1, 3):
-        new = _written(pieces, care, begins_line, is_cell)
+    for care in range(0 if is_bare else 1, 4):
+        new = _written(pieces, care, begins_line, bar)
         with contextlib.suppress(Malformed):
             is_whole = not begins_line or [x.tag for x in _blocks(new, {})] == ["p", "", "p"]
-            if is_whole and _shown(_inline_tokens(new, env)).split() == meant:
+            if is_whole and _shown(_inline_tokens(new.strip(" \n"), env)).split() == meant:
                 return new
     log.warning("This is not translated, since its markup would not survive: %.60r", source)
     return source
 
 
-def _written(pieces: list[Piece], care: int, begins_line: bool, is_cell: bool) -> str:
-    """With a `care` of 1 brackets are escaped, and with 2 emphasis is written as HTML."""
-    special = _SPECIAL + ("", r"|[][]", r"|[][$_&!():]")[care] + ("" if is_cell else r"|\|")
+def _written(pieces: list[Piece], care: int, begins_line: bool, bar: str) -> str:
+    """With a `care` of 1 brackets are escaped, with 2 addresses are delimited, and with 3
+    emphasis is written as HTML.
+    """
+    special = _SPECIAL + ("", r"|[][]", r"|[][$_&!():]")[min(care, 2)]
     parts = []
     for one in pieces:
         if one.role == "new":
             # A backslash before a cell's bar would escape that, even if it is escaped itself.
             text = re.sub(r"\\\\$", "&#92;", re.sub(special, r"\\\g<0>", one.text))
+            text = text.replace("|", bar)
             parts.append(_LINE_START.sub(r"\g<0>\\", text) if begins_line else text)
-        elif care == 2 and one.name in ("_em", "_strong", "_s", "br"):
+        elif care == 3 and one.name in ("_em", "_strong", "_s", "br"):
             parts.append(_shown(one.tokens))
-        elif care == 2 and one.name == "address":
+        elif care >= 2 and one.name == "address":
             label, target = re.sub(special, r"\\\g<0>", one.source), one.tokens[0].attrs["href"]
-            parts.append(f"[{label}](<{target}>)")
+            parts.append(f"<{target}>" if target == one.source else f"[{label}](<{target}>)")
         else:
             parts.append(one.source)
-        begins_line = parts[-1].endswith("\n") if parts[-1] else begins_line
+        begins_line = parts[-1].rstrip(" \t").endswith("\n") if parts[-1] else begins_line
     return "".join(parts)
 
 
@@ -148,11 +157,12 @@ def _pieces(tokens: list[Any], opened: list[hypertext.Element]) -> list[Piece]:
         if token.type in ("text", "text_special"):
             piece = Piece("text", source or token.content, token.content, tokens=own)
         elif token.type == "softbreak":
-            piece = Piece("text", "\n", " ")
+            piece = Piece("text", source, " ")
         elif token.type == "hardbreak":
             piece = Piece("gap", "\\\n" if "\\" in source else "  \n", name="br", tokens=own)
         elif token.type == "template":
-            piece = hypertext.template(token.content)._replace(tokens=own)
+            piece = hypertext.template(source) if source[0] == "{" else Piece("wall", source)
+            piece = piece._replace(tokens=own)
         elif token.markup == "autolink":
             link = (token, next(rest), next(rest))
             source = link[2].meta.get("source", link[1].content)

@@ -14,7 +14,7 @@ from transformer.documents.inline import Malformed, Piece, Say
 _TIME = r"(?:\d+:)?\d\d?:\d\d?[,.]\d{1,3}"
 _TIMING = re.compile(rf"\s*{_TIME}\s*-->\s*{_TIME}(?:\s.*)?")
 _BROKEN_TIMING = re.compile(r"\W*+\d+:\d+[:.,]\d.*?(?:->|\d:\d\d[:.,]\d)")
-_TAG = re.compile(r"(</?[a-zA-Z\d][^<>\n]*>|\{(?:\\|\w:)[^{}\n]*\}|\\[Nh])")
+_TAG = re.compile(r"(</?[a-zA-Z][^<>\n]*>|<\d+:[\d:.]+>|\{(?:\\|\w:)[^{}\n]*\}|\\[Nh])")
 _SPEAKER = re.compile(rf"(?:(?!<v[ .]){_TAG.pattern}|\s)*+(?:[-‐–—]\s*|(?=<v[ .]))")
 _MAX_CUES = 3  # How many cues one sentence may run over.
 
@@ -103,12 +103,12 @@ def _pieces(source: str, is_vtt: bool) -> Iterator[Piece]:
 
 def _escape(text: str, is_vtt: bool) -> str:
     """SRT has no escapes, so there a character that would be markup gives way to a similar one."""
-    text = re.sub(r"\{(?=\\|\w:)", "｛", text).replace("\\", "＼")
+    text = re.sub(r"\\(?=[Nnh])", "＼", re.sub(r"\{(?=\\|\w:)", "｛", text))
     if len(re.findall(r"\d:\d\d?[:.,]\d", text)) > 1:  # Some players take that for a new cue.
         text = re.sub(r"(?<=\d):(?=\d)", "∶", text)
     if is_vtt:
         return html.escape(text, quote=False)
-    return re.sub(r"<(?! \d)", "‹", text.replace("-->", "→"))
+    return re.sub(r"<(?! ?\d)", "‹", text.replace("-->", "→"))
 
 
 def _shared(sentence: str, sizes: list[int]) -> list[str]:
@@ -117,7 +117,9 @@ def _shared(sentence: str, sizes: list[int]) -> list[str]:
         return _cut(words, sizes, "\0")
     has_spaces = not re.search("[\u0e00-\u109f\u1780-\u17ff\u3000-\u9fff]", sentence)
     units = words if has_spaces else re.findall(r"\0?(?:&\w+;|\w)[^\w&\0]*|[^\w&]+|&", sentence)
-    return _cut(units + ["…"] * (len(sizes) - len(units)), sizes, "")
+    return [
+        part.strip("\0") or "…" for part in _cut(units + [""] * len(sizes[len(units) :]), sizes, "")
+    ]
 
 
 def _cut(words: list[str], sizes: list[int], space: str) -> list[str]:

@@ -1,0 +1,47 @@
+"""How `decode` reads and writes a document's file."""
+
+import gzip
+
+import pytest
+
+from tests.documents import truth
+from transformer.cli import documents
+from transformer.errors import InputError
+
+SOURCE = "1\n00:00:01,000 --> 00:00:02,000\nA café.\n"
+
+
+@pytest.mark.parametrize(
+    ("input", "output", "kind"),
+    [
+        *[(None, "a.md", None), ("a.txt", "b.md", None), ("md", None, None)],
+        *[("a.md", "b.txt", None), ("a.md", "b.jsonl.gz", None), ("A.MD", None, "md")],
+        *[("a.pot", "b.po", "pot"), ("a.htm", "b.html", "htm"), ("a.srt", "/dev/stdout", "srt")],
+    ],
+)
+def test_the_names_say_what_is_a_document(input, output, kind):
+    assert documents.kind_of(input, output) == kind
+
+
+@pytest.mark.parametrize(("input", "output"), [("a.srt", "b.vtt"), ("a.po", "b.pot")])
+def test_a_document_keeps_its_kind(input, output):
+    with pytest.raises(InputError, match="keeps its kind"):
+        documents.kind_of(input, output)
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_files_as_people_save_them(tmp_path, capfdbinary, encoding, end):
+    (path := tmp_path / "a.srt").write_bytes(SOURCE.rstrip().replace("\n", end).encode(encoding))
+    documents.run(str(path), None, "cp1252" if encoding == "cp1252" else None, None, truth.upper)
+    assert capfdbinary.readouterr().out == SOURCE.upper().replace("\n", end).encode()
+
+
+def test_the_output_is_replaced_only_on_success(tmp_path):
+    (source := tmp_path / "a.srt").write_bytes(SOURCE.encode())
+    (output := tmp_path / "b.srt.gz").write_text("old")
+    with pytest.raises(ZeroDivisionError):
+        documents.run(str(source), str(output), None, None, lambda _: 1 / 0)
+    assert output.read_text() == "old" and len(list(tmp_path.iterdir())) == 2
+    documents.run(str(source), str(output), None, None, truth.upper)
+    assert gzip.decompress(output.read_bytes()).decode() == SOURCE.upper()

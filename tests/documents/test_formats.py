@@ -1,0 +1,312 @@
+"""Whatever the translator returns, only a document's prose changes."""
+
+import functools
+import subprocess
+import sys
+
+import polib
+import pytest
+import yaml
+
+from tests.documents import truth
+from tests.helpers import ROOT
+from transformer import documents
+from transformer.errors import InputError
+
+MARKDOWN = """\
+# 1. A *small* guide #
+
+Wash with **clean water** and `soap`. Read [the guide](a_b.html "Title") or [the notes],
+see <https://x.org>, https://y.org/a_b and ![a map](m.png) first.[^n]\\
+It costs $5, or $x_1^2$ &amp; ~~more~~ <kbd>Ctrl</kbd> <!-- hidden --> <b>now</b>.
+
+> [!NOTE]
+> - [x] Quoted and
+>   wrapped\x20\x20
+>   twice
+>   1. Deeper
+
+Second heading
+---
+
+| Name | Use `a\\|b` |
+|:--|--:|
+| Soap | Soap |
+
+Left | Right
+--|--
+one | two
+
+<div align="center">
+  Some <i>words</i>
+  in HTML
+</div>
+
+<div translate="no">
+
+Not this
+
+</div>
+
+```sh
+echo code
+```
+
+    indented code
+
+[^n]: A note
+    that goes on.
+
+[the notes]: /notes  'Notes'
+"""
+HTML = """\
+<!DOCTYPE html>
+<html lang=en><head><title>A &lt; B page</title><style>p > a {}</style>
+<script>if (a < b) x("</p>")</script></head>
+<body><nav><a href='/'>Home</a> | <a href=/b>About us</a></nav>
+<P CLASS=x title="a > b">One <b>bold <a href="?a&b">linked</a></b>
+sentence<br>with <code>x < y</code>, <img src=a.png alt=Map> and<!-- c --> more.
+<ul><li translate=no>Brand<li>Second &copy; item</ul>
+<pre>  keep <b>this</b></pre><p>Ask <span translate="no">Big <i>Co</i></span> today.</p>
+</body></html>
+"""
+SRT = """\
+1
+00:00:01,000 --> 00:00:03,500 X1:10
+{\\an8}<i>The police arrested</i>
+<i>the man</i> at <font color="red">the door</font>.
+
+2
+00:00:04,000 --> 00:00:05,000
+- Where are you going?
+- To the market
+near the river.
+
+3
+00:00:06,000 --> 00:00:07,000
+When the rain stops,
+
+4
+00:00:07,000 --> 00:00:08,000
+we will all
+go home.
+"""
+VTT = """\
+WEBVTT - A film
+
+STYLE
+::cue { color: red }
+
+NOTE Keep this
+as it is
+
+intro
+00:01.000 --> 00:03.000 line:0 align:start
+<v Ann>Salt &amp; <c.loud>pepper</c>, please.
+<v Bob>Here <00:02.000>you <00:02.500>are.
+
+00:04.000 --> 00:05.000
+Thank you.
+"""
+PO = r"""# A comment.
+msgid ""
+msgstr ""
+"Content-Type: text/plain; charset=CHARSET\n"
+"Plural-Forms: nplurals=INTEGER; plural=EXPRESSION;\n"
+
+#: main.c:10
+msgid "Open"
+msgstr "Auf"
+
+#| msgid "Say it"
+msgctxt "menu"
+msgid "\nSay \"yes\" to the\nquestion.\n\n  -a   all of it\n"
+msgstr ""
+
+#, c-format
+msgid "%s has %5.2f%% of it."
+msgstr ""
+
+#, python-format
+msgid "%s sent <a href=\"%s\">a link</a> to %d people."
+msgstr ""
+
+#, python-brace-format
+msgid "No {name} in {{this}} {folder!r}."
+msgstr ""
+
+#, c-format
+msgid "One file"
+msgid_plural "%d files"
+msgstr[0] ""
+msgstr[1] ""
+
+#, fuzzy
+#~ msgid "Old"
+#~ msgstr "Alt"
+
+msgid "Last"
+msgstr ""
+"""
+SAMPLES = {"md": MARKDOWN, "html": HTML, "srt": SRT, "vtt": VTT, "po": PO}
+HOSTILE = [functools.partial(truth.hostile, seed=seed) for seed in range(25)]
+
+
+def lines_of(text, kind):
+    calls = []
+    truth.translate(text, kind, lambda lines: calls.append(lines) or lines)
+    (lines,) = calls
+    return lines
+
+
+def answered(text, kind, answer):
+    return truth.translate(text, kind, lambda lines: [answer] * len(lines))
+
+
+@pytest.mark.parametrize("kind", ["md", "html", "srt", "vtt"])
+def test_only_prose_changes(kind, caplog):
+    assert truth.translate(SAMPLES[kind], kind, truth.copy) == SAMPLES[kind]
+    for translator in [truth.respell, truth.reverse, *HOSTILE]:
+        truth.check(SAMPLES[kind], kind, translator)
+    assert not caplog.records
+
+
+def test_markdown_keeps_its_bytes():
+    new = truth.translate(MARKDOWN, "md", truth.upper)
+    for part in (
+        "# 1. A *SMALL* GUIDE #\n",
+        '`soap`. READ [THE GUIDE](a_b.html "Title") OR [THE NOTES][the notes], SEE <https://x.org>',
+        "https://y.org/a_b AND ![a map](m.png) FIRST.[^n]\\\nIT COSTS $5, OR $x_1^2$ & ~~MORE~~",
+        "> [!NOTE]\n> - [x] QUOTED AND WRAPPED  \n>   TWICE\n>   1. DEEPER\n",
+        "| NAME | USE `a\\|b` |\n|:--|--:|\n| SOAP | SOAP |\n",
+        '<div align="center">\n  SOME <i>WORDS</i> IN HTML\n</div>\n',
+        "\nNot this\n",
+        "[^n]: A NOTE THAT GOES ON.\n\n[the notes]: /notes  'Notes'\n",
+    ):
+        assert part in new
+
+
+def test_the_translator_gets_whole_sentences_with_marks():
+    assert lines_of(HTML, "html") == [
+        *("A < B page", "Home", "About us"),
+        "One <g1>bold <g2>linked</g2></g1> sentence <x3/> with {x4}, {x5} and<x6/> more.",
+        *("Second © item", "Ask {x1} today."),
+    ]
+    assert lines_of(SRT, "srt") == [
+        "<g1>The police arrested the man</g1> at <g2>the door</g2>.",
+        *("Where are you going?", "To the market near the river."),
+        "When the rain stops, we will all go home.",
+    ]
+
+
+def test_prose_that_looks_like_a_mark_stays_prose():
+    page = "<p>use &lt;g1&gt; or {x2} <b>here</b></p>"
+    expected = "<p>USE &lt;g1&gt; OR {x2} <b>HERE</b></p>"
+    assert truth.translate(page, "html", truth.upper) == expected
+
+
+@pytest.mark.parametrize(
+    ("source", "answer", "expected"),
+    [
+        ("A **b** c", "<g1> x </g1>y", "**x** y"),
+        ("A **b** c", "x<g1>「y」</g1>z", "x<strong>「y」</strong>z"),
+        ("A `b` c", "1. x", "1\\. x`b`"),
+        ("A b", "[a](http://x)", "\\[a\\](http\\://x)"),
+        ("A b", " \n", "A b"),
+        ("See [[Page]] {{ a_b }}", "Siehe [[Seite]] {x1}", "Siehe [[Seite]] {{ a_b }}"),
+        (":::tip\nA b\n:::", "x", ":::tip\nx\n:::"),
+        ("!!! note\n    A\n    b", "x", "!!! note\n    x"),
+        ("# Title {#top}", "Titel", "# Titel {#top}"),
+        ("See http://x.org now", "見る{x1}今", "見る<http://x.org>今"),
+        ("A b\n---", "a | b", "a &#124; b\n---"),
+        ("See www.x.org now", "見る{x1}今", "見る[www\\.x.org](<http://www.x.org>)今"),
+    ],
+)
+def test_markdown_is_written_as_plainly_as_is_safe(source, answer, expected):
+    assert answered(source, "md", answer) == expected
+
+
+def test_front_matter():
+    head = "title: A page # c\nslug: a-page\nsummary: >\n  Two\n  lines\nx:\n  title: Inner\n"
+    for answer in ("Eine Seite", 'a: "b" #\n---', "null", "[1]"):
+        front = answered(f"---\n{head}---\nText\n", "md", answer).split("\n---\n")[0]
+        found, words = yaml.safe_load(front), " ".join(answer.split())
+        assert found == {**yaml.safe_load(head), "title": words, "summary": words + "\n"}
+
+
+def test_a_declared_charset_becomes_utf8():
+    page = '<meta charset="latin1"><meta content="text/html; charset=x" http-equiv=Content-Type>'
+    expected = page.replace("latin1", "utf-8").replace("=x", "=utf-8")
+    assert truth.translate(page, "html", truth.upper) == expected
+
+
+@pytest.mark.parametrize("answer", ["雨が止んだら帰ります。", "Ja"])
+def test_no_cue_of_a_sentence_is_left_empty(answer):
+    cues = answered(SRT, "srt", answer).strip().split("\n\n")[2:]
+    first, second = (cue.split("\n")[2] for cue in cues)
+    assert first and second and (first + second).strip("…") == answer
+
+
+def test_po_entries():
+    truth.check(PO, "po", truth.respell)
+    found = polib.pofile(truth.translate(PO, "po", truth.upper))
+    assert found[1].msgstr == '\nSAY "YES" TO THE\nQUESTION.\n\n  -A   ALL OF IT\n'
+    assert found[4].msgstr == "NO {name} IN {{THIS}} {folder!r}."
+    assert polib.pofile(truth.translate(PO, "po", truth.reverse))[2].msgstr == (
+        "it. of %%%2$5.2f has %1$s"
+    )
+
+
+@pytest.mark.parametrize(
+    ("language", "forms"),
+    [("de", ["ONE FILE", "%d FILES"]), ("ru", ["%d FILES"] * 3), ("ja", ["%d FILES"])],
+)
+def test_plural_forms_follow_the_language(language, forms):
+    named = PO.replace('"Content', f'"Language: {language}\\n"\n"Content')
+    for text, option in ((PO, language), (named, None)):
+        found = polib.pofile(truth.translate(text, "pot", truth.upper, option))
+        assert list(found[5].msgstr_plural.values()) == forms
+
+
+@pytest.mark.skipif(not truth.MSGFMT, reason="gettext's msgfmt is not installed")
+def test_msgfmt_accepts_the_result():
+    languages = ["de", "ru", "ar", "ja", "yo", "pt-BR"] * 5
+    for translator, language in zip(truth.TRANSLATORS + HOSTILE, languages, strict=True):
+        new = truth.translate(PO, "po", translator, language)
+        assert not truth.msgfmt_errors(new) + truth.msgfmt_errors(new, "--use-fuzzy")
+
+
+@pytest.mark.parametrize(
+    ("kind", "text", "message"),
+    [
+        ("md", "a\n\n" + ">" * 500 + " deep", "it, line 3: .*100 levels"),
+        ("md", "[" * 5000 + "a", "line 1: .*100 levels"),
+        ("md", "*a **b " * 200 + "c** d* " * 200, "100 levels"),
+        ("md", "a" * 50_001, "line 1: this paragraph is over the limit"),
+        ("md", "a\0", "line 1: .* is not text"),
+        ("html", "\n" + "<div>" * 500, "line 2: .*100 levels"),
+        ("html", "<p>a\n<a href='b>c", "line 2: a tag or a comment"),
+        ("html", "<script>a", "never closed"),
+        ("srt", SRT.replace("04,000 -->", "04,000 ->"), "line 7: .*time stamps"),
+        ("srt", SRT.replace("00:00:04,000 --> 00:00:05,000\n", ""), "line 6: .*no cue"),
+        ("srt", "Just text\n", "line 1"),
+        ("vtt", SRT, "line 1: .*WEBVTT"),
+        ("vtt", VTT + "\nStray\n", "line 17"),
+        ("po", 'msgid "a"\nmsgstr ""\n\nmsgid "b\nmsgstr ""', "line 4"),
+        ("po", 'msgid "a"\nmsgstr ""\nmsgid "a"\nmsgstr ""', "line 3: .*same msgid"),
+        ("po", PO, "--target_language"),
+        ("po", PO.replace("INTEGER", "2"), "Plural-Forms is not valid"),
+        ("docx", "a", "no kind of document"),
+        ("md", "a" * (documents.MAX_CHARACTERS + 1), "over the limit"),
+    ],
+    ids=lambda value: value[:12],
+)
+def test_a_malformed_document_is_refused_before_any_translation(kind, text, message):
+    with pytest.raises(InputError, match=message):
+        truth.translate(text, kind, pytest.fail, language=None)
+
+
+def test_the_parsers_are_imported_only_when_used():
+    code = """import sys, transformer.documents
+assert not {"markdown_it", "babel", "yaml"} & set(sys.modules)"""
+    subprocess.run([sys.executable, "-c", code], cwd=ROOT, check=True)
