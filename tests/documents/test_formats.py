@@ -212,6 +212,7 @@ def test_prose_that_looks_like_a_mark_stays_prose():
         ("A **b** c", "x<g1>「y」</g1>z", "x<strong>「y」</strong>z"),
         ("A `b` c", "1. x", "1\\. x`b`"),
         ("A b", "[a](http://x)", "\\[a\\](http\\://x)"),
+        ("`a` or `b`", "{x1}{x2} x", "`a` `b` x"),
         ("A b", " \n", "A b"),
         ("See [[Page]] {{ a_b }}", "Siehe [[Seite]] {x1}", "Siehe [[Seite]] {{ a_b }}"),
         (":::tip\nA b\n:::", "x", ":::tip\nx\n:::"),

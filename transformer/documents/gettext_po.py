@@ -12,9 +12,9 @@ from transformer.documents.inline import Malformed, Piece, Say
 
 _STRING = r'"((?:[^"\\\n]|\\.)*+)"'
 _STRINGS = r'(?:\s*+"(?:[^"\\\n]|\\.)*+")++'
-_COMMENTS = re.compile(r"(?:\s*+#.*)*+\s*+")
+_COMMENTS = re.compile(r"(?a)(?:\s*+#.*)*+\s*+")
 _ENTRY = re.compile(
-    rf"(?:msgctxt(?P<context>{_STRINGS})\s*)?msgid(?P<one>{_STRINGS})\s*"
+    rf"(?a)(?:msgctxt(?P<context>{_STRINGS})\s*)?msgid(?P<one>{_STRINGS})\s*"
     rf"(?:msgid_plural(?P<many>{_STRINGS})\s*)?"
     rf"(?P<forms>(?(many)(?:\s*msgstr\[\d+\]{_STRINGS})+|msgstr{_STRINGS}))"
 )

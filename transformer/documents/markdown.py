@@ -105,6 +105,10 @@ def _paragraph(
     pieces = inline.translated(_pieces(_inline_tokens(source, env), opened.copy()), say)
     if not any(one.role == "new" for one in pieces):
         return source
+    for index in reversed(range(1, len(pieces))):
+        one, other = pieces[index - 1 : index + 1]
+        if one.role == other.role == "word" and one.source[-1] == other.source[0] in "`$":
+            pieces.insert(index, inline.plain(" "))  # Two code spans or formulas must not touch.
     meant = "".join(_shown(one.tokens) or _in_html(one.text) for one in pieces).split()
     # Brackets stay bare if the source has them so, as in [TOC] or [[a wiki's link]].
     prose = "".join(one.text for one in pieces)
