@@ -24,6 +24,7 @@ def ours(job: Job) -> Decode:
     if not job.get("own_search"):
         options |= {name: job[name] for name in ("beam_size", "max_length", "min_length")}
         options |= {"stop": "full", "length_penalty": 1.0}
+    options |= {"raw": True} if hasattr(model.config.decode, "raw") else {}  # As the peers are.
     return lambda lines: [(one.text, len(one.tokens)) for (one,) in model.search(lines, **options)]
 
 

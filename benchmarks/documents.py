@@ -10,7 +10,6 @@ docs/results.md has the results.
 
 import argparse
 import collections
-import itertools
 import logging
 import random
 import re
@@ -41,31 +40,14 @@ class Task:
         print(f"{name}: BLEU {bleu:.2f}, chrF {reported.chrf(outputs, references).score:.2f}")
 
 
-def sentences(task: Task) -> None:
-    """Also without the fives in which a line, such as a headline, has no mark at its end."""
-
-    def in_fives(lines: list[str]) -> list[str]:
-        return [" ".join(five) for five in text.windows(lines, 5)]
-
-    options, references = task.options | task.beam, in_fives(task.references)
-    apart = in_fives(task.model.translate(task.sources, **options))
-    together = task.model.translate(in_fives(task.sources), sentences=True, **options)
-    fives = text.windows(task.sources, 5)
-    marked = [all(re.search(r"[.!?]\W*$", line) for line in five[:-1]) for five in fives]
-    for name, outputs in (("one by one", apart), ("in fives, with sentences", together)):
-        task.report(name, outputs, references)
-        some = (list(itertools.compress(lines, marked)) for lines in (outputs, references))
-        task.report(f"  the {sum(marked)} of {len(marked)} fives with marks", *some)
-
-
 class _OwnTerms(Glossary):
     """Each line has terms of its own."""
 
     def __init__(self, terms: dict[str, list[str]]) -> None:
         self._terms = terms
 
-    def targets(self, line: str) -> list[str]:
-        return self._terms[line]
+    def targets(self, line: str, output: str = "") -> list[str]:
+        return [term for term in self._terms[line] if term not in output]
 
 
 def glossary(task: Task) -> None:
@@ -77,7 +59,7 @@ def glossary(task: Task) -> None:
         rare = sorted(word for word in set(own) - set(common) if word.isalpha())
         terms[line] = rng.sample(rare, min(2, len(rare)))
     for name, own_terms in (("plain", None), ("glossary", _OwnTerms(terms))):
-        options: dict[str, Any] = task.options | task.beam | {"glossary": own_terms}
+        options: dict[str, Any] = task.options | task.beam | {"glossary": own_terms, "raw": True}
         task.model.search(task.sources, **options)  # Compiles.
         start = time.perf_counter()
         outputs = task.model.translate(task.sources, **options)
@@ -113,7 +95,7 @@ def alignments(task: Task) -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (sentences, glossary, ensemble, alignments)}
+    parts = {part.__name__: part for part in (glossary, ensemble, alignments)}
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("part", choices=parts)
     parser.add_argument("models", nargs="+")

@@ -68,6 +68,7 @@ def main() -> None:
             "length_ratio": 1.5,
             "length_margin": 6,
             "batch_size": 16,
+            "raw": True,
         }
         label = {"normalised": "yes" if penalty else "no"}
         on_short = {}

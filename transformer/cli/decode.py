@@ -1,7 +1,8 @@
 """usage: transformer decode --model MODEL [--input FILE] [--output FILE] [FLAGS]
 
 Translates each line, or continues it with a language model. Output line N answers input line N.
-Search flags default to the model's own settings.
+A Markdown, HTML, SRT, WebVTT or PO file is translated as a document. Search flags default
+to the model's own settings.
 """
 
 import logging
@@ -13,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 from absl import flags
 from tqdm import tqdm
 
-from transformer.cli import common, inputs, outputs
+from transformer.cli import common, documents, inputs, outputs
 from transformer.config import DecodeConfig, Is
 from transformer.data.reading import text
 from transformer.errors import InputError
@@ -39,8 +40,37 @@ def main(arguments: Sequence[str]) -> None:
         raise InputError("--bleu_tokenize has no effect without --reference.")
     glossary = None if values.glossary is None else Glossary.read(values.glossary, values.encoding)
 
+    options |= {"prefix": values.prefix, "target_prefix": values.target_prefix}
+    options |= {"glossary": glossary, "alignments": values.alignments}
     common.set_up_decoding(values)
+    if not (values.format or values.reference) and documents.kind_of(values.input, values.output):
+        _decode_document(values, options)
+    else:
+        _decode_lines(values, options, output)
+
+
+def _decode_document(values: flags.FlagValues, options: dict[str, Any]) -> None:
+    def translate(paragraphs: list[str]) -> list[str]:
+        translator = common.load_model(values)
+        with tqdm(total=len(paragraphs), unit=" paragraphs", leave=False, disable=None) as bar:
+            outputs, tally = prose.translate(
+                translator, paragraphs, on_progress=bar.update, **options
+            )
+        tally.log()
+        return outputs
+
+    from transformer.translation import prose
+
+    inputs.Reader(values).refuse_unused()
+    language = options.get("target_language")
+    documents.run(values.input, values.output, values.encoding, language, translate)
+
+
+def _decode_lines(
+    values: flags.FlagValues, options: dict[str, Any], output: outputs.Output
+) -> None:
     from transformer.runtime import devices
+    from transformer.translation.doubts import Tally
 
     reader, references = inputs.Reader(values, values.model), []
     if values.reference:
@@ -55,19 +85,16 @@ def main(arguments: Sequence[str]) -> None:
         windows, total = reader.windows(values.input, devices.lines_at_once())
     reader.refuse_unused()
 
-    from transformer.translation.doubts import Tally
-
     best, tally = [], Tally()
     with output.opened():
         translator = common.load_model(values)
-        config = translator.decode_config(**options)
-        _refuse_unused(options, config, output.form, glossary is not None)
+        fields = {name: options[name] for name in options.keys() & DecodeConfig.kinds()}
+        config = translator.decode_config(**fields)
+        _refuse_unused(fields, config, output.form, options["glossary"] is not None)
         ranks = range(2, config.n_best + 1)
         columns = [*outputs.COLUMNS, *["alignments"] * values.alignments]
         columns += [f"{key}_{rank}" for rank in ranks for key in ("text", "score")]
         plain = ["text", *(f"text_{rank}" for rank in ranks)]
-        options |= {"prefix": values.prefix, "target_prefix": values.target_prefix}
-        options |= {"glossary": glossary, "alignments": values.alignments}
         translator.search([], **options)  # Refuses bad options before any input is awaited.
         typing_in = values.input is None and total is None and sys.stdin.isatty()
         if typing_in:
@@ -83,7 +110,7 @@ def main(arguments: Sequence[str]) -> None:
                 bar.clear()
                 rows = [_row(n, found, config.n_best) for n, found in enumerate(results, first)]
                 output.write(rows, columns, plain)
-                tally.add((found[0] for found in results), first)
+                tally.add(enumerate((found[0] for found in results), first))
                 if references:
                     best += [found[0].text for found in results]
         if not output.lines:  # A table still has its header, and gzip its frame.
@@ -100,7 +127,7 @@ def main(arguments: Sequence[str]) -> None:
             log.info("%s", reported.bleu(best, references, tokenize).summary)
         else:
             log.info("%s", reported.chrf(best, references).summary)
-    log.log(logging.WARNING if tally else logging.INFO, "%s", tally)
+    tally.log()
 
 
 def _refuse_unused(

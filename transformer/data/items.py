@@ -1,5 +1,6 @@
 """What a translation must carry over as it is: links, placeholders, tags, emoji and numbers."""
 
+import re
 import unicodedata
 from typing import NamedTuple
 
@@ -12,6 +13,9 @@ UNSPACED = "".join(  # The scripts that put no spaces between words.
 _IN_LINK = rf"[^\s<>\"“”„«»()\[\]{UNSPACED}，！？：；（）]"
 _REST = rf"(?:{_IN_LINK}|(?<=[/=%_-][{UNSPACED}]*)[\w]|\({_IN_LINK}*\)|\[{_IN_LINK}*\])*"
 _REST += r"(?<![.,;:!?'’*…])"  # That belongs to the sentence.
+_BRACES = r"\{[^{}]{0,200}+\}"
+for _ in range(3):  # As in {n, plural, one {a dog} other {{n} dogs}}.
+    _BRACES = rf"\{{(?:[^{{}}]{{1,200}}+|{_BRACES}){{0,20}}+\}}"
 _WORDS = (  # These stand for a word of the sentence.
     rf"(?<![a-zA-Z])(?:[a-zA-Z]{{2,12}}://|(?i:www\.|mailto:))(?=\S){_REST}",
     rf"(?V1)(?<![[\w.+%-]--[{UNSPACED}]])[[\w.+%-]--[{UNSPACED}]]++@[a-zA-Z\d-]+(?:\.[a-zA-Z\d-]+)+",
@@ -21,7 +25,7 @@ _WORDS = (  # These stand for a word of the sentence.
     rf"(?![a-zA-Z\d])(?:[/?#]{_REST})?",
     r"(?<![\w/<])(?:~|\.\.?)?(?:/[a-zA-Z\d_.-]*[a-zA-Z\d_]){2,}/?|\b[A-Z]:\\[\w\\.-]*\w",
     r"(?<![\w&])[@#][a-zA-Z_][a-zA-Z\d_]+(?!\w)",
-    r"[$#%]?(?P<braces>\{(?:[^{}]{1,200}+|(?&braces)){0,20}+\})",
+    rf"[$#%]?{_BRACES}|\d{{20,}}",
     r"(?<!\d)%(?:\d+\$|\(\w+\))?[-+#0]?\d*(?:\.\d+)?(?:hh?|ll?|z)?[a-zA-Z@]|(?<!\d)%\d\b|%%",
     r"\$[A-Za-z_]{2}\w*|\$\(\w+\)|\[[A-Z][A-Z\d_]+\]|<%.{1,200}?%>|(?<!`)`[^`]{1,200}`(?!`)",
 )
@@ -59,18 +63,16 @@ def compare_numbers(source: str, output: str) -> Numbers:
     rest, lost = with_ascii_digits(output), []
     counts_in_myriads = bool(_MYRIADS.search(source)) != bool(_MYRIADS.search(output))
     for number in sorted(NUMBER.finditer(with_ascii_digits(source)), key=lambda x: -len(x[0])):
-        if found := regex.search(_spellings(number[0]), rest):
+        if found := re.search(_spellings(number[0]), rest):
             rest = rest[: found.start()] + "_" * len(found[0]) + rest[found.end() :]
         else:
             lost.append(number)
-    stray, places = [found.span() for found in NUMBER.finditer(rest)], []
-    for number in sorted(lost, key=lambda x: x.start()):
-        is_time = bool(_TIME.match(number.string, number.start()))
-        if stray and (is_time or counts_in_myriads):
-            stray.pop(0)
-        elif stray or not (is_small(number[0]) or number[0].endswith(":00")):
-            places.append(number.span())
-    return Numbers(places, stray)
+    stray = [found.span() for found in NUMBER.finditer(rest)]
+    # Each of these may have become one of the stray numbers.
+    free = [x for x in lost if counts_in_myriads or _TIME.match(x.string, x.start())][: len(stray)]
+    lost, stray = [number for number in lost if number not in free], stray[len(free) :]
+    lost = [x for x in lost if stray or not (is_small(x[0]) or x[0].endswith(":00"))]
+    return Numbers(sorted(number.span() for number in lost), stray)
 
 
 def is_small(number: str) -> bool:
@@ -86,7 +88,7 @@ def _spellings(number: str) -> str:
         body += f"[.,٫]{parts[2]}" if parts[2] else ""
     else:
         body = r"[^\w]{1,2}".join(regex.split(r"\D", number))
-    return rf"(?<!\d[.,]?){body}(?![.,]?\d)"
+    return rf"(?<!\d)(?<!\d[.,]){body}(?![.,]?\d)"
 
 
 def with_ascii_digits(text: str) -> str:

@@ -129,27 +129,26 @@ def _loops(line: str, output: Hypothesis) -> bool:
 class Tally:
     """Counts the doubtful lines of an input."""
 
-    def __init__(self) -> None:
-        self._lines = self._doubtful = 0
+    def __init__(self, unit: str = "line") -> None:
+        self._unit, self._all, self.doubtful = unit, 0, 0
         self._reasons, self._firsts = collections.Counter[str](), list[str]()
 
-    def add(self, best: Iterable[Hypothesis], first_line: int) -> None:
-        for number, one in enumerate(best, first_line):
-            self._lines, self._doubtful = self._lines + 1, self._doubtful + bool(one.doubts)
+    def add(self, best: Iterable[tuple[object, Hypothesis]]) -> None:
+        """Each hypothesis comes with what its line is called, such as its number."""
+        for name, one in best:
+            self._all, self.doubtful = self._all + 1, self.doubtful + bool(one.doubts)
             self._reasons.update(one.doubts)
-            self._firsts += [str(number)] * bool(one.doubts and self._doubtful <= _MOST_NAMED)
+            if one.doubts and self.doubtful <= _MOST_NAMED:
+                self._firsts.append(repr(name))
 
-    def __bool__(self) -> bool:
-        return bool(self._doubtful)
-
-    def __str__(self) -> str:
-        count = f"{self._doubtful:,} of {self._lines:,} lines are doubtful"
+    def log(self) -> None:
+        count = f"{self.doubtful:,} of {self._all:,} {self._unit}s are doubtful"
+        if not self.doubtful:
+            return log.info("%s.", count)
         reasons = ", ".join(f"{name}: {n:,}" for name, n in self._reasons.most_common())
-        lines = ", ".join(self._firsts) + " and more" * (self._doubtful > _MOST_NAMED)
-        return (
-            f"{count} ({reasons}). See line{'s' * (self._doubtful > 1)} {lines}."
-            if self
-            else count + "."
+        names = ", ".join(self._firsts) + " and more" * (self.doubtful > _MOST_NAMED)
+        return log.warning(
+            "%s (%s). See %s %s.", count, reasons, self._unit + "s" * (self.doubtful > 1), names
         )
 
 

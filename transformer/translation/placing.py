@@ -37,7 +37,7 @@ class Placer:
         near = np.exp(-30 * np.abs(rows[:, None] - columns))
         weights = (near if self.attention is None else self.attention**2) + 1e-9
         is_same = np.equal.outer(np.array(self.target, object), np.array(self.source, object))
-        is_name = np.array([not unit.islower() for unit in self.target])[:, None]
+        is_name = np.array([not unit.islower() for unit in self.target], bool)[:, None]
         weights = weights * np.where(is_same & is_name, 1e3, 1)
         return weights / weights.sum(axis=1, keepdims=True)
 
@@ -65,16 +65,17 @@ class Placer:
                 cut = before if slot.span.kind == "opening" else after
                 nodes.append(_Node([slot], cut, cut))
             else:
+                after = nodes[i].start if nodes[i].slots[0].at == slot.at else after
                 nodes[i:] = [_Node([*nodes[i].slots, slot], nodes[i].start, after, nodes[i + 1 :])]
         return nodes
 
     def _within(self, parent: _Node, low: int, high: int) -> Iterator[tuple[int, Slot]]:
         """No two of its children overlap, so tags stay nested as they were."""
-        is_free, ranges = np.zeros(len(self.target), bool), {}
+        is_free, ranges = np.zeros(len(self.target), bool), dict[int, tuple[int, int]]()
         is_free[low:high] = True
         for i, node in enumerate(parent.children):
             if node.start < node.end and is_free.any():
-                is_all = (node.start, node.end) == (parent.start, parent.end)
+                is_all = (node.start, node.end) == (parent.start, parent.end) and not ranges
                 start, end = ranges[i] = (low, high) if is_all else self._range(node, is_free)
                 is_free[start:end] = False
         cuts = [c for c in range(low, high + 1) if not any(a < c < b for a, b in ranges.values())]

@@ -91,7 +91,7 @@ def _restored(
         result, done = result + recase(text[done:start]) + new, max(end, done)
     is_repaired = is_reordered or found.mended or any(x.span.kind == "word" for x in lifted)
     doubts = one.doubts + ["repaired"] * bool(is_repaired)
-    return dataclasses.replace(one, text=(result + recase(text[done:])).strip(), doubts=doubts)
+    return dataclasses.replace(one, text=(result + recase(text[done:])).rstrip(), doubts=doubts)
 
 
 def _replacements(slots: Sequence[Slot], found: Found, text: str) -> tuple[list[Edit], bool]:

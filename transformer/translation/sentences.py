@@ -11,10 +11,12 @@ import regex
 
 from transformer.errors import InputError
 
-_MAY_END = regex.compile(r"[\p{Sentence_Terminal}…].*\w")
-# What ends no sentence, though the library may say so: a title, an initial, or an open bracket.
+_MAY_END = regex.compile(r"[\p{Sentence_Terminal}…]\W{0,40}\w")
+# What ends no sentence, though the library may say so: an abbreviation, be it known or without a
+# vowel, an initial, or an open bracket.
 _GOES_ON = regex.compile(
-    r"(?i:\b(?:ms|mt|st|vs|cf|approx|al|e\.g|i\.e))\.$|(?<!\S)(?!I\.)(?:\p{Lu}\.)+$|\([^()]*$"
+    r"(?i:\b(?:approx|al|e\.g|i\.e))\.$|(?<!\w)[b-df-hj-np-tv-xzčřšžB-DF-HJ-NP-TV-XZ]+(?<!\p{Lu}{2})\.$"
+    r"|(?<!\S)(?!I\.)(?:\p{Lu}\.)+$|\([^()]*$"
 )
 _QUOTE = re.compile(r"[\"“”„«»「」『』]|(?<!\w)['‘’‚]|['‘’](?!\w)")
 
@@ -54,7 +56,7 @@ def check(language: str | None) -> None:
 
 def _cut(line: str, end: int, start: int, code: str | None) -> int | None:
     """Where to part the quotes and spaces between one sentence's `end` and the next's `start`."""
-    between, before = line[end:start], line[max(end - 80, 0) : end]
+    between, before, after = line[end:start], line[max(end - 80, 0) : end], line[start : start + 80]
     is_lower = (
         line[start].islower() and line[start].title() != line[start]
     )  # Georgian has one case.
@@ -67,14 +69,20 @@ def _cut(line: str, end: int, start: int, code: str | None) -> int | None:
         return None
     if re.search(r"(?<!\S)\w{1,4}\.$", before) and line[start].isdigit():
         return None
+    if re.search(r"[ap]\.m\.$", before) and re.match(r"[A-Z]{2,4}\b|\w+ time", after):
+        return None
+    if (
+        between.strip() and before[-1] in "?!" and re.fullmatch(r"\w+ \w+\.", after)
+    ):  # "Why?" Al asked.
+        return None
     if code != "en" and re.search(r"(?<!\S)\d\d?\.$", before):  # Many languages write 3. for 3rd.
         return None
     closing = re.match(r"(?:\s*[»”’](?=\s)|[」』”’])*", between)
-    after = end + (closing.end() if closing else 0)
-    if space := re.search(r"\s", line[after:start]):
-        return after + space.start()
+    closed = end + (closing.end() if closing else 0)
+    if space := re.search(r"\s", line[closed:start]):
+        return closed + space.start()
     is_within_word = line[end - 1].isascii() and line[start].isascii()  # As in O.K.
-    return None if is_within_word else after
+    return None if is_within_word else closed
 
 
 def join(sentences: Iterable[str]) -> str:

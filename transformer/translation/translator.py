@@ -1,7 +1,6 @@
 """Text in, text out."""
 
 import dataclasses
-import logging
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from transformer import documents
 from transformer.config import DecodeConfig, Is
 from transformer.data import features
 from transformer.data.reading import text
@@ -21,14 +21,12 @@ from transformer.inference.shortlist import Shortlists
 from transformer.interface import Tokens
 from transformer.runtime import devices
 from transformer.storage.runs import Trained, Weights
-from transformer.translation import alignment, doubts, learned, sentences, stages, terms
+from transformer.translation import alignment, doubts, learned, prose, sentences, stages, terms
 from transformer.translation import options as settings
 from transformer.translation.glossary import Glossary
 from transformer.translation.job import Job
 from transformer.translation.requests import Requester
 from transformer.translation.results import Activations, Encoding, Hypothesis, Line, Part, Score
-
-log = logging.getLogger(__name__)
 
 
 class Translator:
@@ -62,10 +60,22 @@ class Translator:
     def translate(self, lines: Iterable[str], **options: Any) -> list[str]:
         """The best output for each line. It takes the options of `search`."""
         best = [found[0] for found in self.search(lines, **options)]
-        (tally := doubts.Tally()).add(best, options.get("first_line", 1))
-        if tally and not self._quiet:  # A text alone does not show it.
-            log.warning("%s", tally)
+        (tally := doubts.Tally()).add(enumerate(best, options.get("first_line", 1)))
+        if tally.doubtful and not self._quiet:  # A text alone does not show it.
+            tally.log()
         return [one.text for one in best]
+
+    def translate_document(self, content: str, kind: str, **options: Any) -> str:
+        """A document of a `kind` such as "md" or "po", with only its prose changed."""
+
+        def translate(paragraphs: list[str]) -> list[str]:
+            outputs, tally = prose.translate(self, paragraphs, **options)
+            if tally.doubtful and not self._quiet:
+                tally.log()
+            return outputs
+
+        language = options.get("target_language")
+        return documents.translate(content, kind, translate, name="The document", language=language)
 
     def search(
         self,
@@ -206,6 +216,11 @@ class Translator:
         """What the encoder reads, padded to `length` or to the longest, for `models.encode`."""
         sources = self._sources(lines, prefix, options, length)
         return lay_out([[ids] for ids in sources], length or max(map(len, sources), default=0))
+
+    def rules(self, *, prefix: str | None = None, **options: Any) -> set[str]:
+        """Those rules of translating that hold for this model. It takes the options of `score`."""
+        config = self.decode_config(**{name: x for name, x in options.items() if x is not None})
+        return learned.rules(self._trained, config, self._prefixes[0](config.tag, prefix))
 
     def decode_config(self, **options: Any) -> DecodeConfig:
         """The model's own settings with `options` over them.

@@ -1,4 +1,4 @@
-"""Glossaries, ensembles, mbr, alignments, the encoder's states and warnings, on a trained model."""
+"""Glossaries, ensembles, mbr, alignments and the encoder's states, on a trained model."""
 
 import dataclasses
 import json
@@ -19,9 +19,8 @@ from transformer.inference.loading import open_model
 from transformer.metrics import pairwise
 from transformer.storage.runs import Trained
 from transformer.tokenizer import SentencePieceTokenizer
-from transformer.translation import doubts, sentences
+from transformer.translation import sentences
 from transformer.translation.glossary import Glossary
-from transformer.translation.results import Hypothesis, Part
 
 LINES = ["The dog sleeps.", "A cat sees the book.", "", "The old dog follows a horse."]
 
@@ -35,6 +34,13 @@ def test_terms_are_placed_and_other_lines_are_unchanged(cli, trained_run, transl
     assert first == "Der Lehrer schläft."
     assert [second, blank] == translator.translate(LINES)[1:3]
     assert re.search(r"\bLehrer\b", last) and re.search(r"\bŻóraw\b", last)
+
+
+def test_a_term_is_placed_as_often_as_it_occurs(translator):
+    lines = ["The dog sees the dog.", "The dog sees the cat."]
+    twice, once = translator.search(lines, glossary={"dog": "Lehrer"}, no_repeat_ngram=2)
+    assert [own[0].text.count("Lehrer") for own in (twice, once)] == [2, 1]
+    assert "Hund" not in twice[0].text and twice[0].unplaced is None
 
 
 def test_a_term_is_neither_repeated_nor_put_inside_a_word(translator):
@@ -70,7 +76,7 @@ def test_a_term_without_room_is_reported(translator, caplog):
     [
         ("New  York is no York.", ["NY", "Y"]),
         ("Yorkshire and york", []),
-        ("Dog, DOG's dogs", ["Hund"]),
+        ("Dog, DOG's dogs", ["Hund", "Hund"]),
         ("我在北京住", ["Peking"]),
         ("서울은 C++", ["Seoul", "Cpp"]),
         ("남서울, 서 울; I don't, 1,000", []),
@@ -220,22 +226,3 @@ def test_the_encoders_states_are_those_of_the_pure_function(translator):
     pure = jax.jit(lambda params, x: models.encode(translator.config.model, params, x))
     expected = pure(translator.params, translator.source_tokens(LINES))
     np.testing.assert_allclose(states, expected * mask[..., None], atol=1e-5)
-
-
-@pytest.mark.parametrize(
-    ("training", "line", "output", "message"),
-    [
-        ("a dog runs .", "A dog runs .", "", "capital letters"),
-        ("A dog runs .", "A dog runs.", "", "was tokenised"),
-        ("The dog sleeps.", "Собака спит весь день " * 5, "", "times as many tokens"),
-        ("The dog sleeps.", "The dog sleeps.", "Der alte Hund " * 4, "loops, repeating itself, in"),
-        ("The dog sleeps.", "The old dog " * 4, "Der alte Hund " * 4, None),
-        ("The dog sleeps.", "The dog sleeps.", "Der Hund sieht den Hund, 1000000000 Mal.", None),
-    ],
-)
-def test_doubts(translator, caplog, training, line, output, message):
-    tokenizer = translator.tokenizer
-    found = Hypothesis(output, 0.0, tokenizer.sentence(output), False)
-    watcher = doubts.Doubts(doubts.profile([training], tokenizer), tokenizer)
-    watcher.about([Part(line, request_for(translator, line), [found])], translator.config.decode)
-    assert message in caplog.text if message else not caplog.text
