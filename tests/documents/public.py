@@ -5,7 +5,7 @@
 A path is a document, a folder of them, the CommonMark specification's examples as
 `commonmark.json`, or html5lib-tests' `tree-construction`. The source distributions of
 markdown-it-py, html5lib, polib, pysubs2 and webvtt-py have such files. The judges are cmarkgfm and
-html5lib (install these two first), markdown-it-py, pysubs2, polib and msgfmt.
+html5lib (install these two first), markdown-it-py, Babel and msgfmt.
 """
 
 import collections
@@ -87,9 +87,6 @@ def main(paths):
                     break
                 except AssertionError:
                     print(f"differs: {group}: {name}: {translator.__name__}")
-                except OSError:
-                    counts[group]["unreadable for polib"] += 1
-                    break
     for group, own in counts.items():
         print(f"{group}: " + ", ".join(f"{key} {count}" for key, count in own.items()))
 

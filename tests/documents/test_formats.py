@@ -1,10 +1,12 @@
 """Whatever the translator returns, only a document's prose changes."""
 
 import functools
+import gettext
+import io
+import re
 import subprocess
 import sys
 
-import polib
 import pytest
 import yaml
 
@@ -248,12 +250,64 @@ def test_no_cue_of_a_sentence_is_left_empty(answer):
     assert first and second and (first + second).strip("…") == answer
 
 
+def test_a_sentence_does_not_run_over_a_long_pause():
+    late = SRT.replace("00:00:07,000 --> 00:00:08,000", "00:01:07,000 --> 00:01:08,000")
+    assert lines_of(late, "srt")[-2:] == ["When the rain stops,", "we will all go home."]
+
+
+@pytest.mark.parametrize(
+    "markup",
+    [
+        *('<a href="{{ url }}" {% if a > b %}id=c{% endif %}></a>', "{% if a<b %}"),
+        *("<?php echo $a->b; ?>", "<![if x]>", "<![what]>", "<!-->", "<!-- a -- > b --!>", "</>"),
+        *("<b><p></p></b>", '<svg viewBox="1"><title/></svg>', "<textarea>a <!-- b</textarea>"),
+    ],
+)
+def test_html_that_a_parser_might_spoil(markup):
+    assert truth.translate(f"one {markup} two&", "html", truth.upper) == f"ONE {markup} TWO&amp;"
+
+
+@pytest.mark.parametrize(
+    ("answer", "expected"),
+    [
+        ("x <G1> y </G1> {X3} z", "x <b>y <img></b> <img id=2> z"),
+        ("x <g1>y {x2}{x3}</g1> z", "x <b>y <img></b><img id=2> z"),
+        ("{x3}{x3}</g1>x <g9>y <g1>z</g1>", "<img id=2> x y <b>z<img></b>"),
+        ("<g1>x {x3} y</g1>{x2}", "<b>x <img></b><img id=2> y"),
+        ("x", "x<b><img></b><img id=2>"),
+    ],
+)
+def test_spoiled_marks_are_mended(answer, expected):
+    assert answered("a <b>b <img></b> <img id=2> c", "html", answer) == expected
+
+
+def test_po_comments_stay():
+    head = '#. First\n#tight\n#: a.c:1\n#: b.c:2\nmsgid "a"\n'
+    tail = '\n#. Why\n#~| msgid "Older"\n#~ msgid "Old"\n#~ msgstr "Alt"\n# The end.\n'
+    new = truth.translate(head + 'msgstr ""\n' + tail, "po", truth.upper)
+    assert new.endswith(head.replace("msgid", "#, fuzzy\nmsgid") + 'msgstr "A"\n' + tail)
+
+
+@pytest.mark.skipif(not truth.MSGFMT, reason="gettext's msgfmt is not installed")
+def test_po_escapes_keep_their_meaning():
+    sources = (r"\033[1mbold\033[0m\a", r"c:\\033 \"d\"", "one\u2028two\vthree")
+    text = "".join(f'msgid "{source}"\nmsgstr ""\n' for source in sources)
+    new = truth.translate(text + 'msgid "old"\nmsgstr "\\x1b."', "po", truth.upper)
+    command = [truth.MSGFMT, "--use-fuzzy", "--output-file=-", "-"]
+    compiled = subprocess.check_output(command, input=new.encode())
+    read = gettext.GNUTranslations(io.BytesIO(compiled)).gettext
+    assert read("\033[1mbold\033[0m\a") == "\033[1mBOLD\033[0m\a"
+    assert read('c:\\033 "d"') == 'C:\\033 "D"'
+    assert read("one\u2028two\vthree") == "ONE\u2028TWO\vTHREE"
+    assert read("old") == "\x1b."
+
+
 def test_po_entries():
     truth.check(PO, "po", truth.respell)
-    found = polib.pofile(truth.translate(PO, "po", truth.upper))
-    assert found[1].msgstr == '\nSAY "YES" TO THE\nQUESTION.\n\n  -A   ALL OF IT\n'
-    assert found[4].msgstr == "NO {name} IN {{THIS}} {folder!r}."
-    assert polib.pofile(truth.translate(PO, "po", truth.reverse))[2].msgstr == (
+    found = truth.messages(truth.translate(PO, "po", truth.upper))
+    assert found[1].string == '\nSAY "YES" TO THE\nQUESTION.\n\n  -A   ALL OF IT\n'
+    assert found[4].string == "NO {name} IN {{THIS}} {folder!r}."
+    assert truth.messages(truth.translate(PO, "po", truth.reverse))[2].string == (
         "it. of %%%2$5.2f has %1$s"
     )
 
@@ -265,8 +319,8 @@ def test_po_entries():
 def test_plural_forms_follow_the_language(language, forms):
     named = PO.replace('"Content', f'"Language: {language}\\n"\n"Content')
     for text, option in ((PO, language), (named, None)):
-        found = polib.pofile(truth.translate(text, "pot", truth.upper, option))
-        assert list(found[5].msgstr_plural.values()) == forms
+        new = truth.translate(text, "pot", truth.upper, option)
+        assert re.findall(r'msgstr\[\d\] "(.*)"', new) == forms
 
 
 @pytest.mark.skipif(not truth.MSGFMT, reason="gettext's msgfmt is not installed")
@@ -295,6 +349,13 @@ def test_msgfmt_accepts_the_result():
         ("vtt", VTT + "\nStray\n", "line 17"),
         ("po", 'msgid "a"\nmsgstr ""\n\nmsgid "b\nmsgstr ""', "line 4"),
         ("po", 'msgid "a"\nmsgstr ""\nmsgid "a"\nmsgstr ""', "line 3: .*same msgid"),
+        ("po", 'msgid "a"\nmsgstr ""\n\nmsgid "b"', "line 4"),
+        ("po", 'msgid "a"\nmsgstr ""\n\nmsgctxt "b"', "line 4"),
+        ("po", 'msgid "a"\nmsgid_plural "b"\nmsgstr ""', "line 1: msgid_plural"),
+        ("po", str(ROOT / "README.md"), "line 1: this is no valid entry"),
+        ("html", '<script><!--\nw("<script></script>"); more() //--></script>', "end is unclear"),
+        ("vtt", VTT.replace("04.000 -->", "04.000 ->"), "line 14: .*no cue"),
+        ("vtt", VTT.replace("--> 00:05.000", "--> soon"), "line 14: .*time stamps"),
         ("po", PO, "--target_language"),
         ("po", PO.replace("INTEGER", "2"), "Plural-Forms is not valid"),
         ("docx", "a", "no kind of document"),
@@ -309,5 +370,5 @@ def test_a_malformed_document_is_refused_before_any_translation(kind, text, mess
 
 def test_the_parsers_are_imported_only_when_used():
     code = """import sys, transformer.documents
-assert not {"markdown_it", "babel", "yaml"} & set(sys.modules)"""
+assert not {"markdown_it", "babel", "yaml", "polib", "pysubs2"} & set(sys.modules)"""
     subprocess.run([sys.executable, "-c", code], cwd=ROOT, check=True)

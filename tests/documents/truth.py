@@ -1,13 +1,13 @@
 """Fake translators, and checks of their documents by parsers that did not write them."""
 
+import io
 import random
 import re
 import shutil
 import subprocess
 
 import lxml.html
-import polib
-import pysubs2
+from babel.messages.pofile import read_po
 from markdown_it import MarkdownIt
 from mdit_py_plugins.gfm import gfm_plugin
 
@@ -107,23 +107,25 @@ def check_html(old, new, translator, parse=parsed):
     assert tree(parse(new), *view(translator)) == tree(parse(old), *view(translator))
 
 
-def check_subtitles(old, new, kind, translator):
-    def cues(text):
-        events = pysubs2.SSAFile.from_string(text, kind, keep_html_tags=True)
-        return [(one.start, one.end) for one in events], " ".join(one.text for one in events)
+def check_subtitles(old, new, translator):
+    def frame_and_text(text):
+        """A cue's text is the lines between its time stamps and the next empty line."""
+        parts = re.split(r"(?m)(^.*\d\s*-->\s*\d.*\n)((?:.+\n)*)", text + "\n")
+        blanks = [re.findall(r"(?m)^\s*\n", part) for part in parts[2::3]]
+        frame = parts[0::3], parts[1::3], blanks, list(map(bool, parts[2::3]))
+        return frame, " ".join(parts[2::3])
 
     def tags(text):
-        joined = re.sub(r"</([ibu])> *\\N<\1>", "", text).replace(r"\N", " ")
+        joined = re.sub(r"</([ibu])> *\n<\1>", "", text).replace(r"\N", " ")
         return sorted(re.findall(r"</?(?:[a-zA-Z]|\d+:)[^<>]*>|\{\\", joined))
 
     def prose(text):
         text = re.sub(r"<[^<>]*>", "", text.replace(r"\N", " "))
         return view(translator)[0](lxml.html.fromstring(f"<p>{text}</p>").text_content())
 
-    (old_times, old_text), (new_times, new_text) = cues(old), cues(new)
-    assert new_times == old_times
+    (old_frame, old_text), (new_frame, new_text) = frame_and_text(old), frame_and_text(new)
+    assert new_frame == old_frame
     assert re.findall(".*-->.*", new) == re.findall(".*-->.*", old)
-    assert len(re.findall(r"\n\s*\n", new)) == len(re.findall(r"\n\s*\n", old))
     assert tags(new_text) == tags(old_text)
     assert prose(new_text) == prose(old_text)
 
@@ -134,19 +136,28 @@ def msgfmt_errors(text, *options):
     return done.stderr.decode(errors="replace") if done.returncode else ""
 
 
+def messages(po):
+    """The entries as Babel reads them, without the header."""
+    po = re.sub(r'(?m)^"(Content-Type|Plural-Forms: nplurals=INT|PO.*Date|Language:).*\n', "", po)
+    return list(read_po(io.StringIO(re.sub(r"(?m)^(msg\S+)[ \t]+", r"\1 ", po))))[1:]
+
+
 def check_po(old, new, translator):
-    before, after = polib.pofile(old), polib.pofile(new)
+    def comments(po):
+        return re.findall(r"(?m)^#(?![,|]).*", po)
+
+    assert comments(new) == comments(old)
     words = view(translator)[0]
-    for one, other in zip(before, after, strict=True):
-        for field in ("msgctxt", "msgid", "msgid_plural", "comment", "tcomment", "occurrences"):
-            assert getattr(other, field) == getattr(one, field)
-        if one.msgstr or one.obsolete or (one.msgid_plural and all(one.msgstr_plural.values())):
-            assert str(other) == str(one)
-        elif one.msgid_plural:
-            assert other.fuzzy and all(other.msgstr_plural.values())
+    for one, other in zip(messages(old), messages(new), strict=True):
+        assert (other.context, other.id) == (one.context, one.id)
+        assert other.flags - {"fuzzy"} == one.flags - {"fuzzy"}
+        if all(one.string) if one.pluralizable else one.string:
+            assert (other.string, other.fuzzy) == (one.string, one.fuzzy)
+        elif one.pluralizable:
+            assert other.fuzzy and all(other.string)
         else:
-            assert other.fuzzy and other.msgstr
-            assert words(other.msgstr) == words(one.msgid)
+            assert other.fuzzy and other.string
+            assert words(other.string) == words(one.id)
 
 
 def check(text, kind, translator):
@@ -159,5 +170,5 @@ def check(text, kind, translator):
     elif kind == "po":
         check_po(text, new, translator)
     else:
-        check_subtitles(text, new, kind, translator)
+        check_subtitles(text, new, translator)
     return new

@@ -40,8 +40,8 @@ def translate(
     formats: dict[str, Callable[[str, inline.Say], str]] = {
         "md": markdown.rewrite,
         "html": hypertext.rewrite,
-        "srt": functools.partial(subtitles.rewrite, is_vtt=False),
-        "vtt": functools.partial(subtitles.rewrite, is_vtt=True),
+        "srt": functools.partial(subtitles.rewrite, kind="srt"),
+        "vtt": functools.partial(subtitles.rewrite, kind="vtt"),
         "po": functools.partial(gettext_po.rewrite, language=language),
     }
     line_end = found[0] if (found := re.search(r"\r\n?|\n", text)) else "\n"
@@ -49,7 +49,8 @@ def translate(
     lines: dict[str, str] = {}
     try:
         if found := re.search("[\0\ud800-\udfff]", text):
-            raise inline.Malformed.at(text, found.start(), f"{found[0]!a} is not text.")
+            row = text.count("\n", 0, found.start())
+            raise inline.Malformed(f"{found[0]!a} is not text.", row + 1)
         result = formats[form](text, lambda line: lines.setdefault(line, line))
     except inline.Malformed as error:
         place = f"{name}, line {error.line}" if error.line else name

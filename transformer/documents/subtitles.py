@@ -1,91 +1,103 @@
-"""SRT and WebVTT. Only the lines of text are replaced.
+"""SRT and WebVTT. The new text is put in place of the old lines, and all else is copied.
 
-pysubs2 is not used, since it drops cue settings and notes, and reads a broken cue as text.
+pysubs2 reads only the line that begins each cue. Given a whole file, it takes a note or a broken
+cue for text and a text with two time stamps for a cue, and it writes no settings or identifiers.
 """
 
 import html
 import itertools
 import re
 from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 from transformer.documents import inline
 from transformer.documents.inline import Malformed, Piece, Say
 
-_TIME = r"(?:\d+:)?\d\d?:\d\d?[,.]\d{1,3}"
-_TIMING = re.compile(rf"\s*{_TIME}\s*-->\s*{_TIME}(?:\s.*)?")
-_BROKEN_TIMING = re.compile(r"\W*+\d+:\d+[:.,]\d.*?(?:->|\d:\d\d[:.,]\d)")
+# What is meant to begin a cue, even if it is broken. In SRT an arrow may also be text.
+_CUE = {"vtt": r".*-->", "srt": r"\W*+\d+:\d+[:.,]\d.*?(?:->|\d:\d\d[:.,]\d)"}
 _TAG = re.compile(r"(</?[a-zA-Z][^<>\n]*>|<\d+:[\d:.]+>|\{(?:\\|\w:)[^{}\n]*\}|\\[Nh])")
 _SPEAKER = re.compile(rf"(?:(?!<v[ .]){_TAG.pattern}|\s)*+(?:[-‐–—]\s*|(?=<v[ .]))")
 _MAX_CUES = 3  # How many cues one sentence may run over.
+_MAX_PAUSE = 5000  # How many milliseconds may lie between them.
 
 
-def rewrite(text: str, say: Say, is_vtt: bool) -> str:
+class Turn(NamedTuple):
+    """One speaker's words in one cue."""
+
+    cue: Any
+    row: int
+    lines: list[str]
+
+
+def rewrite(text: str, say: Say, kind: str) -> str:
     lines = text.split("\n")
-    sentences: list[list[range]] = []
-    for turn in _turns(lines, is_vtt):
-        if (
-            sentences
-            and len(sentences[-1]) < _MAX_CUES
-            and _goes_on(lines, sentences[-1][-1], turn)
-        ):
+    sentences: list[list[Turn]] = []
+    for turn in _turns(lines, kind):
+        if sentences and len(sentences[-1]) < _MAX_CUES and _goes_on(sentences[-1][-1], turn):
             sentences[-1].append(turn)
         else:
             sentences.append([turn])
-    for turns in sentences:
-        sources = ["\n".join(lines[row] for row in turn) for turn in turns]
-        try:
-            pieces = inline.translated(_pieces("\n".join(sources), is_vtt), say)
-        except Malformed as error:
-            raise Malformed(str(error), turns[0].start + 1) from None
-        if not any(one.role == "new" for one in pieces):
-            continue
-        # A line may be broken at each NUL, which stands for a space outside of any tag.
-        new = inline.written(pieces, lambda x: re.sub(" (?![-‐–—])", "\0", _escape(x, is_vtt)))
-        new = re.sub(r"(?<=-)-(?=>)", "–", new.replace("\n", " "))
-        for turn, part in zip(turns, _shared(new, [len(x) for x in sources]), strict=True):
-            wrapped = _cut(part.split("\0"), [1] * len(turn), " ")
-            is_readable = all(re.search(r"[^\W\d]", _TAG.sub("", line)) for line in wrapped)
-            own = "\n".join(wrapped) if is_readable else part.replace("\0", " ")
-            lines[turn.start : turn.stop] = [own, *["\0"] * (len(turn) - 1)]
-    return "\n".join(line for line in lines if line != "\0")
+    edits = [edit for turns in sentences for edit in _translated(turns, kind == "vtt", say)]
+    for turn, new in reversed(edits):
+        lines[turn.row : turn.row + len(turn.lines)] = new
+    return "\n".join(lines)
 
 
-def _turns(lines: list[str], is_vtt: bool) -> Iterator[range]:
-    """The rows of each speaker's words in each cue."""
+def _turns(lines: list[str], kind: str) -> list[Turn]:
+    import pysubs2
+
+    is_vtt = kind == "vtt"
     if is_vtt and not re.match(r"WEBVTT(\s|$)", lines[0]):
         raise Malformed("a WebVTT file begins with WEBVTT.", 1)
-    place, start = "note" if is_vtt else "outside", None
-    for row, (line, after) in enumerate(itertools.pairwise([*lines, "", ""])):
-        is_new_block, is_number = row == 0 or not lines[row - 1].strip(), line.strip().isdecimal()
-        is_name = _TIMING.fullmatch(after) and (place == "outside" if is_vtt else is_number)
-        is_text = False
-        if _TIMING.fullmatch(line):
-            place = "cue"
-        elif place != "note" and (_BROKEN_TIMING.match(line) or (is_vtt and "-->" in line)):
-            raise Malformed("this is no valid pair of time stamps.", row + 1)
-        elif not line.strip() or is_name:
-            place = "outside" if is_vtt and not line else place
-        elif is_vtt and place == "outside" and re.match(r"(NOTE|STYLE|REGION)(\s|$)", line):
-            place = "note"
-        elif place == "outside" or (not is_vtt and is_new_block and is_number):
-            if not _BROKEN_TIMING.match(after):
-                raise Malformed("this begins no cue, since no time stamps follow it.", row + 1)
+    turns: list[Turn] = []
+    cue, is_note = None, is_vtt
+    for row, (line, after) in enumerate(itertools.pairwise([*lines, ""])):
+        is_number = not is_vtt and line.strip().isdecimal()
+        is_identifier = re.match(_CUE[kind], after) and (is_number or not cue)
+        if re.match(_CUE[kind], line):
+            cues = pysubs2.SSAFile.from_string(line, kind)
+            if not cues or "-->" not in line:
+                raise Malformed("this is no valid pair of time stamps.", row + 1)
+            cue, is_note = cues[0], False
+        elif is_vtt and not line:
+            cue, is_note = None, False
+        elif is_note or is_identifier or not line.strip():
+            continue
+        elif is_vtt and not cue and re.match(r"(NOTE|STYLE|REGION)(\s|$)", line):
+            is_note = True
+        elif not cue or (is_number and not lines[row - 1].strip()):
+            raise Malformed("this begins no cue, since no time stamps follow it.", row + 1)
+        elif turns and turns[-1].row + len(turns[-1].lines) == row and not _SPEAKER.match(line):
+            turns[-1].lines.append(line)
         else:
-            is_text = place == "cue"
-        if start is not None and (not is_text or _SPEAKER.match(line)):
-            yield range(start, row)
-            start = None
-        if is_text and start is None:
-            start = row
+            turns.append(Turn(cue, row, [line]))
+    return turns
 
 
-def _goes_on(lines: list[str], first: range, second: range) -> bool:
+def _goes_on(first: Turn, second: Turn) -> bool:
     """Whether a sentence without markup runs from the end of one cue into the next."""
-    last, following = lines[first[-1]].rstrip(), lines[second[0]].lstrip()
-    has_markup = any(_TAG.search(lines[row]) for row in (*first, *second))
-    is_open = last[-1].isalnum() or last[-1] == ","
-    is_next = second.start - first.stop <= 3
-    return is_next and is_open and following[0].islower() and not has_markup
+    last, following = first.lines[-1].rstrip()[-1], second.lines[0].lstrip()[0]
+    has_markup = any(map(_TAG.search, first.lines + second.lines))
+    is_soon = second.cue.start - first.cue.end <= _MAX_PAUSE
+    return is_soon and (last.isalnum() or last == ",") and following.islower() and not has_markup
+
+
+def _translated(turns: list[Turn], is_vtt: bool, say: Say) -> Iterator[tuple[Turn, list[str]]]:
+    """The new lines of each turn of a sentence, which are no more than it had."""
+    sources = ["\n".join(turn.lines) for turn in turns]
+    try:
+        pieces = inline.translated(_pieces("\n".join(sources), is_vtt), say)
+    except Malformed as error:
+        raise Malformed(str(error), turns[0].row + 1) from None
+    if not any(one.role == "new" for one in pieces):
+        return
+    # A line may be broken at each NUL, which stands for a space outside of any tag.
+    new = inline.written(pieces, lambda text: re.sub(" (?![-‐–—])", "\0", _escape(text, is_vtt)))
+    new = new.replace("\n", " ").replace("-->", "-–>")
+    for turn, part in zip(turns, _shared(new, [len(x) for x in sources]), strict=True):
+        wrapped = _cut(part.split("\0"), [1] * len(turn.lines), " ")
+        is_readable = all(re.search(r"[^\W\d]", _TAG.sub("", line)) for line in wrapped)
+        yield turn, wrapped if is_readable else [part.replace("\0", " ")]
 
 
 def _pieces(source: str, is_vtt: bool) -> Iterator[Piece]:
@@ -117,9 +129,8 @@ def _shared(sentence: str, sizes: list[int]) -> list[str]:
         return _cut(words, sizes, "\0")
     has_spaces = not re.search("[\u0e00-\u109f\u1780-\u17ff\u3000-\u9fff]", sentence)
     units = words if has_spaces else re.findall(r"\0?(?:&\w+;|\w)[^\w&\0]*|[^\w&]+|&", sentence)
-    return [
-        part.strip("\0") or "…" for part in _cut(units + [""] * len(sizes[len(units) :]), sizes, "")
-    ]
+    units += [""] * (len(sizes) - len(units))
+    return [part.strip("\0") or "…" for part in _cut(units, sizes, "")]
 
 
 def _cut(words: list[str], sizes: list[int], space: str) -> list[str]:

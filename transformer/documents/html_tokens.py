@@ -1,0 +1,60 @@
+"""Cuts HTML into tokens that keep their spelling.
+
+It uses `html.parser`, since lxml moves misnested tags, and spoils template tags and PHP.
+"""
+
+import itertools
+import re
+from html.parser import HTMLParser
+from typing import Any, NamedTuple
+
+from transformer.documents import inline
+
+RAW = ("script", "style", "textarea", "title", "xmp", "iframe", "noembed", "noframes")
+CODE = re.compile(rf"({inline.TEMPLATE}|<\?php.*?(?:\?>|\Z))", re.DOTALL)
+# The parser must not look into code, wait for the end of an entity, or fail at `<![unknown`. It
+# must also end comments as browsers do, which is at `<!-->` and not at `-- >`.
+_MASKED = re.compile(rf"{CODE.pattern}|&|(?<=<!)(?:\[|-+(?=>))|(?<=--) +(?=>)", re.DOTALL)
+
+
+class Token(NamedTuple):
+    kind: str  # "start", "empty" as in <br/>, "end", "text", "comment" or "unfinished".
+    line: int
+    column: int
+    name: str = ""
+    attributes: Any = ()
+    source: str = ""
+
+
+class _Parser(HTMLParser):
+    CDATA_CONTENT_ELEMENTS = RAW  # type: ignore[misc]
+    tokens: list[Token]
+
+    def handle_starttag(self, tag: str, attrs: Any) -> None:
+        self.tokens.append(Token("start", *self.getpos(), tag, attrs))
+
+    def handle_startendtag(self, tag: str, attrs: Any) -> None:
+        self.tokens.append(Token("empty", *self.getpos(), tag, attrs))
+
+    def handle_endtag(self, tag: str) -> None:
+        self.tokens.append(Token("end", *self.getpos(), tag))
+
+    def handle_data(self, data: str) -> None:
+        self.tokens.append(Token("text", *self.getpos()))
+
+    def handle_comment(self, data: str) -> None:
+        self.tokens.append(Token("comment", *self.getpos()))
+
+    handle_decl = handle_pi = handle_comment  # type: ignore[assignment]
+
+
+def tokens(text: str) -> list[Token]:
+    """The last token is what the parser could not finish, which is usually nothing."""
+    parser = _Parser()
+    parser.tokens = []
+    masked = _MASKED.sub(lambda found: re.sub(".", "_", found[0]), text)
+    parser.feed(masked.replace("--!>", "--->").replace("</>", "<!>"))
+    found = [*parser.tokens, Token("unfinished", *parser.getpos())]
+    line_starts = [0, *itertools.accumulate(len(line) + 1 for line in text.split("\n"))]
+    cuts = [0, *(line_starts[one.line - 1] + one.column for one in found[1:]), len(text)]
+    return [one._replace(source=text[cuts[i] : cuts[i + 1]]) for i, one in enumerate(found)]

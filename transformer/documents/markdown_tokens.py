@@ -1,0 +1,108 @@
+"""Reads Markdown with markdown-it-py, and keeps the spelling of its inline markup."""
+
+import functools
+import re
+from typing import Any
+
+from transformer.documents import html_tokens, hypertext, inline
+from transformer.documents.inline import Malformed, Piece
+
+# What site generators read: their tags, a heading's {#anchor}, and the line that begins a box.
+_TEMPLATE = re.compile(inline.TEMPLATE + r"|\{[#:][^{}\n]*+\}|^(?::::|!!!).*", re.MULTILINE)
+
+
+def blocks(source: str, env: dict[str, Any]) -> list[Any]:
+    return _parser().block.parse(source, _parser(), env, []) or []
+
+
+def inline_tokens(source: str, env: dict[str, Any]) -> list[Any]:
+    return _parser().inline.parse(source, _parser(), env, [])
+
+
+def shown(tokens: Any) -> str:
+    return _parser().renderer.renderInline(tokens, _parser().options, {}).replace("/>\n", "/>")
+
+
+def pieces(tokens: list[Any], opened: list[hypertext.Element]) -> list[Piece]:
+    """The pieces of a paragraph that lies inside the HTML elements `opened`."""
+    reader, rest = hypertext.Reader(opened), iter(tokens)
+    for token in rest:
+        if token.level > inline.MAX_DEPTH:
+            raise Malformed(inline.TOO_DEEP)
+        if token.type == "html_inline":
+            tag = html_tokens.tokens(token.content)[0]
+            kind = tag.kind if tag.name else "comment"
+            reader.read(tag._replace(kind=kind, source=token.content), (token,))
+            last = reader.pieces[-1]
+            if last.role == "wall" and not any(one.is_hidden for one in reader.opened):
+                reader.pieces[-1] = last._replace(role="gap", is_fixed=True)  # As in "Hi <name>".
+        elif token.markup == "autolink":
+            link = (token, next(rest), next(rest))
+            source = link[2].meta.get("source", link[1].content)
+            name = "" if source[0] == "<" else "address"
+            reader.add(Piece("word", source, name=name, tokens=link))
+        elif token.type == "softbreak":
+            reader.add(Piece("text", token.meta["source"], " "))
+        else:
+            reader.add(_piece(token)._replace(tokens=(token,)))
+    return reader.pieces
+
+
+def _piece(token: Any) -> Piece:
+    source = token.meta.get("source", token.markup)
+    if token.type in ("text", "text_special"):
+        return Piece("text", source or token.content, token.content)
+    if token.type == "hardbreak":
+        return Piece("gap", "\\\n" if "\\" in source else "  \n", name="br")
+    if token.type == "template":
+        return hypertext.template(source) if source[0] == "{" else Piece("wall", source)
+    if token.nesting:
+        name = "a" if token.tag == "a" else "_" + token.tag
+        return Piece("open" if token.nesting > 0 else "close", source or "[", name=name)
+    return Piece("word", source)
+
+
+@functools.cache
+def _parser() -> Any:
+    from markdown_it import MarkdownIt
+    from mdit_py_plugins.dollarmath import dollarmath_plugin
+    from mdit_py_plugins.gfm import gfm_plugin
+
+    # The parser drops what lies deeper than `maxNesting`, so our own limit must come first.
+    parser: Any = MarkdownIt("commonmark", {"maxNesting": inline.MAX_DEPTH + 5}).use(gfm_plugin)
+    strict = dict.fromkeys(("allow_space", "allow_digits", "allow_blank_lines"), False)
+    parser.use(dollarmath_plugin, double_inline=True, **strict)
+    parser.validateLink, parser.normalizeLinkText = lambda _: True, str
+    parser.inline.ruler.push("template", _template)
+    show = parser.renderer.rules
+    show["text_special"] = show["template"] = show["text"]
+    show["footnote_ref"] = lambda tokens, index, *_: f"<note {tokens[index].meta['label']}>"
+    ruler = parser.inline.ruler
+    for name, rule in zip(ruler.get_active_rules(), ruler.getRules(""), strict=True):
+        if name not in ("text", "emphasis", "strikethrough") and not name.startswith("gfm_"):
+            ruler.at(name, functools.partial(_noting_source, rule))
+    return parser
+
+
+def _noting_source(rule: Any, state: Any, silent: bool) -> bool:
+    """Runs one of the parser's rules, and notes in its last token how the source spells that."""
+    start, count = state.pos, len(state.tokens)
+    if state.level > inline.MAX_DEPTH:
+        raise Malformed(inline.TOO_DEEP)
+    if (matched := rule(state, silent)) and len(state.tokens) > count:
+        token, source = state.tokens[-1], state.src[start : state.pos]
+        if token.type == "link_close" and token.markup != "autolink":
+            end = state.md.helpers.parseLinkLabel(state, start)
+            label, source = state.src[start + 1 : end], state.src[end : state.pos]
+            # In [label] and [label][], the words that are translated also name the target.
+            source = f"][{label}]" if source in ("]", "][]") else source
+        token.meta["source"] = token.markup if token.type == "text_special" else source
+    return matched
+
+
+def _template(state: Any, silent: bool) -> bool:
+    if found := _TEMPLATE.match(state.src, state.pos, state.posMax):
+        if not silent:
+            state.push("template", "", 0).content = found[0]
+        state.pos = found.end()
+    return bool(found)
