@@ -89,7 +89,10 @@ def items(task: Task) -> list[dict[str, Any]]:
         label, plain = "raw " * raw, _chrf(task.translate(sources, raw), references)
         rows["none"][f"{label}chrF"] = plain
         for name, lines, wanted in _with_items(sources):
-            outputs = list(zip(task.translate(lines, raw), wanted, strict=True))
+            found = task.search(lines, raw)
+            outputs = list(zip((one.text for one in found), wanted, strict=True))
+            if not raw:
+                rows[name]["repaired"] = sum("repaired" in one.doubts for one in found)
             patterns = [(x, list(map(re.escape, own))) for x, own in outputs]
             rows[name][f"{label}intact"] = sum(
                 all(x.count(item) == 1 for item in own) and bool(re.search(".*".join(pattern), x))
@@ -105,7 +108,7 @@ def items(task: Task) -> list[dict[str, Any]]:
         capitals = task.translate([line.upper() for line in sources], raw)
         rows["capitals"][f"{label}chrF"] = _chrf(capitals, upper[1]) - _chrf(*upper)
         titles = task.translate(
-            [re.sub(r"\b[a-z]{4}", lambda x: x[0].title(), x) for x in sources], raw
+            [re.sub(r"\b\w{4}", lambda x: x[0].title(), x) for x in sources], raw
         )
         rows["title case"][f"{label}chrF"] = _chrf(titles, references) - plain
         threes = [[" ".join(x) for x in text.windows(own, 3)] for own in (sources, references)]

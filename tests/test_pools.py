@@ -22,7 +22,7 @@ def test_an_accelerators_pool_is_as_large_as_the_input_needs(monkeypatch, lines,
     monkeypatch.setattr(devices, "on_cpu", lambda: False)
     monkeypatch.setattr(devices, "count", lambda: 8)
     requests, most = [Request([2] * 20, [0], 50, 1)] * lines, devices.decoding_rows(512 * 4)
-    ((_, shape),) = generation._shares(requests, most)
+    ((_, shape),) = generation._shares(requests, (), most)
     assert shape.rows == rows and devices.lines_at_once() == 4 * 8 * most
 
 
@@ -51,7 +51,7 @@ if __name__ == "__main__":  # Prints round trips for each line, the share of bus
     devices.on_cpu = lambda: False
     lengths = np.random.default_rng(0).gamma(4, 7, devices.lines_at_once()).astype(int) + 2
     requests = [Request([2] * n, [0], n, 1) for n in lengths.clip(max=128).tolist()]
-    ((order, shape),) = generation._shares(requests, devices.decoding_rows(512 * 4))
+    ((order, shape),) = generation._shares(requests, (), devices.decoding_rows(512 * 4))
     greedy, rounds = GreedySearch(DecodeConfig(), 0), []
     pool = Pool(lambda _: Counter(), lambda _: greedy, contextlib.nullcontext, "counter")
     run = pool._run

@@ -81,14 +81,14 @@ def test_a_run_on_unspaced_text_stores_its_choices_and_keeps_them(
 
     def climb(score, start, ways, pairs):
         assert score(start) >= 0
-        return start | {"length_penalty": 1.25}
+        return start | {"length_penalty": 0.75}
 
     monkeypatch.setattr(tuning, "climb", climb)
     code, _, err = train("train.steps=2")
     assert code == 0 and "train.metric=chrf" in err and "warning" not in err, err
     choices = json.loads((tmp_path / "run" / "run.json").read_text())["choices"]
     assert "model.width" not in choices and choices["model.feed_forward_width"] == 48
-    assert transformer.load(tmp_path / "run").config.decode.length_penalty == 1.25
+    assert transformer.load(tmp_path / "run").config.decode.length_penalty == 0.75
 
     first = Run(tmp_path / "run").config()
     monkeypatch.setattr(recipe, "for_tokens", pytest.fail)
@@ -139,7 +139,7 @@ def test_tuning_leaves_out_cut_pairs_and_is_repeated_if_time_ran_out(
     assert "Choosing the decoding" not in train()
 
 
-@pytest.mark.parametrize("peak", [(0, 1.0), (4, 1.5), (0, 2.0), (4, 0.5)])
+@pytest.mark.parametrize("peak", [(0, 1.0), (0, 0.75), (4, 0.5)])
 def test_the_climb_finds_the_peak_of_a_hill(peak):
     def score(settings):
         return -np.abs(np.subtract(list(settings.values()), peak)).sum()

@@ -32,14 +32,17 @@ def fitting_rows(most: int, length: int, items: int) -> int:
     return min(most, max(1, most * _TOKENS_PER_ROW // length), needed)
 
 
-def buckets(lengths: Sequence[Sequence[int]], batch_size: int, devices: int) -> list[Bucket]:
+def buckets(
+    lengths: Sequence[Sequence[int]], batch_size: int, devices: int, are_full: bool = False
+) -> list[Bucket]:
     """Groups items, each with a length per side, into batches of `batch_size` rows a device."""
     groups = collections.defaultdict(list)
     for index, sides in enumerate(lengths):
         groups[tuple(power_of_two(max(side, _SHORTEST)) for side in sides)].append(index)
     batches = []
     for shape, indices in groups.items():
-        rows = devices * fitting_rows(batch_size, max(shape), -(-len(indices) // devices))
+        items = max(-(-len(indices) // devices), 32 * are_full)
+        rows = devices * fitting_rows(batch_size, max(shape), items)
         batches += [
             Bucket(indices[i : i + rows], rows, shape) for i in range(0, len(indices), rows)
         ]

@@ -67,25 +67,28 @@ def generate(
     shortlist: Shortlist | None = None,
     constraints: Constraints | None = None,
     preparer: preparing.Preparer | None = None,
+    earlier: Sequence[Request] = (),
 ) -> list[list[Output]]:
     """Each request's `n_best` outputs, or for mbr its candidates.
 
-    There are fewer only if the limit and the rules allow no more.
+    There are fewer only if the limit and the rules allow no more. Pools are shaped as if the
+    `earlier` requests were there too, so that a few further ones compile nothing new.
     """
     typed = tuple(member.config for member in members)
     params, search = tuple(x.params for x in members), strategies.choose(config, bool(constraints))
     options = {name: type(x)(getattr(search, name)) for name, x in _stand_ins(search).items()}
     letters = constraints.letters if constraints else None
-    rows = len(requests) * search.hypotheses
+    rows = len(earlier or requests) * search.hypotheses
     matrices = (preparer or preparing.Preparer()).matrices(
         typed, config.dtype, (params, shortlist), rows
     )
     options, letters = devices.replicate((options, letters))
     weights = _Weights(params, shortlist, options, letters, matrices)
+    in_pools = functools.partial(_in_pools, typed, weights, search, end_token, requests, earlier)
     if config.search != "exhaustive":
-        return _in_pools(typed, weights, search, end_token, requests, constraints, on_done)
+        return in_pools(constraints, on_done)
 
-    starts = _in_pools(typed, weights, search, end_token, requests, None, lambda lines: None)
+    starts = in_pools(None, lambda lines: None)
     version = user_code.version(_exhaustive_search, *typed)
     exhaust, outputs = _exhaustive_search(typed, _compiled_part(config), end_token, version), []
     for request, found in zip(requests, starts, strict=True):
@@ -105,6 +108,7 @@ def _in_pools(
     config: DecodeConfig,
     end_token: int,
     requests: Sequence[Request],
+    earlier: Sequence[Request],
     constraints: Constraints | None,
     on_done: Callable[[int], object],
 ) -> list[list[Output]]:
@@ -131,7 +135,7 @@ def _in_pools(
 
     workers = ThreadPoolExecutor(devices.concurrent_batches())
     try:
-        for job in [workers.submit(work, *share) for share in _shares(requests, most)]:
+        for job in [workers.submit(work, *share) for share in _shares(requests, earlier, most)]:
             job.result()
     finally:  # After Ctrl-C or an error, the others stop at their next pause.
         abandoned.set()
@@ -158,26 +162,30 @@ def _with_terms(terms: Sequence[Sequence[constrained.Term]]) -> Callable[..., An
     return lambda task, keys: constrained.Task(*task, terms=table[keys])  # type: ignore[misc]
 
 
-def _shares(requests: Sequence[Request], most: int) -> list[tuple[list[int], Shape]]:
+def _shares(
+    requests: Sequence[Request], earlier: Sequence[Request], most: int
+) -> list[tuple[list[int], Shape]]:
     """Deals the requests out to pools, longest first, so that the last to finish are short."""
-    longest = [max(request.lengths) for request in requests]
-    order = sorted(range(len(requests)), key=longest.__getitem__, reverse=True)
+    known = [*requests, *earlier]
+    longest = [max(request.lengths) for request in known]
+    order = sorted(range(len(known)), key=longest.__getitem__, reverse=True)
     shares = []
     for _, group in itertools.groupby(order, lambda i: power_of_two(max(longest[i], _SHORT))):
-        indices = list(group)
-        pools = min(devices.concurrent_batches(), -(-len(indices) // devices.count()))
-        shape = _shape([requests[i] for i in indices], most, pools * devices.count())
-        shares += [(indices[first::pools], shape) for first in range(pools)]
+        alike = list(group)
+        indices = [i for i in alike if i < len(requests)]
+        lines = max(len(indices), len(alike) - len(indices))
+        pools = min(devices.concurrent_batches(), -(-lines // devices.count()))
+        shape = _shape([known[i] for i in alike], most, -(-lines // (pools * devices.count())))
+        shares += [(indices[first::pools], shape) for first in range(min(pools, len(indices)))]
     return shares
 
 
-def _shape(requests: list[Request], most: int, sharers: int) -> Shape:
-    """Roomy, so that most inputs fit the same one: padded keys cost little, compiling much."""
+def _shape(requests: list[Request], most: int, lines: int) -> Shape:
+    """For so many `lines` a device. It is roomy, as padded keys cost little and compiling much."""
     sides = np.max([request.lengths for request in requests], axis=0).tolist()
     lengths = tuple(1 if n == 1 else power_of_two(max(n, _ROOM)) for n in sides)
     is_brief = max(request.limit for request in requests) <= _BRIEF
     steps = _BRIEF if is_brief else min(max(lengths[0], _ROOM), _SHORT)
-    lines = -(-len(requests) // sharers)
     rows = fitting_rows(most, max(lengths), lines)
     # An empty row costs an accelerator little, and a further round of steps much.
     room = min(fitting_rows(most, max(lengths), max(most, 32)), power_of_two(lines))

@@ -50,13 +50,16 @@ def run(
     pairs: Sequence[Pair],
     batch_size: int | None,
     *constants: Hashable,
+    least: int = 0,
 ) -> list[Tree]:
-    """Each pair's padded row of what `function(model, params, batch, *constants)` returns."""
+    """Each pair's padded row of what `function(model, params, batch, *constants)` returns.
+
+    With a `least` length, batches are full and both sides equally long, so that few are compiled.
+    """
+    lengths = [[max(least, *x.lengths)] * len(x.lengths) if least else x.lengths for x in pairs]
     compiled = _compiled(function, model, constants, user_code.version(function, model))
     results: list[Tree] = [None] * len(pairs)
-    for indices, rows, shape in buckets(
-        [x.lengths for x in pairs], batch_size or 32, devices.count()
-    ):
+    for indices, rows, shape in buckets(lengths, batch_size or 32, devices.count(), bool(least)):
         batch = batch_of([pairs[i] for i in indices], rows, shape)
         found = devices.unshard(compiled(params, devices.shard(batch)))
         for row, index in enumerate(indices):

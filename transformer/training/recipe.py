@@ -73,7 +73,7 @@ def for_text(choose: Choose, config: Config, text: Text, machine: Machine) -> No
         suits_bleu = text.has_bleu and not is_unspaced and text.bytes >= 1e6
         choose("train.metric", "bleu" if suits_bleu else "chrf")
     if text.is_translation and not (config.train.init_from or config.model.source_features):
-        choose("data.drills", 0.06)
+        choose("data.drills", 0.03)
 
 
 def for_tokens(choose: Choose, config: Config, tokens: Tokens, machine: Machine) -> float:

@@ -16,10 +16,11 @@ log = logging.getLogger(__name__)
 Settings = dict[str, Any]
 
 START: Settings = {"no_repeat_ngram": 0, "length_penalty": 1.0}
-# The values to try for each setting. Each list leads further and further away from the start.
-WAYS: dict[str, Sequence[Sequence[Any]]] = {
-    "no_repeat_ngram": [[4]],
-    "length_penalty": [[1.25, 1.5, 2.0], [0.75, 0.5]],
+# The values to try for each setting. They lead further and further away from the start.
+WAYS: dict[str, Sequence[Any]] = {
+    "no_repeat_ngram": [4],
+    # More than 1 may gain on validation, but makes a model ramble on text from another domain.
+    "length_penalty": [0.75, 0.5],
 }
 COST = 3.0  # About how long it takes, as a multiple of a run's first validation.
 # A gain of less than this is taken for chance, on so many pairs. Fewer pairs need more.
@@ -90,20 +91,17 @@ def tune(plan: Plan, run: Run, has_time: Callable[[], bool]) -> None:
 def climb(
     score: Callable[[Settings], float],
     start: Settings,
-    ways: Mapping[str, Sequence[Sequence[Any]]],
+    ways: Mapping[str, Sequence[Any]],
     pairs: int,
 ) -> Settings:
-    """For each setting in turn, follows the first way that helps for as long as it does."""
+    """For each setting in turn, takes its next value for as long as that helps."""
     chance = _LEAST_GAIN * math.sqrt(max(_ENOUGH_PAIRS / pairs, 1))
     best, highest = start, score(start)
     for name in ways:
-        for way in ways[name]:
-            for value in way:
-                if (found := score(best | {name: value})) <= highest + chance:
-                    break
-                best, highest = best | {name: value}, found
-            if best[name] != start[name]:
+        for value in ways[name]:
+            if (found := score(best | {name: value})) <= highest + chance:
                 break
+            best, highest = best | {name: value}, found
     return best
 
 

@@ -46,8 +46,10 @@ def _is_title(words: list[str], tokenizer: Tokenizer) -> bool:
     if len(words) <= max(1, 1.5 * len(lower)) or any(len(word) > 4 for word in lower):
         return False
     raised = [word for word in words[1:] if word.istitle()]
-    common = [x for x in raised if _cost(x.lower(), tokenizer) < min(_cost(x, tokenizer), _COMMON)]
-    return len(common) >= max(min(len(words) - 1, 2), len(raised) / 3)
+    costs = ((_cost(word.lower(), tokenizer), _cost(word, tokenizer)) for word in raised)
+    # The pieces of an unknown name are about as rare in either case.
+    common = sum(own < max(min(other, _COMMON), other - 4) for own, other in costs)
+    return common >= max(min(len(words) - 1, 2), len(raised) / 3)
 
 
 def _usual(word: str, tokenizer: Tokenizer) -> str:

@@ -1,11 +1,12 @@
 """How far each output can be trusted, and the reasons for a person to look at it."""
 
 import collections
-import dataclasses
+import itertools
 import logging
 import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -66,41 +67,62 @@ def calibration(merits: Sequence[float], chrfs: Sequence[float]) -> dict[str, fl
 
 def judged(part: Part, requester: Requester, usual: Expectations) -> Part:
     """The part with a confidence and doubts for each hypothesis, as the model has written it."""
-    if not part.request:
-        held = (part.spans[mark].text for mark in spans.MARK.findall(part.text))
-        if any(map(str.isalpha, requester.tokenizer.unlearned_characters("".join(held)))):
-            copies = (
-                dataclasses.replace(x, confidence=0.0, doubts=["not translated"])
-                for x in part.hypotheses
-            )
-            return part._replace(hypotheses=list(copies))
+    if part.request:
+        judged = [_judged(part, one, requester, usual) for one in part.hypotheses]
+    elif _is_foreign(part, requester.tokenizer):
+        judged = [replace(x, confidence=0.0, doubts=["not translated"]) for x in part.hypotheses]
+    else:
         return part
-    source, config = part.shown.text, requester.config
-    strangeness = _strangeness(source, requester.tokenizer, usual) if usual.translates else 0.0
+    return part._replace(hypotheses=judged)
 
-    def judge(one: Hypothesis) -> Hypothesis:
-        count = len(one.tokens)
-        length = count if config.length_form == "power" else (5 + count) / 6
-        likelihood = math.exp(min(one.score * length**config.length_penalty / count, 0))
-        ratio = _length_ratio(source, one.text) - usual.length_ratio
-        excess = ratio / usual.length_spread * usual.translates
-        found = {
-            "loop": _loops(source, one),
-            "cut off": one.cut_off and part.request is not None and bool(part.request.source),
-            # Such as the Ö that t5-small cannot write, and leaves out.
-            "unknown characters": requester.tokenizer.unknown_token in one.tokens,
-            "too short": excess < -3.5,
-            "too long": excess > 3.5,
-            "unlike the training text": strangeness > 0.5,
-        }
-        merit = likelihood * math.exp(-((excess / 5) ** 2) - strangeness)
-        confidence = min(max(usual.offset + usual.slope * merit, 0.1 * merit), 1)
-        confidence *= 0.3 if found["loop"] or found["cut off"] else 1
-        found["unlikely"] = usual.translates and likelihood < 0.25
-        doubts = [name for name, holds in found.items() if holds]
-        return dataclasses.replace(one, confidence=confidence, doubts=doubts)
 
-    return part._replace(hypotheses=list(map(judge, part.hypotheses)))
+def _judged(part: Part, one: Hypothesis, requester: Requester, usual: Expectations) -> Hypothesis:
+    """Its merit is a token's mean probability, less for each sign that it has gone astray."""
+    assert part.request
+    source, config, count = part.shown.text, requester.config, len(one.tokens)
+    length = count if config.length_form == "power" else (5 + count) / 6
+    # One more token of middling probability keeps a short output from seeming certain.
+    log_prob = (min(one.score * length**config.length_penalty, 0) - 1) / (count + 1)
+    excess = strangeness = repetition = 0.0
+    if usual.translates:
+        excess = (_length_ratio(source, one.text) - usual.length_ratio) / usual.length_spread
+        strangeness = _strangeness(source, requester.tokenizer, usual)
+        repetition = max(_repetition(one.tokens) - _repetition(part.request.source or []), 0)
+    failures = {
+        "loop": _loops(source, one),
+        "cut off": one.cut_off and requester.model.has_encoder,
+        "not translated": usual.translates and one.text == source and _is_sentence(source),
+    }
+    signs = {
+        "too short": excess < -3.5,
+        "too long": excess > 3.5,
+        "unlikely": usual.translates and log_prob < math.log(0.25),
+        "unlike the training text": strangeness > 0.5,
+        "unknown characters": requester.tokenizer.unknown_token in one.tokens,
+    }
+    merit = math.exp(log_prob - (max(abs(excess) - 1.5, 0) / 2) ** 2 - strangeness - repetition)
+    confidence = min(max(usual.offset + usual.slope * merit, 0.1 * merit), 1)
+    return replace(
+        one,
+        confidence=confidence * (0.3 if any(failures.values()) else 1),
+        doubts=[name for name, holds in (failures | signs).items() if holds],
+    )
+
+
+def _is_foreign(part: Part, tokenizer: Tokenizer) -> bool:
+    """Whether it was copied for letters that the vocabulary lacks."""
+    held = "".join(part.spans[x].text for x in spans.MARK.findall(part.text) if x in part.spans)
+    return any(map(str.isalpha, tokenizer.unlearned_characters(held)))
+
+
+def _is_sentence(text: str) -> bool:
+    return sum(word.islower() for word in text.split()) >= 3
+
+
+def _repetition(tokens: Sequence[int]) -> float:
+    """The share of its pairs of tokens that have occurred before."""
+    pairs = list(itertools.pairwise(tokens))
+    return (len(pairs) - len(set(pairs))) / max(len(pairs), 1)
 
 
 def _length_ratio(source: str, target: str) -> float:
@@ -112,7 +134,7 @@ def _strangeness(line: str, tokenizer: Tokenizer, usual: Expectations) -> float:
     if usual.tokens_per_character == math.inf:
         return 0.0
     expected = usual.tokens_per_character * len(line)
-    more = max(math.log((len(tokenizer.encode(line)) + 5) / (expected + 5)), 0)
+    more = max(math.log((len(tokenizer.encode(line)) + 3) / (expected + 3)), 0)
     has_capitals = usual.capitals < 0.01 and line != line.lower()
     is_untokenised = usual.tokenised > 20 * usual.untokenised and bool(_ATTACHED.search(line))
     return max(more, 0.6 * (has_capitals or is_untokenised))

@@ -48,9 +48,10 @@ def search(lines: list[Line], job: Job) -> list[Line]:
 def try_again(lines: list[Line], job: Job) -> list[Line]:
     """Searches anew, with other stand-ins, where the best output has lost one or a number."""
     job, parts = dataclasses.replace(job, on_progress=lambda _: None), parts_of(lines)
+    earlier = [part.request for part in parts if part.request]
     for _ in range(2):
         again = {i: new for i, part in enumerate(parts) if (new := _next_attempt(part, job))}
-        for i, part in zip(again, _searched(list(again.values()), job), strict=True):
+        for i, part in zip(again, _searched(list(again.values()), job, earlier), strict=True):
             parts[i] = part
     return with_parts(lines, parts)
 
@@ -68,12 +69,14 @@ def _next_attempt(part: Part, job: Job) -> Part | None:
     return None
 
 
-def _searched(parts: Sequence[Part], job: Job) -> list[Part]:
+def _searched(parts: Sequence[Part], job: Job, earlier: Sequence[Request] = ()) -> list[Part]:
     """Parts with no terms, and those whose terms are out of reach, get the plain search."""
     requests = {i: part.request for i, part in enumerate(parts) if part.request}
     found = _with_terms({i: (parts[i].shown.text, requests[i]) for i in requests}, job)
     rest = {i: request for i, request in requests.items() if i not in found}
-    for i, own in zip(rest, _generate(list(rest.values()), job) if rest else [], strict=True):
+    for i, own in zip(
+        rest, _generate(list(rest.values()), job, earlier=earlier) if rest else [], strict=True
+    ):
         _check_found(rest[i].line, own, job.config)
         found[i] = own
     return [x._replace(hypotheses=found[i]) if x.request else x for i, x in enumerate(parts)]
@@ -100,7 +103,10 @@ def _with_terms(
 
 
 def _generate(
-    requests: Sequence[Request], job: Job, constraints: generation.Constraints | None = None
+    requests: Sequence[Request],
+    job: Job,
+    constraints: generation.Constraints | None = None,
+    earlier: Sequence[Request] = (),
 ) -> list[list[Hypothesis]]:
     tokenizer = job.requester.tokenizer
     outputs = generation.generate(
@@ -109,6 +115,7 @@ def _generate(
         shortlist=job.shortlist,
         constraints=constraints,
         preparer=job.preparer,
+        earlier=earlier,
     )
     return [
         [results.hypothesis(tokenizer, job.config, request, x, job.target_prefix) for x in own]
