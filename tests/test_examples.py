@@ -46,6 +46,7 @@ def test_each_is_a_config_that_passes_the_check_trains_and_decodes(name, flags, 
     assert code == 0 and out.count("\n") == 2, err
 
 
+@pytest.mark.slow
 def test_those_of_the_model_work_together(flags, cli):
     names = ("cosine", "experts", "pointer_generator", "rezero", "source_factors")
     imports = [f"--import={name}.py" for name in names]

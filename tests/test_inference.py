@@ -43,7 +43,10 @@ def test_the_best_is_the_same_whatever_n_best(translator, lines):
 
 
 def test_each_line_has_a_length_limit_of_its_own(translator):
-    lines, options = ["a", "The old dog sleeps."], {"banned_tokens": (1,), "length_margin": 20}
+    lines, options = (
+        ["a", "The old dog sleeps."],
+        {"banned_tokens": (1,), "length_margin": 20, "raw": True},
+    )
     for line, (found,) in zip(lines, translator.search(lines, **options), strict=True):
         assert len(found.tokens) == 2 * len(translator.tokenizer.sentence(line)) + 20
         assert found.cut_off
@@ -91,7 +94,7 @@ def test_activations_are_those_of_each_line_alone_by_name(translator):
 def test_translate_names_the_lines_that_the_limit_has_stopped(translator, caplog):
     most = len(translator.search(["The dog sleeps."])[0][0].tokens)
     translator.translate(["The dog sleeps.", "The old dog sees a small cat."], max_length=most)
-    assert "stopped at the length limit (max_length) in line 2." in caplog.text
+    assert "(cut off: 1). See line 2." in caplog.text
 
 
 def test_search_and_scoring_give_the_same_log_probability(translator, corpus):
@@ -112,13 +115,13 @@ def test_a_line_beyond_the_models_limit_is_reported_and_cut_split_or_refused(tra
     trained = Run(trained_run).load()
     short = dataclasses.replace(trained, config=trained.config.replace({"model.max_length": 12}))
     model, lines = Translator(short), ["The dog sleeps.", "The dog sees a cat. " * 3]
-    (first,), (cut,) = model.search(lines, long_lines="cut")
+    (first,), (cut,) = model.search(lines, long_lines="cut", sentences=False)
     assert (first.text, first.long_line, cut.long_line) == ("Der Hund schläft.", None, "cut")
     assert "Line 2 has" in caplog.text
-    _, (split,) = model.search(lines)  # Though this run has the earlier default, cut.
+    _, (split,) = model.search(lines, raw=True)  # Though this run has the earlier default, cut.
     assert (split.text, split.long_line) == (" ".join(["Der Hund sieht eine Katze."] * 3), "split")
     with pytest.raises(InputError, match="Line 2 has .* the model takes 12"):
-        model.search(lines, long_lines="fail")
+        model.search(lines, long_lines="fail", sentences=False)
 
 
 @given(st.text(" .,ab。", max_size=60), st.integers(1, 9))
@@ -129,7 +132,7 @@ def test_splitting_loses_nothing_and_leaves_no_part_too_long(line, most):
 
 def test_lines_that_take_over_a_row_and_outgrow_it_give_what_they_give_alone(translator, corpus):
     sources = [" ".join(corpus.test.sources[i : i + 1 + i % 3]) for i in range(14)]
-    options = {"banned_tokens": (1,), "length_ratio": 2.5, "beam_size": 2}
+    options = {"banned_tokens": (1,), "length_ratio": 2.5, "beam_size": 2, "raw": True}
     pooled = translator.search(sources, batch_size=5, **options)
     assert min(len(found[0].tokens) for found in pooled) < 64 < len(pooled[2][0].tokens)
     module = models.build(translator.config.model).bind({"params": translator.params})

@@ -5,6 +5,8 @@ import sys
 from pathlib import Path
 from types import SimpleNamespace
 
+import pytest
+
 from tests.helpers import ROOT, TINY_FLAGS, read_rows
 
 
@@ -32,6 +34,7 @@ def run_on_a_new_machine(machine, drive, uploads, form, monkeypatch):
     return shown
 
 
+@pytest.mark.slow
 def test_it_trains_resumes_elsewhere_translates_and_draws(tmp_path, corpus, monkeypatch, capsys):
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
     drive = tmp_path / "drive"

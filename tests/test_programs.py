@@ -84,7 +84,7 @@ print([name for name in ("orbax", "optax", "sacrebleu") if name in sys.modules],
         return json.loads(done.stdout)["score"], done.stderr
 
     score, messages = decode()
-    assert "tracing" in messages and decode() == (score, "[]\n")
+    assert "tracing" in messages and decode() == (score, "0 of 1 lines are doubtful.\n[]\n")
 
     change = 'from transformer.layers import blocks\nblocks.ACTIVATIONS["relu"] = abs\n'
     (tmp_path / "mine.py").write_text(change)

@@ -46,7 +46,7 @@ def test_the_script_filters_standard_input_without_touching_the_network(trained_
         command, input=f"\n{DOG}\r\n  \n{DOG}".encode(), cwd=ROOT, capture_output=True
     )
     messages = [line for line in result.stderr.splitlines() if not line.startswith(b"Compiling")]
-    assert result.returncode == 0 and messages == []
+    assert result.returncode == 0 and messages == [b"0 of 4 lines are doubtful."]
     assert result.stdout.decode() == f"\n{HUND}\n\n{HUND}\n"
 
 
@@ -91,7 +91,7 @@ def test_a_line_break_from_the_model_does_not_add_a_line(decode, translator):
         [DOG], f"--forced_last_token={newline}", "--max_length=3", "--target_prefix=a\nb"
     )
     assert (code, out.count("\n")) == (0, 1) and out.startswith("a b")
-    assert "1 of 1 outputs stopped at the length limit" in err
+    assert "1 of 1 lines are doubtful (cut off: 1)" in err
 
 
 @pytest.mark.parametrize(
@@ -239,10 +239,15 @@ def test_a_table_gives_what_its_columns_would(cli, decode, trained_run, tmp_path
     assert scores[0] == scores[1] != ""
 
 
-def test_a_paragraph_gets_a_warning_or_is_split(decode):
+def test_a_paragraph_is_split_unless_that_is_declined(decode):
     paragraph = f"{DOG} The old teacher sleeps. {DOG}"
-    assert "Line 2 holds several sentences" in decode([DOG, paragraph])[2]
-    _, out, err = decode([paragraph, ""], "--sentences")
+    _, out, err = decode([paragraph, ""])
+    assert out == decode([paragraph, ""], "--raw", "--sentences")[1]
+    assert (
+        decode([paragraph, ""], "--sentences=false")[1]
+        == decode([paragraph, ""], "--raw")[1]
+        != out
+    )
     assert out == " ".join(decode([DOG, "The old teacher sleeps.", DOG])[1].splitlines()) + "\n\n"
     assert "warning" not in err
 

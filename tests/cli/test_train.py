@@ -78,6 +78,7 @@ def test_a_preparation_that_eats_the_budget_is_named(train, monkeypatch):
     assert code == 0 and "which count towards train.minutes=5" in err, err
 
 
+@pytest.mark.slow
 def test_an_interrupted_run_resumes_to_the_same_weights(train, tmp_path, monkeypatch):
     rhythm = ["--config.train.validate_every=4", "--config.train.log_every=1"]
     code, out, err = train(*rhythm, workdir="straight")

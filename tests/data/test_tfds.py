@@ -63,6 +63,7 @@ def test_multi30k_comes_back_as_it_went_in(shared_data, tmp_path, monkeypatch):
     assert "tensorflow" not in sys.modules
 
 
+@pytest.mark.slow
 def test_the_wmt_preset_trains_on_a_prepared_dataset(cli, corpus, tmp_path, monkeypatch):
     monkeypatch.setattr(Pairs, "corpus", corpus)
     Pairs(data_dir=tmp_path, file_format="array_record").download_and_prepare()

@@ -32,7 +32,7 @@ def logit_error(ours, peer, sources, targets):
 
 def assert_same_search(ours, peer, lines, our_options=None, their_options=None):
     """We decode the lines as one batch, and transformers one by one. Returns our hypotheses."""
-    results = ours.search(lines, **(our_options or {}))
+    results = ours.search(lines, raw=True, **(our_options or {}))
     for line, found in zip(lines, results, strict=True):
         expected = peer.generate(line, **(their_options or {}))
         assert [(one.tokens, one.text) for one in found] == [one[:2] for one in expected]

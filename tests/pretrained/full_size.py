@@ -78,7 +78,9 @@ def check_text(flags):
             export(open_model(flags.model), folder)
         peer = Peer(folder if Run(flags.model).exists() else flags.model)
         for beams in flags.beams:
-            found = ours.search(lines, prefix="", beam_size=beams, max_length=flags.max_length)
+            found = ours.search(
+                lines, prefix="", raw=True, beam_size=beams, max_length=flags.max_length
+            )
             expected, different = their_outputs(peer, lines, beams, flags.max_length), 0
             for i, ((one,), theirs) in enumerate(zip(found, expected, strict=True)):
                 if (one.tokens, one.text) != theirs:

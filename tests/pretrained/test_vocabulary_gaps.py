@@ -16,7 +16,10 @@ def test_decoding_names_the_lines_and_characters(cli, checkpoint, tmp_path, name
         ["The dog </s> sleeps." if name == "t5" else "The dog sleeps.", "The Łdog sleepsź."],
     )
     flags = ["--input", lines, "--format=jsonl", "--max_length=2"]
-    _, out, err = cli("decode", "--model", checkpoint(name), *flags)
+    if name == "marian":  # A translator copies such words.
+        out = cli("decode", "--model", checkpoint(name), *flags)[1].splitlines()[1]
+        assert "Łdog" in out and "sleepsź" in out and '"unknown"' not in out
+    _, out, err = cli("decode", "--model", checkpoint(name), *flags, "--raw")
     assert [json.loads(row).get("unknown") for row in out.splitlines()] == [None, "Łź"]
     assert "line 2: Ł ź" in err
 

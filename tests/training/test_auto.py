@@ -110,6 +110,7 @@ def test_a_step_limit_that_the_rules_choose_ends_the_run(cli, tmp_path, corpus, 
     assert Run(tmp_path / "run").checkpoints.steps() == [3]
 
 
+@pytest.mark.slow
 def test_tuning_leaves_out_cut_pairs_and_is_repeated_if_time_ran_out(
     cli, tmp_path, corpus, monkeypatch
 ):
@@ -150,5 +151,5 @@ def test_the_climb_finds_the_peak_of_a_hill(peak):
 
 @pytest.mark.parametrize(("pairs", "chosen"), [(100, 0), (1000, 4)])
 def test_a_small_gain_on_few_pairs_is_taken_for_chance(pairs, chosen):
-    best = tuning.climb(lambda settings: settings["x"] / 20, {"x": 0}, {"x": [[4]]}, pairs)
+    best = tuning.climb(lambda settings: settings["x"] / 20, {"x": 0}, {"x": [4]}, pairs)
     assert best == {"x": chosen}

@@ -13,7 +13,9 @@ from transformer.training.plan import make_plan
 def test_validation_reads_and_writes_no_more_than_its_length(trained_run, cap, read):
     trained = Run(trained_run).load()
     config = trained.config.replace({"train.validation_length": cap})
-    prepared = SimpleNamespace(config=config, tokenizer=trained.tokenizer)
+    prepared = SimpleNamespace(
+        config=config, tokenizer=trained.tokenizer, training_text={}, rules={}
+    )
     translator = validation.quiet_translator(prepared, trained.params)
     request = request_for(translator, "dog " * 40, long_lines="cut")
     assert len(request.source) == read

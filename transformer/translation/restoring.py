@@ -22,7 +22,7 @@ _LETTERS = rf"[[\w\u200c\u200d]--[{items.UNSPACED}]]+"
 _UNIT = regex.compile(
     rf"(?V1)(?=\d)(?:{items.NUMBER.pattern})(?![\w-])|{_LETTERS}(?:['’.,:/-]{_LETTERS})*|(?=\S)\X"
 )
-# A program fills these in the order in which they stand.
+_JOINED = regex.compile("[a-zA-Z0-9]")
 _UNNUMBERED = regex.compile(r"%[-+#0]?\d*(?:\.\d+)?[hlz]*[a-zA-Z@]|\{(?::[^{}]*)?\}")
 
 Edit = tuple[Place, str]
@@ -73,7 +73,7 @@ def _restored(
         return one
     text, lifted = one.text, _lifted(part, found)
     given = len(job.target_prefix.strip()) if part.request and part.request.prompt[1:] else 0
-    edits, is_reordered = _replacements(part.shown.slots, found, text)
+    edits = _replacements(part.shown.slots, found, text)
     if lifted:
         source, target = (list(_UNIT.finditer(x)) for x in (part.shown.text, text))
         if weights is not None:
@@ -89,30 +89,36 @@ def _restored(
     recase = casing.capitals if part.capitals else str
     for (start, end), new in sorted(edits, key=lambda edit: edit[0]):
         result, done = result + recase(text[done:start]) + new, max(end, done)
-    is_repaired = is_reordered or found.mended or any(x.span.kind == "word" for x in lifted)
+    result = (result + recase(text[done:])).rstrip()
+    ordered = _in_order(result, part.shown.slots)
+    is_repaired = ordered != result or found.mended or any(x.span.kind == "word" for x in lifted)
     doubts = one.doubts + ["repaired"] * bool(is_repaired)
-    return dataclasses.replace(one, text=(result + recase(text[done:])).rstrip(), doubts=doubts)
+    return dataclasses.replace(one, text=ordered, doubts=doubts)
 
 
-def _replacements(slots: Sequence[Slot], found: Found, text: str) -> tuple[list[Edit], bool]:
-    """Each span for its stand-in, and whether placeholders had to be put in their order again."""
+def _replacements(slots: Sequence[Slot], found: Found, text: str) -> list[Edit]:
+    """Each span for its stand-in, and nothing for any repeat of that."""
     edits: list[Edit] = list(found.mended.items())
-    placed = [slot for slot in slots if found.places.get(slot.mark)]
-    firsts = {slot.mark: found.places[slot.mark][0] for slot in placed}
-    ordered = {x.mark: firsts[x.mark] for x in placed if _UNNUMBERED.search(x.span.text)}
-    firsts |= dict(zip(ordered, sorted(ordered.values()), strict=True))
-    for slot in placed:
-        start, end = firsts[slot.mark]
+    for slot in (slot for slot in slots if found.places.get(slot.mark)):
+        (start, end), *repeats = found.places[slot.mark]
         # A letter that the model has joined on would become a part of a link.
-        before, after = (
-            " " * (is_spaced and neighbour.isalnum() and neighbour.isascii())
-            for is_spaced, neighbour in zip(
-                slot.is_spaced, (text[:start][-1:], text[end:][:1]), strict=True
-            )
-        )
+        before = " " * (slot.is_spaced[0] and bool(_JOINED.match(text[:start][-1:])))
+        after = " " * (slot.is_spaced[1] and bool(_JOINED.match(text, end)))
         edits.append(((start, end), before + slot.span.text + after))
-        edits += [((a - text[a - 1].isspace(), b), "") for a, b in found.places[slot.mark][1:]]
-    return edits, any(firsts[mark] != place for mark, place in ordered.items())
+        edits += [((a - text[a - 1].isspace(), b), "") for a, b in repeats]
+    return edits
+
+
+def _in_order(text: str, slots: Sequence[Slot]) -> str:
+    """A program fills placeholders such as %s in the order in which they stand."""
+    wanted = [
+        x.span.text for x in slots if x.span.kind == "word" and _UNNUMBERED.match(x.span.text)
+    ]
+    if len(set(wanted)) < 2:
+        return text
+    pattern = "|".join(map(regex.escape, sorted(wanted, key=len, reverse=True)))
+    rest = iter(wanted)
+    return regex.sub(pattern, lambda found: next(rest, found[0]), text)
 
 
 def _gap(slots: list[Slot], text: str, start: int, end: int) -> str:

@@ -1,15 +1,13 @@
 """A line's way through translating. Each stage is a function from lines to lines."""
 
-import dataclasses
 import functools
+import re
 
-import regex
-
-from transformer.data import items
 from transformer.translation import (
     alignment,
     casing,
     doubts,
+    lone_words,
     mbr,
     restoring,
     searching,
@@ -21,9 +19,7 @@ from transformer.translation import (
 from transformer.translation.job import Job, Stage
 from transformer.translation.results import Hypothesis, Line, Part, joined, parts_of, with_parts
 
-_LONE = regex.compile(rf"(?V1)[[\p{{L}}\p{{M}}]--[{items.UNSPACED}\p{{Hangul}}]]{{1,16}}\W{{0,3}}")
-_PHRASE = 3  # The most words that are kept of a doubtful output for it.
-_OWN_TAG = regex.compile(r">>\w+<<|<2[\w-]+>")  # It names a language, and is meant for the model.
+_OWN_TAG = re.compile(r">>\w+<<|<2[\w-]+>")  # It names a language, and is meant for the model.
 
 
 def take_out_spans(lines: list[Line], job: Job) -> list[Line]:
@@ -64,7 +60,8 @@ def fit_to_model(lines: list[Line], job: Job) -> list[Line]:
         for part in line.parts:
             shown = functools.partial(standins.show, known=part.spans)
             texts, own = job.requester.fit(part.text, line.number, lambda x, f=shown: f(x).text)
-            parts, fate = parts + [part._replace(text=text) for text in texts], fate or own
+            parts += [part._replace(text=text) for text in texts]
+            fate = fate or own
         return line._replace(parts=parts, long_line=fate)
 
     return list(map(fit, lines))
@@ -86,33 +83,6 @@ def tokenise(lines: list[Line], job: Job) -> list[Line]:
 def judge(lines: list[Line], job: Job) -> list[Line]:
     judged = functools.partial(doubts.judged, requester=job.requester, usual=job.expectations)
     return with_parts(lines, map(judged, parts_of(lines)))
-
-
-def shorten_lone_words(lines: list[Line], job: Job) -> list[Line]:
-    """A model that has read only sentences goes on after it has translated a lone word."""
-
-    def short(one: Hypothesis) -> Hypothesis:
-        words = one.text.split()
-        repeats = (n for n, x in enumerate(words) if x.lower() in map(str.lower, words[:n]))
-        # In some languages, one word says as much as a sentence.
-        end = min(next(repeats, len(words)), _PHRASE if one.doubts else len(words))
-        if end == len(words) or (len(words) == 2 and not one.doubts):  # As in "so so".
-            return one
-        text = " ".join(words[:end]).rstrip(",")
-        tokens = job.requester.tokenizer.sentence(text, target=True)
-        return dataclasses.replace(one, text=text, tokens=tokens, doubts=[*one.doubts, "repaired"])
-
-    def shorten(part: Part) -> Part:
-        is_lone = part.rules and _LONE.fullmatch(part.shown.text) and not job.target_prefix
-        if (
-            not is_lone
-            or job.config.min_length
-            or (job.glossary and job.glossary.targets(part.text))
-        ):
-            return part
-        return part._replace(hypotheses=list(map(short, part.hypotheses)))
-
-    return with_parts(lines, map(shorten, parts_of(lines)))
 
 
 def rank_candidates(lines: list[Line], job: Job) -> list[Line]:
@@ -143,7 +113,10 @@ def note_unknown(lines: list[Line], job: Job) -> list[Line]:
         )
         return line.noting("unknown", lambda _: unknown)
 
-    return list(map(note, lines))
+    lines = list(map(note, lines))
+    if not job.requester.quiet:
+        doubts.warn_of_unknown({line.number: line.hypotheses[0].unknown for line in lines})
+    return lines
 
 
 def note_unplaced(lines: list[Line], job: Job) -> list[Line]:
@@ -180,7 +153,7 @@ STAGES: list[Stage] = [
     searching.search,
     searching.try_again,
     judge,
-    shorten_lone_words,
+    lone_words.shorten,
     rank_candidates,
     restoring.restore,
     # The hypotheses of the line, and what there is to say about them.
