@@ -352,14 +352,14 @@ def test_a_damaged_log_is_named_and_costs_no_run(train, tmp_path):
 
 
 def test_the_report_says_what_is_lost_and_obeys_no_escape_code(train, tmp_path, corpus):
-    lines = ["\x1b[2J" + "我们去公园散步"[i % 3 :] * (60 if i % 3 == 0 else 1) for i in range(60)]
+    lines = ["\x1b[2J" + "我们去公园散步"[i % 3 :] * (200 if i % 3 == 0 else 1) for i in range(60)]
     target = write_lines(tmp_path / "zh", lines)
     flags = [f"--config.data.train_target={target}", "--config.data.max_length=50"]
     others = write_lines(tmp_path / "valid.en", [f"Line {i}." for i in range(60)])
     flags += [f"--config.data.valid_target={target}", f"--config.data.valid_source={others}"]
     code, _, err = train(*flags, "--config.data.vocab_size=320", steps=1)
     assert code == 0 and "\x1b" not in err and "\\x1b[2J" in err
-    assert "and 10 over 50 tokens" in err and "BLEU covers them too" in err
+    assert "The loss leaves out 20 over 50 tokens; BLEU covers them too" in err
     assert "BLEU uses the tokenizer zh" in err
 
 

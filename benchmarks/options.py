@@ -1,9 +1,8 @@
-"""What sentence splitting, a glossary, an ensemble, mbr and alignments are worth.
+"""What a glossary, an ensemble, mbr and alignments are worth.
 
-    python -m benchmarks.documents sentences MODEL --source FILE --reference FILE
-    python -m benchmarks.documents glossary MODEL --source FILE --reference FILE
-    python -m benchmarks.documents ensemble MODEL MODEL... --source FILE --reference FILE
-    python -m benchmarks.documents alignments MODEL
+    python -m benchmarks.options glossary MODEL --source FILE --reference FILE
+    python -m benchmarks.options ensemble MODEL MODEL... --source FILE --reference FILE
+    python -m benchmarks.options alignments MODEL
 
 docs/results.md has the results.
 """
