@@ -14,7 +14,7 @@ SOURCE = "1\n00:00:01,000 --> 00:00:02,000\nA café.\n"
 @pytest.mark.parametrize(
     ("input", "output", "kind"),
     [
-        *[(None, "a.md", None), ("a.txt", "b.md", None), ("md", None, None)],
+        *[(None, "a.md", "md"), ("a.txt", "b.md", None), ("md", None, None)],
         *[("a.md", "b.txt", None), ("a.md", "b.jsonl.gz", None), ("A.MD", None, "md")],
         *[("a.pot", "b.po", "pot"), ("a.htm", "b.html", "htm"), ("a.srt", "/dev/stdout", "srt")],
     ],
@@ -35,6 +35,24 @@ def test_files_as_people_save_them(tmp_path, capfdbinary, encoding, end):
     (path := tmp_path / "a.srt").write_bytes(SOURCE.rstrip().replace("\n", end).encode(encoding))
     documents.run(str(path), None, "cp1252" if encoding == "cp1252" else None, None, truth.upper)
     assert capfdbinary.readouterr().out == SOURCE.upper().replace("\n", end).encode()
+
+
+def test_standard_input_is_what_the_output_is_named(tmp_path, monkeypatch):
+    (source := tmp_path / "in").write_bytes(b"Run\n\n    code\n")
+    with source.open() as stream:
+        monkeypatch.setattr("sys.stdin", stream)
+        documents.run(None, str(tmp_path / "b.md"), None, None, truth.upper)
+    assert (tmp_path / "b.md").read_text() == "RUN\n\n    code\n"
+
+
+@pytest.mark.parametrize(
+    ("declared", "encoding"), [("ISO-8859-1", "cp1252"), ("koi8-r", "koi8-r"), ("latin1", "utf-8")]
+)
+def test_a_page_is_read_in_the_encoding_that_it_declares(tmp_path, capfd, declared, encoding):
+    words = "дом" if encoding == "koi8-r" else "café €"
+    (path := tmp_path / "a.html").write_text(f"<meta charset={declared}><p>{words}", encoding)
+    documents.run(str(path), None, None, None, truth.upper)
+    assert capfd.readouterr().out == f"<meta charset=utf-8><p>{words.upper()}\n"
 
 
 def test_the_output_is_replaced_only_on_success(tmp_path):

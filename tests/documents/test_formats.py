@@ -216,7 +216,7 @@ def test_prose_that_looks_like_a_mark_stays_prose():
         ("A b", "[a](http://x)", "\\[a\\](http\\://x)"),
         ("`a` or `b`", "{x1}{x2} x", "`a` `b` x"),
         ("A b", " \n", "A b"),
-        ("See [[Page]] {{ a_b }}", "Siehe [[Seite]] {x1}", "Siehe [[Seite]] {{ a_b }}"),
+        ("See [[Page]] {{ a_b }}", "[[S]] {x1} {x2}", r"\[[S]] [[Page]] {{ a_b }}"),
         (":::tip\nA b\n:::", "x", ":::tip\nx\n:::"),
         ("!!! note\n    A\n    b", "x", "!!! note\n    x"),
         ("# Title {#top}", "Titel", "# Titel {#top}"),
@@ -372,3 +372,25 @@ def test_the_parsers_are_imported_only_when_used():
     code = """import sys, transformer.documents
 assert not {"markdown_it", "babel", "yaml", "polib", "pysubs2"} & set(sys.modules)"""
     subprocess.run([sys.executable, "-c", code], cwd=ROOT, check=True)
+
+
+@pytest.mark.parametrize(
+    "kept",
+    [
+        "{% highlight python %}\nif a:\n\n    print(b)\n{% endhighlight %}",
+        "{{< highlight go >}}\nvar a\n{{< /highlight >}}",
+        "::: package.module\n    options:\n      show: true",
+        "[[Main Page]] ![[my photo.png]] \\(x + the\\)",
+    ],
+)
+def test_the_code_of_site_generators_is_kept(kept):
+    page = "One\n: Two\n\n%s\n\nThree\n"
+    found = documents.translate(page % kept, "md", truth.upper, name="a")
+    assert found == page.upper().replace("%S", kept)
+
+
+@pytest.mark.parametrize("speakers", [("JOHN: ", "MARY: "), (">> ", ">> "), ("- ", "- ")])
+def test_each_speaker_is_translated_alone(speakers):
+    cue, said = "1\n00:00:01,000 --> 00:00:02,000\n{}Where to\n{}Home\n".format(*speakers), []
+    documents.translate(cue, "srt", lambda lines: said.extend(lines) or lines, name="a")
+    assert [line.split(": ")[-1] for line in said] == ["Where to", "Home"]

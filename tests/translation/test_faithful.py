@@ -22,8 +22,22 @@ WORDS = [
     *("{name}", "{{ user.name }}", "${HOME}", "$USER", "%s", "%1$5.2f", "%(n)d", "[NAME]", "{}"),
     *("{n, plural, one {# dog} other {# dogs}}", "@anna_b", "Report.Final.pdf", "/etc/my.conf"),
     *("Łódź", "北京", "6668853222", "1,999,942", "19.99"),
+    *("src/main.rs", "--max-length", "a94a8fe5", "max_length", "$x", "1½", "&amp;"),
+    *("10²", "m²", "H₂O", "10⁻³", "2<sup>8</sup>", "1945<sup><a href='#n'>2</a></sup>"),
 ]
-POINTS = ["😀", "👩‍🔬", "👍🏽", "🇰🇪", "❤️", "1️⃣", "™", "<br>", "<img src='a.png'/>", "\U000f0001"]
+POINTS = [
+    "😀",
+    "👩‍🔬",
+    "👍🏽",
+    "🇰🇪",
+    "❤️",
+    "1️⃣",
+    "™",
+    "&nbsp;",
+    "<br>",
+    "<img src='a.png'/>",
+    "\U000f0001",
+]
 
 
 @pytest.fixture
@@ -51,6 +65,45 @@ def test_an_item_takes_the_place_of_its_stand_in(translator, writes):
     writes(lambda text: " ".join(reversed(text.rstrip(".").split())) + ".")
     found = translator.translate([f"See {item} now." for item in WORDS])
     assert found == [f"now {item} See." for item in WORDS]
+
+
+@pytest.mark.parametrize(
+    ("line", "read"),
+    [
+        *((f"See {item}. Do not go.", ["See X1.", "Do not go."]) for item in WORDS[:18]),
+        ("Milk<br>Eggs\tBread", ["Milk", "Eggs", "Bread"]),
+        ("The old<br>dog,\tAnna", ["The old dog,\tAnna"]),
+        ("<b>Price</b><b>Free</b>", ["Price", "Free"]),
+        ("See <b>19</b><i>99</i> dogs", ["See 19 99 dogs"]),
+        ("See the dog<sup>2</sup> now", ["See the dog now"]),
+    ],
+)
+def test_what_the_model_reads_at_once(translator, writes, line, read):
+    seen = []
+    writes(lambda text: seen.append(text) or text)
+    translator.translate([line])
+    assert seen == read
+
+
+def test_a_documents_breaks_and_exponents_stay_where_they_are(translator, writes):
+    writes(lambda text: text.replace("dog", "Hund"))
+    page = "<p>A dog<br>The dog has 2<sup>8</sup> H<sub>2</sub>O.<br>Old dog<sup>[1]</sup> here</p>"
+    for kind in ("html", "md"):
+        assert translator.translate_document(page, kind) == page.replace("dog", "Hund")
+    assert translator.translate([r"A dog.\nThe dog."]) == [r"A Hund.\nThe Hund."]
+
+
+def test_a_term_counts_in_any_heading_and_as_a_span(translator):
+    lines = ["The Old Dog Sees The Cat.", DOG.upper(), "The dog sees example.com."]
+    found = translator.translate(lines, glossary={"Old Dog": "Pferd", "example.com": "example.de"})
+    assert "Pferd" in found[0] and "PFERD" in found[1] and "example.de" in found[2]
+
+
+def test_a_letter_that_the_model_cannot_write_is_avoided(translator, monkeypatch):
+    ((usual,),) = translator.search([DOG])
+    monkeypatch.setattr(translator.tokenizer, "unknown_token", usual.tokens[2])
+    ((found,),), ((raw,),) = (translator.search([DOG], raw=raw) for raw in (False, True))
+    assert usual.tokens[2] not in found.tokens and raw.tokens == usual.tokens
 
 
 def test_placeholders_without_numbers_keep_their_order(translator, writes):
@@ -118,6 +171,8 @@ def test_tags_stay_nested_and_items_stay_single_whatever_is_written(translator, 
         ("19.99", "1,999", ["19.99"]),
         ("53 and 53", "53 und 531", ["53"]),
         ("3 dogs", "8 Hunde", ["3"]),
+        ("a 5-year-old and 2 in all", "ein Fünfjähriger und zwei", []),
+        ("3-1 for $2 in 12B at 5 km", "drei", ["3", "1", "2", "12", "5"]),
     ],
 )
 def test_which_numbers_count_as_kept(source, output, lost):
@@ -200,6 +255,7 @@ def test_a_published_model_is_a_translator_by_its_prefix(trained_run):
     [
         (DOG, "Der alte Hund " * 3, "loop"),
         (f"{DOG[:-1]} and the old horse sees the small children.", "Der Hund.", "too short"),
+        ("See {a} {b}", "X1", "too short"),
         ("The dog.", f"{HUND[:-1]} und das kleine Pferd hilft den Kindern.", "too long"),
         ("Tok qinz vurg blofs ywap.", HUND, "unlike the training text"),
     ],
@@ -268,6 +324,7 @@ def test_documents_from_the_command_and_from_python(cli, trained_run, translator
     expected = f"# {HUND} Der alte **Hund** sieht die Katze. {HUND} ``` {DOG} ```"
     assert written.split() == expected.split()
     assert translator.translate_document(page, "md") == written == cli(*flags)[1]
+    assert "scores lines" in cli(*flags, "--reference", source)[2]
     assert "raw is for lines" in cli(*flags, "--raw")[2]
     assert "needs a translator" in cli(*flags, "--prefix", "summarize: ")[2]
     assert cli(*flags, "--format=text")[1].count("\n") == page.count("\n")

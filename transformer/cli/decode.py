@@ -43,7 +43,9 @@ def main(arguments: Sequence[str]) -> None:
     options |= {"prefix": values.prefix, "target_prefix": values.target_prefix}
     options |= {"glossary": glossary, "alignments": values.alignments}
     common.set_up_decoding(values)
-    if not (values.format or values.reference) and documents.kind_of(values.input, values.output):
+    if not values.format and documents.kind_of(values.input, values.output):
+        if values.reference:
+            raise InputError("--reference scores lines, and not a document. Give --format text.")
         _decode_document(values, options)
     else:
         _decode_lines(values, options, output)
@@ -94,6 +96,7 @@ def _decode_lines(
         ranks = range(2, config.n_best + 1)
         columns = [*outputs.COLUMNS, *["alignments"] * values.alignments]
         columns += [f"{key}_{rank}" for rank in ranks for key in ("text", "score")]
+        columns += ["confidence", "doubts"]
         plain = ["text", *(f"text_{rank}" for rank in ranks)]
         translator.search([], **options)  # Refuses bad options before any input is awaited.
         typing_in = values.input is None and total is None and sys.stdin.isatty()

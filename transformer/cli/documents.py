@@ -1,6 +1,9 @@
 """Translates a file as a document, when the names that `decode` is given ask for that."""
 
+import codecs
+import contextlib
 import gzip
+import re
 import sys
 from collections.abc import Callable
 
@@ -10,11 +13,15 @@ from transformer.errors import InputError, printable
 from transformer.runtime import files, user_files
 
 _LINES = ("txt", "jsonl", "ndjson", "csv", "tsv")
+_DECLARING, _HEAD = (
+    ("html", "htm", "po", "pot"),
+    65_536,
+)  # They name their encoding in so many bytes.
 
 
 def kind_of(input: str | None, output: str | None) -> str | None:
-    """The input's suffix if it is to be translated as a document, and None for plain lines."""
-    kind, wanted = _suffix(input), _suffix(output)
+    """The suffix of a document, and None for plain lines. Standard input takes the output's."""
+    kind, wanted = _suffix(input or output), _suffix(output)
     if kind not in documents.SUFFIXES or wanted in _LINES:
         return None
     form = documents.SUFFIXES[kind]
@@ -27,16 +34,17 @@ def kind_of(input: str | None, output: str | None) -> str | None:
 
 
 def run(
-    input: str,
+    input: str | None,
     output: str | None,
     encoding: str | None,
     language: str | None,
     translate: Callable[[list[str]], list[str]],
 ) -> None:
     """Calls `translate` only once the input is known to be valid, and the output to be writable."""
-    source, kind = _read(input, encoding), _suffix(input)
+    source, kind = _read(input, encoding), _suffix(input or output)
+    name = input or "Standard input"
     if output is None:
-        result = documents.translate(source, kind, translate, name=input, language=language)
+        result = documents.translate(source, kind, translate, name=name, language=language)
         if sys.stdout.isatty():
             result = printable(result.replace("\r\n", "\n"))
         sys.stdout.buffer.write(result.encode())
@@ -44,7 +52,7 @@ def run(
         return
     with files.replacing(files.locate(output)) as stream:
         content = documents.translate(
-            source, kind, translate, name=input, language=language
+            source, kind, translate, name=name, language=language
         ).encode()
         stream.write(gzip.compress(content, mtime=0) if output.lower().endswith(".gz") else content)
 
@@ -53,18 +61,28 @@ def _suffix(path: str | None) -> str:
     return tables.suffix(path) if path and "." in path.lower().removesuffix(".gz") else ""
 
 
-def _read(path: str, encoding: str | None) -> str:
-    lines, size = [], 0
+def _read(path: str | None, encoding: str | None) -> str:
+    lines, size, head = [], 0, _head(path)
+    encoding = encoding or (_declared(head) if _suffix(path) in _DECLARING else None)
     for line in text.raw_lines(path, encoding, longest=4 * documents.MAX_CHARACTERS):
         lines.append(line)
-        documents.check_size(size := size + len(line) + 1, path)
-    end = "\r\n" if _has_crlf(path) else "\n"
+        documents.check_size(size := size + len(line) + 1, path or "Standard input")
+    end = "\r\n" if head.partition(b"\n")[0].endswith(b"\r") else "\n"
     return "".join(line + end for line in lines)
 
 
-def _has_crlf(path: str) -> bool:
-    """The reader drops line ends, so this looks at the first one. A pipe cannot be read twice."""
-    if not user_files.readable(path).is_file():
-        return False
+def _head(path: str | None) -> bytes:
+    """The first bytes, which show the line ends that the reader drops. A pipe is read only once."""
+    if path is None or not user_files.readable(path).is_file():
+        return b""
     with text.unpacked(user_files.opened(path), path) as stream:
-        return stream.readline().replace(b"\0", b"").endswith(b"\r\n")
+        return stream.read(_HEAD).replace(b"\0", b"")
+
+
+def _declared(head: bytes) -> str | None:
+    """Browsers read Latin-1 as cp1252, and a template declares the placeholder CHARSET."""
+    with contextlib.suppress(LookupError):
+        declared = re.findall(rb"""(?i)(?:<meta[^>]*|Content-Type:.*)charset=["']?([\w-]+)""", head)
+        name = codecs.lookup(declared[0].decode()).name
+        return "cp1252" if name == "iso8859-1" else None if name.startswith("utf") else name
+    return None

@@ -123,7 +123,7 @@ class Output:
 
 def form_of(first_line: str) -> str | None:
     """The format in which `decode` wrote the file that begins so, unless that is plain text."""
-    further = r"(\1(alignments|(text|score)_\d+))*"
+    further = r"(\1(alignments|confidence|doubts|(text|score)_\d+))*"
     if header := re.fullmatch(r"line([,\t])" + r"\1".join(COLUMNS[1:]) + further, first_line):
         return "csv" if header[1] == "," else "tsv"
     is_json = re.match(r'\{"line": ?\d+, ?"text":', first_line) and '"cut_off":' in first_line
@@ -156,6 +156,8 @@ def _cell(value: object) -> str:
     """A line break or a tab becomes a space."""
     if isinstance(value, str):
         return " ".join(value.splitlines()).replace("\t", " ")
+    if isinstance(value, list):
+        return ", ".join(value)
     return f"{value:.6f}" if isinstance(value, float) else str(value).lower()
 
 

@@ -21,22 +21,31 @@ _WORDS = (  # These stand for a word of the sentence.
     rf"(?V1)(?<![[\w.+%-]--[{UNSPACED}]])[[\w.+%-]--[{UNSPACED}]]++@[a-zA-Z\d-]+(?:\.[a-zA-Z\d-]+)+",
     # A bare domain, or the name of a file.
     r"(?<![\w.-])(?:[a-zA-Z\d_-]++\.){1,6}"
-    r"(?:com|org|net|edu|gov|info|io|eu|de|uk|pdf|txt|html?|docx?|xlsx?|png|jpe?g|json|zip|py)"
+    r"(?:com|org|net|edu|gov|info|io|eu|de|uk|pdf|txt|html?|docx?|xlsx?|png|jpe?g|json|zip|py"
+    r"|ya?ml|toml|csv|xml|md|js)"
     rf"(?![a-zA-Z\d])(?:[/?#]{_REST})?",
     r"(?<![\w/<])(?:~|\.\.?)?(?:/[a-zA-Z\d_.-]*[a-zA-Z\d_]){2,}/?|\b[A-Z]:\\[\w\\.-]*\w",
+    r"(?<![\w/.-])(?:[a-zA-Z\d_-]++/){1,20}[a-zA-Z\d_-]++\.[a-z]{1,4}\b",
+    # A command's flag, a name in a program, a hash, or a fraction.
+    r"(?<![^\s(])--[a-z][\w-]*\w|(?<!\w)[a-zA-Z][a-zA-Z\d]*+(?:_[a-zA-Z\d]++)++(?![\w@])",
+    r"\b(?=[a-f]*+\d++[a-f]++\d)[a-f\d]{7,}\b|(?<!\d)\d{0,9}[¼-¾⅐-⅞]|&amp;",
     r"(?<![\w&])[@#][a-zA-Z_][a-zA-Z\d_]+(?!\w)",
     rf"[$#%]?{_BRACES}|\d{{20,}}",
     r"(?<!\d)%(?:\d+\$|\(\w+\))?[-+#0]?\d*(?:\.\d+)?(?:hh?|ll?|z)?[a-zA-Z@]|(?<!\d)%\d\b|%%",
-    r"\$[A-Za-z_]{2}\w*|\$\(\w+\)|\[[A-Z][A-Z\d_]+\]|<%.{1,200}?%>|(?<!`)`[^`]{1,200}`(?!`)",
+    r"(?<!\w)\$[A-Za-z_]\w*|\$[A-Za-z_]{2}\w*|\$\(\w+\)|\[[A-Z][A-Z\d_]+\]|<%.{1,200}?%>|(?<!`)`[^`]{1,200}`(?!`)",
 )
 _TAG = r"<(?P<closing>/)?(?P<name>[a-zA-Z][\w:.-]*+|\d++)(?:\s(?:\"[^\"]*\"|[^<>]){0,999}+)?/?>"
+# An exponent, an index or a footnote's sign, as against small print.
+_SCRIPT = r"<su[bp]\b[^<>]{0,200}>(?:<[^<>]{1,200}>|(?!\p{L}{4})[^<]){0,20}?</su[bp]>"
 _POINTS = (  # These stand between words.
+    # Tokenised corpora spell quotes as entities, and their models know them.
+    r"[²³¹⁰-₎]+|&(?!apos;|quot;)(?:[a-zA-Z]{2,8}|#\d{2,7}|#x[\da-fA-F]{2,6});",
     r"[\d#*]\ufe0f?\u20e3|(?=[\p{Extended_Pictographic}\p{Regional_Indicator}])\X",
     r"<!--.{0,999}?-->|\\[nt](?![a-z]{2})|[\U000f0000-\U0010ffff]",
 )
 ITEM = regex.compile(
-    "(?V1)(?P<word>{})|(?P<tag>{})|{}".format(
-        "|".join(_WORDS).replace("(?V1)", ""), _TAG, "|".join(_POINTS)
+    "(?V1)(?P<word>{})|{}|(?P<tag>{})|{}".format(
+        "|".join(_WORDS).replace("(?V1)", ""), _SCRIPT, _TAG, "|".join(_POINTS)
     )
 )
 
@@ -49,6 +58,9 @@ _TIME = regex.compile(
 )
 _MYRIADS = regex.compile(r"\d ?[千万萬亿億兆천만억조]|\d (?:lakh|crore|लाख|करोड़)")
 _SMALL = 12  # Up to here, many languages write a number as a word.
+_BOUND = regex.compile(  # None does in a price, a score, a name or a measurement.
+    r"(?<=[\p{Sc}#A-Z]|\d[-–])|\d+(?:[-–]\d|[A-Z]\b| ?(?:[\p{Sc}%°]|(?:[kcm]?[mgl]|X\d+)\b))"
+)
 
 Place = tuple[int, int]  # Where something begins and ends in a text.
 
@@ -71,8 +83,13 @@ def compare_numbers(source: str, output: str) -> Numbers:
     # Each of these may have become one of the stray numbers.
     free = [x for x in lost if counts_in_myriads or _TIME.match(x.string, x.start())][: len(stray)]
     lost, stray = [number for number in lost if number not in free], stray[len(free) :]
-    lost = [x for x in lost if stray or not (is_small(x[0]) or x[0].endswith(":00"))]
+    lost = [x for x in lost if stray or not _may_be_a_word(x)]
     return Numbers(sorted(number.span() for number in lost), stray)
+
+
+def _may_be_a_word(number: regex.Match[str]) -> bool:
+    is_bound = _BOUND.match(number.string, number.start())
+    return (is_small(number[0]) and not is_bound) or number[0].endswith(":00")
 
 
 def is_small(number: str) -> bool:

@@ -131,8 +131,14 @@ class Reader:
         while self.opened[-1].name != piece.name:
             self.opened.pop()
         name, is_hidden, start = self.opened.pop()
-        if is_hidden and name in _INLINE and start is not None and not self.is_hidden():
-            own = self.pieces[start:]
-            if all(one.role == "wall" for one in own):
-                tokens = tuple(token for one in own for token in one.tokens)
-                self.pieces[start:] = [Piece("word", inline.written(own, str), tokens=tokens)]
+        if name not in _INLINE or start is None or self.is_hidden():
+            return
+        if not (is_hidden or name in ("sup", "sub")):
+            return
+        own = self.pieces[start:]
+        tokens = tuple(token for one in own for token in one.tokens)
+        if is_hidden and all(one.role == "wall" for one in own):
+            self.pieces[start:] = [Piece("word", inline.written(own, str), tokens=tokens)]
+        elif not (is_hidden or re.search(r"[^\W\d]{4}", "".join(one.text for one in own))):
+            # An exponent, an index or a footnote's sign.
+            self.pieces[start:] = [Piece("gap", inline.written(own, str), tokens=tokens)]

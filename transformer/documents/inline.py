@@ -50,10 +50,25 @@ def written(pieces: Iterable[Piece], escape: Callable[[str], str]) -> str:
 def translated(pieces: Iterable[Piece], say: Say) -> list[Piece]:
     """The pieces, with "new" ones in place of the text that `say` changes."""
     result: list[Piece] = []
-    for is_wall, group in itertools.groupby(pieces, lambda one: one.role == "wall"):
+    for is_wall, group in itertools.groupby(_with_walls(list(pieces)), lambda x: x.role == "wall"):
         own = list(group)
         result += own if is_wall else _passage(own, say)
     return result
+
+
+def bare(line: str) -> str:
+    """A line as a person would read it."""
+    return _MARK.sub(lambda mark: "…" * mark[0].startswith("{"), line)
+
+
+def _with_walls(pieces: list[Piece]) -> Iterator[Piece]:
+    """A line break parts the entries of a list, unless a comma or lower case shows a sentence."""
+    for index, one in enumerate(pieces):
+        if one.name == "br" and not one.is_fixed:
+            sides = (pieces[max(index - 3, 0) : index], pieces[index : index + 5])
+            before, after = ("".join(x.text for x in side).strip() for side in sides)
+            one = one if before.endswith(",") or after[:1].islower() else one._replace(role="wall")
+        yield one
 
 
 def _passage(pieces: list[Piece], say: Say) -> list[Piece]:

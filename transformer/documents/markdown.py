@@ -18,7 +18,7 @@ MAX_PARAGRAPH = 50_000  # In characters. Some of the parser's rules take quadrat
 # What is markup anywhere in a line, or would make a link of an address.
 _SPECIAL = (
     r"[\\`*~<]|(?<![^\W_])_|_(?![^\W_])|&(?=#?\w+;)|(?<![^ ])#(?=#*$)|\{(?=[{%#:])"
-    r"|\$(?=\$)|:(?=//)|(?<=www)\.|(?<=\w)@"
+    r"|\$(?=\$)|:(?=//)|(?<=www)\.|(?<=\w)@|\[(?=\[)"
 )
 _LINE_START = re.compile(r"^(?:\d+(?=[.)](?: |$))|(?=[-+=#>:]|\[[ xX]\]|\[!))")
 
@@ -27,7 +27,7 @@ def rewrite(text: str, say: Say) -> str:
     head, body = front_matter.split(text)
     lines = [""] * head.count("\n") + body.split("\n")
     env: dict[str, Any] = {}
-    tokens = blocks("\n".join(lines), env)
+    tokens = blocks(markdown_tokens.without_code("\n".join(lines)), env)
     opened: list[hypertext.Element] = []
     edits, row, column = [], -1, 0
     for before, token in itertools.pairwise(tokens[:1] + tokens):
@@ -104,7 +104,7 @@ def _paragraph(
         if one.role == other.role == "word" and one.source[-1] == other.source[0] in "`$":
             pieces.insert(index, inline.plain(" "))  # Two code spans or formulas must not touch.
     meant = "".join(shown(one.tokens) or _in_html(one.text) for one in pieces).split()
-    # Brackets stay bare if the source has them so, as in [TOC] or [[a wiki's link]].
+    # Brackets stay bare if the source has them so, as in [TOC].
     prose = "".join(one.text for one in pieces)
     is_bare = r"\[" not in source and all(prose.count(x) <= source.count(x) for x in "[]")
     for care in range(0 if is_bare else 1, 4):
@@ -121,7 +121,7 @@ def _written(pieces: list[Piece], care: int, begins_line: bool, bar: str) -> str
     """With a `care` of 1 brackets are escaped, with 2 addresses are delimited, and with 3
     emphasis is written as HTML.
     """
-    special = _SPECIAL + ("", r"|[][]", r"|[][$_&!():]")[min(care, 2)]
+    special = _SPECIAL + ("", r"|[][]", r"|[][$_&!(:]")[min(care, 2)]
     parts = []
     for one in pieces:
         if one.role == "new":

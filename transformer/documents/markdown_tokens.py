@@ -7,8 +7,22 @@ from typing import Any
 from transformer.documents import html_tokens, hypertext, inline
 from transformer.documents.inline import Malformed, Piece
 
-# What site generators read: their tags, a heading's {#anchor}, and the line that begins a box.
-_TEMPLATE = re.compile(inline.TEMPLATE + r"|\{[#:][^{}\n]*+\}|^(?::::|!!!).*", re.MULTILINE)
+_TEMPLATE = re.compile(  # What site generators read:
+    inline.TEMPLATE  # their tags,
+    + r"|\{[#:][^{}\n]*+\}|^(?::::|!!!).*|^: +"  # an anchor, the start of a box or a definition,
+    + r"|!?\[\[[^][\n*`<]{1,200}\]\](?![(\[:])"  # a wiki's link,
+    + r"|\\\((?=\w\\\)|[^()\n]{0,200}[=+^_{]|\\\w).{1,200}?\\\)",  # and a formula.
+    re.MULTILINE,
+)
+_CODE_BLOCK = re.compile(  # Those of Jekyll, Hugo and mkdocstrings.
+    r"(?m)^ *\{(?:%-?|\{<) *highlight\b.*(?:\n(?! *(?:```|~~~)|.*\{[{%].? *highlight).*)*?"
+    r"\n *\{(?:%-? *end|\{< */ *)highlight\b.*|^::: \w+(?:\.\w+)+(?:\n  .*)+"
+)
+
+
+def without_code(source: str) -> str:
+    """With blank lines for the blocks of code that CommonMark does not know."""
+    return _CODE_BLOCK.sub(lambda block: "\n" * block[0].count("\n"), source)
 
 
 def blocks(source: str, env: dict[str, Any]) -> list[Any]:
@@ -55,7 +69,9 @@ def _piece(token: Any) -> Piece:
     if token.type == "hardbreak":
         return Piece("gap", "\\\n" if "\\" in source else "  \n", name="br")
     if token.type == "template":
-        return hypertext.template(source) if source[0] == "{" else Piece("wall", source)
+        if source.startswith((":", "!!!")):
+            return Piece("wall", source)
+        return hypertext.template(source) if source[0] == "{" else Piece("word", source)
     if token.nesting:
         name = "a" if token.tag == "a" else "_" + token.tag
         return Piece("open" if token.nesting > 0 else "close", source or "[", name=name)
@@ -73,7 +89,7 @@ def _parser() -> Any:
     strict = dict.fromkeys(("allow_space", "allow_digits", "allow_blank_lines"), False)
     parser.use(dollarmath_plugin, double_inline=True, **strict)
     parser.validateLink, parser.normalizeLinkText = lambda _: True, str
-    parser.inline.ruler.push("template", _template)
+    parser.inline.ruler.before("escape", "template", _template)
     show = parser.renderer.rules
     show["text_special"] = show["template"] = show["text"]
     show["footnote_ref"] = lambda tokens, index, *_: f"<note {tokens[index].meta['label']}>"

@@ -16,7 +16,10 @@ from transformer.documents.inline import Malformed, Piece, Say
 # What is meant to begin a cue, even if it is broken. In SRT an arrow may also be text.
 _CUE = {"vtt": r".*-->", "srt": r"\W*+\d+:\d+[:.,]\d.*?(?:->|\d:\d\d[:.,]\d)"}
 _TAG = re.compile(r"(</?[a-zA-Z][^<>\n]*>|<\d+:[\d:.]+>|\{(?:\\|\w:)[^{}\n]*\}|\\[Nh])")
-_SPEAKER = re.compile(rf"(?:(?!<v[ .]){_TAG.pattern}|\s)*+(?:[-‐–—]\s*|(?=<v[ .]))")
+_SPEAKER = re.compile(
+    rf"(?:(?!<v[ .]){_TAG.pattern}|\s)*+"
+    r"(?:(?:[-‐–—]|>>+|(?:&gt;){2,})\s*|(?=<v[ .]|[A-ZÀ-ÞА-Я][A-ZÀ-ÞА-Я\d .'#-]{1,30}:\s))"
+)
 _MAX_CUES = 3  # How many cues one sentence may run over.
 _MAX_PAUSE = 5000  # How many milliseconds may lie between them.
 

@@ -33,6 +33,11 @@ class Request(NamedTuple):
     repeats: int = 1  # How often `no_repeat_ngram` lets a run of tokens occur.
 
     @property
+    def is_begun(self) -> bool:
+        """Whether the prompt holds the start of the output, and not only the start token."""
+        return len(self.prompt) > 1
+
+    @property
     def lengths(self) -> list[int]:
         return [len(side) for side in (self.source, self.prompt) if side is not None]
 

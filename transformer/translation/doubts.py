@@ -24,6 +24,7 @@ _MOST_NAMED = 10
 _LOOP = re.compile(r"(.{4,200}?)\1{2}|(.{1,3}?)\2{5}|(.{30,300}?)\3", re.DOTALL)
 _ATTACHED = re.compile(r"[^\W\d][,.!?](?:\s|$)")  # Text that is tokenised has a space between.
 _DETACHED = re.compile(r" [,.](?:\s|$)")
+_LETTERS = re.compile(r"[^\W\d]{2}")  # A stand-in has only its X.
 _SLACK = 10  # Characters that are added to both lengths of a ratio, since short lines vary most.
 
 
@@ -94,7 +95,7 @@ def _judged(part: Part, one: Hypothesis, requester: Requester, usual: Expectatio
         "not translated": usual.translates and one.text == source and _is_sentence(source),
     }
     signs = {
-        "too short": excess < -3.5,
+        "too short": excess < -3.5 or (usual.translates and _has_lost_all_words(source, one.text)),
         "too long": excess > 3.5,
         "unlikely": usual.translates and log_prob < math.log(0.25),
         "unlike the training text": strangeness > 0.5,
@@ -113,6 +114,10 @@ def _is_foreign(part: Part, tokenizer: Tokenizer) -> bool:
     """Whether it was copied for letters that the vocabulary lacks."""
     held = "".join(part.spans[x].text for x in spans.MARK.findall(part.text) if x in part.spans)
     return any(map(str.isalpha, tokenizer.unlearned_characters(held)))
+
+
+def _has_lost_all_words(source: str, output: str) -> bool:
+    return bool(_LETTERS.search(source)) and not any(c.isalpha() and c != "X" for c in output)
 
 
 def _is_sentence(text: str) -> bool:

@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import itertools
 import logging
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -80,6 +81,23 @@ class Glossary:
         """
         wanted = collections.Counter(self._found(_units(line)))
         return [term for term, times in wanted.items() for _ in range(times - count(output, term))]
+
+    def target_of(self, source: str) -> str | None:
+        return self._targets.get(_units(source))
+
+    def respelled(self, line: str) -> str:
+        """A line whose case says nothing, with each term in the case that the glossary has."""
+        found, units = list(_UNIT.finditer(line)), [unit.lower() for unit in _units(line)]
+        for start, length in itertools.product(range(len(found)), self._lengths[::-1]):
+            term = self._by_lower_case.get(tuple(units[start : start + length]), ())
+            for old, new in zip(found[start : start + len(term)], term, strict=False):
+                if new != new.lower() and len(new) == len(old[0]):
+                    line = line[: old.start()] + new + line[old.end() :]
+        return line
+
+    @functools.cached_property
+    def _by_lower_case(self) -> dict[tuple[str, ...], tuple[str, ...]]:
+        return {tuple(unit.lower() for unit in term): term for term in self._targets}
 
     def _add(self, source: str, target: str, where: str) -> None:
         if not all(isinstance(term, str) and term.strip() for term in (source, target)):

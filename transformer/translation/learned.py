@@ -15,10 +15,8 @@ def rules(trained: Trained, config: DecodeConfig, prefix: str) -> set[str]:
     if not model.has_encoder or model.source_features or "summar" in prefix.lower():
         return set()
     own = trained.rules.get(prefix.partition(" ")[0], trained.rules.get("", ()))
-    is_as_trained = (
-        trained.rules
-        and prefix.split()[bool(any(trained.tags)) :] == trained.config.data.source_prefix.split()
-    )
+    without_tag = prefix.split()[1:] if any(trained.tags) else prefix.split()
+    is_as_trained = trained.rules and without_tag == trained.config.data.source_prefix.split()
     if not (own or is_as_trained) and re.search(r"(?i)\btranslat|^<2\w+>", prefix):
         own = habits.RULES
     is_within_a_language = (

@@ -72,7 +72,7 @@ def _restored(
     if not (part.shown.slots or part.capitals or found.losses or found.mended):
         return one
     text, lifted = one.text, _lifted(part, found)
-    given = len(job.target_prefix.strip()) if part.request and part.request.prompt[1:] else 0
+    given = len(job.target_prefix.strip()) if part.request and part.request.is_begun else 0
     edits = _replacements(part.shown.slots, found, text)
     if lifted:
         source, target = (list(_UNIT.finditer(x)) for x in (part.shown.text, text))

@@ -56,6 +56,19 @@ def try_again(lines: list[Line], job: Job) -> list[Line]:
     return with_parts(lines, parts)
 
 
+def spell_all(lines: list[Line], job: Job) -> list[Line]:
+    """Searches anew where the model wrote its unknown token, as t5-small does for an Ö."""
+    parts, unknown = parts_of(lines), job.requester.tokenizer.unknown_token
+    again = {i: x for i, x in enumerate(parts) if x.rules and unknown in x.hypotheses[0].tokens}
+    if not again or job.config.keep_special_tokens:
+        return lines
+    config = job.config.replace(banned_tokens=(*job.config.banned_tokens, unknown))
+    requester = dataclasses.replace(job.requester, config=config)
+    job = dataclasses.replace(job, requester=requester, on_progress=lambda _: None)
+    found = dict(zip(again, _searched(list(again.values()), job), strict=True))
+    return with_parts(lines, (found.get(i, part) for i, part in enumerate(parts)))
+
+
 def _next_attempt(part: Part, job: Job) -> Part | None:
     if not (part.request and part.rules):
         return None
@@ -63,7 +76,7 @@ def _next_attempt(part: Part, job: Job) -> Part | None:
     if not found.losses:
         return None
     text, spans = standins.after_losses(part.text, part.spans, found)
-    begun = job.target_prefix if part.request.prompt[1:] else ""
+    begun = job.target_prefix if part.request.is_begun else ""
     with contextlib.suppress(InputError):  # With its new stand-ins, it may be too long.
         return requested(part._replace(text=text, spans=spans), begun, part.request.line, job)
     return None
@@ -87,7 +100,7 @@ def _with_terms(
 ) -> dict[int, list[Hypothesis]]:
     bound: dict[int, tuple[Request, list[Term]]] = {}
     for i, (text, request) in sources.items():
-        begun = job.target_prefix if request.prompt[1:] else ""
+        begun = job.target_prefix if request.is_begun else ""
         targets = job.glossary.targets(text, begun) if job.glossary else []
         if wanted := list(map(job.speller.spell, targets)):
             room = job.config.max_length or request.limit + sum(len(x[0]) for x in wanted if x)

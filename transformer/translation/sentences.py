@@ -18,11 +18,14 @@ _GOES_ON = regex.compile(
     r"(?i:\b(?:approx|al|e\.g|i\.e))\.$|(?<!\w)[b-df-hj-np-tv-xzčřšžB-DF-HJ-NP-TV-XZ]+(?<!\p{Lu}{2})\.$"
     r"|(?<!\S)(?!I\.)(?:\p{Lu}\.)+$|\([^()]*$"
 )
+_BREAK = regex.compile(r"(?<!, *)\t\s*+(?!\p{Ll})")  # Unless it only wraps a sentence.
 _QUOTE = re.compile(r"[\"“”„«»「」『』]|(?<!\w)['‘’‚]|['‘’](?!\w)")
 
 
 def split(line: str, language: str | None = None) -> list[str]:
     """The sentences of a line, by the rules and abbreviations of `language`, or of English."""
+    if "\t" in line and len(cells := list(filter(str.strip, _BREAK.split(line)))) > 1:
+        return [sentence for cell in cells for sentence in split(cell, language)]
     if not _MAY_END.search(line):
         return [line.strip()]
     import sentencex
@@ -86,10 +89,12 @@ def _cut(line: str, end: int, start: int, code: str | None) -> int | None:
 
 
 def join(sentences: Iterable[str]) -> str:
-    """With spaces between them, except in Chinese and Japanese."""
+    """With spaces between them, except in Chinese and Japanese, and after a spelled newline."""
     parts = list(filter(None, sentences))
     gaps = (
-        "" if _is_wide(a[-1]) and (_is_wide(b[0]) or not a[-1].isalpha()) else " "
+        ""
+        if a.endswith("\\n") or (_is_wide(a[-1]) and (_is_wide(b[0]) or not a[-1].isalpha()))
+        else " "
         for a, b in itertools.pairwise(parts)
     )
     return "".join(part + gap for part, gap in zip(parts, [*gaps, ""], strict=False))

@@ -28,6 +28,14 @@ _LIST_MARKER = regex.compile(
     r"|\[[ xX]\])\s+)+(?=\S)"
 )
 _WORD = regex.compile(rf"(?V1)[[\p{{L}}\p{{M}}\p{{N}}]--{_UNSPACED}]+|\X")
+_SMALL_PRINT = regex.compile(r"<su[bp]|<x\d+/>|[²³¹⁰-₎]")  # A document's comes as the second.
+_WITH_SCRIPTS = (
+    rf"(?V1)(?<![[\w.,]--{_UNSPACED}])(?:(?:\d[\d.,]{{0,20}})?[a-zA-Z\p{{Greek}}]{{0,2}}(?<=\w)"
+    r"[SCRIPTS]+){1,20}(?:[a-zA-Z\d]{1,2}\b)?"
+)
+_TWO_LABELS = regex.compile(
+    rf"(?<=\p{{Ll}}){MARK.pattern}{{2,}}\p{{Lu}}"
+)  # <a>Price</a><a>Free</a>
 _PLAINER = {"…": "..."} | dict.fromkeys("‘’‚", "'") | dict.fromkeys("“”„«»", '"')
 _PLAINER |= dict.fromkeys("–—‐‑−", "-")
 
@@ -73,6 +81,9 @@ def take_out(line: str, tokenizer: Tokenizer, number: int) -> tuple[str, Spans]:
         """Such as %d/%d, which a model would not copy as two stand-ins."""
         return marked(Span(spelled(found[0], spans), "word"))
 
+    small = (x for x, own in spans.items() if own.kind == "point" and _SMALL_PRINT.match(own.text))
+    if scripts := "".join(small):  # As in 10², m² or H₂O.
+        line = regex.sub(_WITH_SCRIPTS.replace("SCRIPTS", scripts), merged, line)
     if len(words := "".join(mark for mark in spans if spans[mark].kind == "word")) > 1:
         line = regex.sub(rf"[{words}](?:(?: |[/:_.-]?)[{words}])+", merged, line)
     return line, spans
@@ -106,7 +117,14 @@ def split(marked: str, spans: Spans, into_sentences: Callable[[str], list[str]])
     """The sentences of a marked text. An opening tag goes with what follows, and others back."""
     if not spans:
         return into_sentences(marked)
-    shown = [("Xx" if spans[c].kind == "word" else "") if c in spans else c for c in marked]
+
+    def seen(index: int, span: Span) -> str:
+        """A word that no language takes for an abbreviation, or a tab for a break."""
+        meets_next = span.kind == "closing" and _TWO_LABELS.match(marked, index)
+        is_break = span.text.lower().startswith(("<br", "\\")) or meets_next
+        return "Maria" if span.kind == "word" else "\t" if is_break else ""
+
+    shown = [seen(i, spans[c]) if c in spans else c for i, c in enumerate(marked)]
     places = [i for i, own in enumerate(shown) for c in own if not c.isspace()]
     sizes = (len("".join(one.split())) for one in into_sentences("".join(shown).strip())[:-1])
     cuts = []

@@ -29,6 +29,8 @@ def take_out_spans(lines: list[Line], job: Job) -> list[Line]:
         if "items" not in job.rules:
             return part._replace(rules=job.rules)
         marked, own = spans.take_out(part.text, job.requester.tokenizer, line.number)
+        if glossary := job.glossary:  # A term may be a span, as a domain or a foreign name is.
+            own = {k: x._replace(text=glossary.target_of(x.text) or x.text) for k, x in own.items()}
         return Part(marked, job.rules, own)
 
     return with_parts(lines, (take_out(line, part) for line in lines for part in line.parts))
@@ -47,6 +49,8 @@ def split_sentences(lines: list[Line], job: Job) -> list[Line]:
 def recase(lines: list[Line], job: Job) -> list[Line]:
     def ordinary(part: Part) -> Part:
         text, capitals = casing.ordinary(part.text, job.requester.tokenizer)
+        if job.glossary and text != part.text:
+            text = job.glossary.respelled(text)
         return part._replace(text=text, capitals=capitals)
 
     return with_parts(lines, (ordinary(x) if "case" in x.rules else x for x in parts_of(lines)))
@@ -152,6 +156,7 @@ STAGES: list[Stage] = [
     # The hypotheses of each part.
     searching.search,
     searching.try_again,
+    searching.spell_all,
     judge,
     lone_words.shorten,
     rank_candidates,

@@ -68,6 +68,7 @@ def _added(text: str, piece: str, slots: list[Slot]) -> str:
     if text[-1:].isspace() and regex.match(r"\s|[,.!?:;)]", piece):
         return text.rstrip() + piece
     parts_words = slots[-1].span.kind in ("word", "point") or slots[-1].span.name == "br"
+    parts_words |= text[-1:].isdigit() and piece[:1].isdigit()
     return text + " " * (parts_words and text[-1:].isalnum() and piece[:1].isalnum()) + piece
 
 

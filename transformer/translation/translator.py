@@ -114,6 +114,7 @@ class Translator:
             raise InputError("An ensemble cannot use a shortlist.")
         sentences.check(config.source_language)
         rules = learned.rules(self._trained, config, requester.prefix)
+        applied = set() if config.raw else rules - ({"sentences"} & options.keys())
         job = Job(
             self._members(config.dtype),
             requester,
@@ -122,7 +123,7 @@ class Translator:
             self._shortlists.get(self.config.model, self.params, requester.tokenizer, config),
             alignments,
             on_progress,
-            set() if config.raw else rules - {"sentences"} if "sentences" in options else rules,
+            applied,
             learned.language(self._trained, config, requester.prefix),
             learned.expectations(self._trained, bool(rules)),
             self._preparer,
