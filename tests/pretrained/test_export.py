@@ -14,7 +14,7 @@ from transformer.pretrained.architectures import BART, GPT2, LLAMA, T5
 from transformer.pretrained.exporting import counterpart, export
 from transformer.search import rules
 from transformer.storage.runs import Run, Trained
-from transformer.tokenizer import SentencePieceTokenizer
+from transformer.tokenizer import SentencePieceTokenizer, by_characters
 
 OURS = {
     "marian": {},
@@ -113,6 +113,20 @@ def test_the_exported_tokenizer_cuts_real_text_as_ours_does(shared_data, tmp_pat
     ids = [pieces.sentence(line) for line in lines]
     assert theirs(lines).input_ids == ids
     assert theirs.batch_decode(ids, skip_special_tokens=True) == lines
+
+
+def test_a_vocabulary_of_characters_is_exported_unless_it_joins_hangul(tmp_path):
+    def trained(words):
+        pieces = by_characters.train([words, ["t͡ʃ a t", "a t ɑ̃ a"] * 9], 8000)
+        changes = {"model.vocab_size": pieces.vocab_size, "data.subwords": "characters"}
+        config = Config(model=TINY).replace(changes)
+        return Trained(config, pieces, random_params(config.model))
+
+    ours, lines = trained(["chat", "atan"]), ["tach", "t͡ʃ ɑ̃ t x", "한"]
+    theirs = exported(ours, tmp_path / "out").tokenizer
+    assert theirs(lines).input_ids == ours.tokenizer.sentences(lines)
+    with pytest.raises(transformer.InputError, match="Hangul"):
+        exported(trained(["한국"]), tmp_path / "other")
 
 
 @pytest.mark.parametrize(

@@ -140,12 +140,12 @@ def test_tuning_leaves_out_cut_pairs_and_is_repeated_if_time_ran_out(
     assert "Choosing the decoding" not in train()
 
 
-@pytest.mark.parametrize("peak", [(0, 1.0), (0, 0.75), (4, 0.5)])
+@pytest.mark.parametrize("peak", [(0, False, 1.0), (0, True, 0.75), (4, False, 0.5)])
 def test_the_climb_finds_the_peak_of_a_hill(peak):
     def score(settings):
         return -np.abs(np.subtract(list(settings.values()), peak)).sum()
 
-    best = tuning.climb(score, {"no_repeat_ngram": 0, "length_penalty": 1.0}, tuning.WAYS, 1000)
+    best = tuning.climb(score, tuning.START, tuning.WAYS, 1000)
     assert tuple(best.values()) == peak
 
 

@@ -20,7 +20,7 @@ from transformer.cli import common, inputs
 from transformer.config import DecodeConfig
 from transformer.data.reading import text
 from transformer.errors import InputError, printable
-from transformer.metrics import reported, seeds
+from transformer.metrics import reported, seeds, strings
 from transformer.runtime import process
 from transformer.storage import grouping
 from transformer.storage.runs import METRICS, Run
@@ -35,7 +35,7 @@ _DIFFERENCES = {
     "limits": "with different limits (train.validation_pairs, train.validation_length)",
     "bleu_tokenize": "with different tokenizers for BLEU (data.bleu_tokenize)",
 }
-_NAMES = {"bleu": "BLEU", "chrf": "chrF"}
+_NAMES = {"bleu": "BLEU", **strings.NAMES, "chrf": "chrF"}
 _LATEX = {"\\": r"\textbackslash{}", "^": r"\^{}", "~": r"\~{}", "±": r"$\pm$"}
 _LATEX |= {c: f"\\{c}" for c in "&%$#_{}"} | {c: f"${c}$" for c in "<>|"} | {"[": "{[}", "*": "{*}"}
 
@@ -47,7 +47,7 @@ def main(arguments: Sequence[str]) -> None:
     flags.DEFINE_enum("format", "text", [*_STYLES, "json"], "text, markdown, latex or json", values)
     flags.DEFINE_string("input", None, "a test set's sources, for every run to translate", values)
     flags.DEFINE_string("reference", None, "their translations", values)
-    flags.DEFINE_list("metrics", None, "such as bleu,chrf,loss; default: bleu and chrf", values)
+    flags.DEFINE_list("metrics", None, "such as bleu,exact,loss; default: all but loss", values)
     flags.DEFINE_enum(
         "bleu_tokenize", None, reported.TOKENIZERS, "default: as in the first run", values
     )
@@ -163,8 +163,7 @@ def _on_test(values: flags.FlagValues, runs: Mapping[str, Run]) -> dict[str, Sco
         log.info("Translating with %s.", name)
         options = common.given_fields(values, DecodeConfig)
         outputs = Translator(run.load()).translate(sources, **options)
-        bleu = {"bleu": reported.bleu(outputs, references, tokenize).score} if tokenize else {}
-        scores[name] = bleu | {"chrf": reported.chrf(outputs, references).score}
+        scores[name] = reported.scores(outputs, references, tokenize)
     return scores
 
 

@@ -18,8 +18,9 @@ from transformer.cli import common, documents, inputs, outputs
 from transformer.config import DecodeConfig, Is
 from transformer.data.reading import text
 from transformer.errors import InputError
-from transformer.metrics import reported
+from transformer.metrics import reported, strings
 from transformer.translation.glossary import Glossary
+from transformer.translation.memory import Memory
 
 if TYPE_CHECKING:
     from transformer.translation.results import Hypothesis
@@ -32,7 +33,9 @@ def main(arguments: Sequence[str]) -> None:
     rare = DecodeConfig.kinds().keys() - DecodeConfig.having(Is.COMMON)
     common.parse(values, arguments, __doc__, required=["model"], rare=rare)
     options = common.given_fields(values, DecodeConfig)
-    others = filter(None, (values.reference, values.glossary, options.get("shortlist")))
+    others = filter(
+        None, (values.reference, values.glossary, values.memory, options.get("shortlist"))
+    )
     output = outputs.Output(values.output, values.format, [values.input, *others])
     if values.alignments and output.form == "text":
         raise InputError("--alignments needs --format jsonl, csv or tsv.")
@@ -42,13 +45,17 @@ def main(arguments: Sequence[str]) -> None:
 
     options |= {"prefix": values.prefix, "target_prefix": values.target_prefix}
     options |= {"glossary": glossary, "alignments": values.alignments}
+    reader = inputs.Reader(values, values.model)
+    if values.memory is not None:
+        options["memory"] = Memory(reader.pairs(values.memory), values.memory)
     common.set_up_decoding(values)
     if not values.format and documents.kind_of(values.input, values.output):
         if values.reference:
             raise InputError("--reference scores lines, and not a document. Give --format text.")
+        reader.refuse_unused()
         _decode_document(values, options)
     else:
-        _decode_lines(values, options, output)
+        _decode_lines(values, options, reader, output)
 
 
 def _decode_document(values: flags.FlagValues, options: dict[str, Any]) -> None:
@@ -63,18 +70,17 @@ def _decode_document(values: flags.FlagValues, options: dict[str, Any]) -> None:
 
     from transformer.translation import prose
 
-    inputs.Reader(values).refuse_unused()
     language = options.get("target_language")
     documents.run(values.input, values.output, values.encoding, language, translate)
 
 
 def _decode_lines(
-    values: flags.FlagValues, options: dict[str, Any], output: outputs.Output
+    values: flags.FlagValues, options: dict[str, Any], reader: inputs.Reader, output: outputs.Output
 ) -> None:
     from transformer.runtime import devices
     from transformer.translation.doubts import Tally
 
-    reader, references = inputs.Reader(values, values.model), []
+    references = []
     if values.reference:
         sources, targets = reader.both(values.input, values.reference)
         named = [(values.input or "standard input", sources), (values.reference, targets)]
@@ -129,6 +135,7 @@ def _decode_lines(
         if tokenize := reported.announced_tokenizer(references, wanted):
             log.info("%s", reported.bleu(best, references, tokenize).summary)
         else:
+            log.info("exact = %(exact).2f, CER = %(cer).2f", strings.scores(best, [references]))
             log.info("%s", reported.chrf(best, references).summary)
     tally.log()
 
@@ -171,6 +178,8 @@ def _flags() -> flags.FlagValues:
     flags.DEFINE_string("target_prefix", "", "text that each output starts with", values)
     terms = "a file whose lines have a source term, a tab and the target term that it calls for"
     flags.DEFINE_string("glossary", None, terms, values)
+    pairs = "a table of pairs that are right: exact matches are used, and near ones guide"
+    flags.DEFINE_string("memory", None, pairs, values)
     flags.DEFINE_bool("alignments", False, "add word alignments to jsonl, as 0-0 2-1", values)
     inputs.define(values, "source", "target")
     common.define_fields(values, DecodeConfig, DecodeConfig.kinds())

@@ -13,6 +13,7 @@ from absl import flags
 from transformer.cli import common, inputs
 from transformer.data.reading import text
 from transformer.errors import InputError
+from transformer.metrics import strings
 from transformer.metrics.comparison import compare, first_references
 from transformer.metrics.reported import TOKENIZERS, announced_tokenizer
 
@@ -71,6 +72,8 @@ def _report(rows: list[dict[str, Any]]) -> str:
             cells["BLEU"] = f"{row['bleu']:.2f}"
             cells["1/2/3/4-grams"] = "/".join(f"{p:.1f}" for p in row["precisions"])
             cells["brevity"] = f"{row['brevity_penalty']:.3f}"
+        else:
+            cells |= {label: f"{row[key]:.2f}" for key, label in strings.NAMES.items()}
         cells["chrF"] = f"{row['chrf']:.2f}"
         parts = ("precision", "recall", "f_measure")
         cells["word P/R/F"] = "/".join(f"{row[f'word_{p}']:.1f}" for p in parts)

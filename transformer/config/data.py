@@ -96,8 +96,8 @@ class DataConfig(Section):
 
     vocab_size: int = option(8000, Is.COMMON, idle=INHERITED, at_least=4, at_most=MOST_PIECES)
     """Most pieces that the tokenizer learns."""
-    subwords: Literal["bpe", "unigram"] = option("bpe", idle=INHERITED)
-    """SentencePiece's algorithm."""
+    subwords: Literal["bpe", "unigram", "characters"] = option("bpe", idle=INHERITED)
+    """SentencePiece's algorithm; characters also keeps symbols whole, such as phonemes."""
     drills: float = option(0.0, at_least=0, below=1)
     """The share of training pairs that are made from the corpus's own, to teach a translator masks,
     long numbers, new names and lone words."""

@@ -85,6 +85,9 @@ class DecodeConfig(Section):
     sentences: bool = option(False, Is.ON_HOST)
     """Whether a line's sentences are translated one by one; unless this is given, they are for a
     translator that was trained on single ones."""
+    own_memory: bool = option(True, Is.ON_HOST)
+    """Use the run's training pairs as a memory, if it holds them; false in training keeps auto from
+    storing them."""
     long_lines: Literal["cut", "split", "fail"] = option("split", Is.ON_HOST)
     """What is done with a line that has more tokens than the model takes."""
     tag: str | None = option(None, Is.COMMON | Is.OF_INPUT | Is.ON_HOST)

@@ -113,7 +113,7 @@ class TrainConfig(Section):
     ignore_edits: bool = option(False, Is.RESUMABLE | Is.INCIDENTAL)
     """Resume, fine-tune or learn from a run that was trained with other formulas."""
 
-    metric: Literal["bleu", "chrf", "loss"] = option("bleu", Is.COMMON)
+    metric: Literal["bleu", "chrf", "exact", "loss"] = option("bleu", Is.COMMON)
     """The validation figure that decides which weights are the best."""
     validate_every: int = option(1000, Is.COMMON | Is.RESUMABLE, at_least=1)
     """Steps between validations."""

@@ -19,7 +19,7 @@ from transformer.inference.shortlist import Shortlist, Shortlisted
 from transformer.interface import Stepper, Tree
 from transformer.kernels.prepared import Matrix
 from transformer.runtime import devices, process
-from transformer.search import constrained, loop, strategies
+from transformer.search import constrained, guiding, loop, strategies
 from transformer.search.exhaustive import Best, ExhaustiveSearch
 
 _SHORT = 128  # Lines of up to so many tokens share a pool. Longer ones go with their like.
@@ -119,7 +119,11 @@ def _in_pools(
 
     width = max(model.width for model in typed)
     most = config.batch_size or devices.decoding_rows(width * config.hypotheses)
-    amend = _with_terms(constraints.terms) if constraints else lambda task, keys: task
+    amendments = [_with_guides(requests)] if any(x.guide is not None for x in requests) else []
+    amendments += [_with_terms(constraints.terms)] if constraints else []
+
+    def amend(task: Any, keys: np.ndarray) -> Any:
+        return functools.reduce(lambda task, amend: amend(task, keys), amendments, task)
 
     def work(indices: list[int], shape: Shape) -> None:
         with kernels.switch(use_kernels):  # A new thread does not inherit it.
@@ -153,6 +157,13 @@ def _stand_ins(config: DecodeConfig) -> dict[str, Any]:
         return {}
     # A top_p of 1 stays a constant, which saves sorting the vocabulary.
     return {name: x for name, x in _ARGUMENTS.items() if name != "top_p" or config.top_p < 1}
+
+
+def _with_guides(requests: Sequence[Request]) -> Callable[..., Any]:
+    texts = [request.guide or guiding.Text() for request in requests]
+    length = power_of_two(max(_SHORT, *(len(text.tokens) for text in texts)))
+    tokens, bonuses = guiding.lay_out([*texts, guiding.Text()], length)  # And an empty row.
+    return lambda task, keys: task._replace(guide=guiding.Guide(tokens[keys], bonuses[keys]))
 
 
 def _with_terms(terms: Sequence[Sequence[constrained.Term]]) -> Callable[..., Any]:

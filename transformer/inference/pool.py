@@ -18,7 +18,7 @@ from transformer.data.rows import lay_out
 from transformer.interface import Prompt, Stepper, Tree
 from transformer.kernels import hints, native, scatter
 from transformer.runtime import devices, programs
-from transformer.search import loop
+from transformer.search import guiding, loop
 
 _INTAKES = 8  # New lines are read in groups of this fraction of the rows.
 _SHRINKING = 4  # The last lines move to a pool of this fraction of the rows, and so on,
@@ -31,6 +31,7 @@ class Request(NamedTuple):
     limit: int  # Most tokens to generate.
     line: int
     repeats: int = 1  # How often `no_repeat_ngram` lets a run of tokens occur.
+    guide: guiding.Text | None = None  # None if the search has no memory at all.
 
     @property
     def is_begun(self) -> bool:

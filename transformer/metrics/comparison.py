@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from transformer.metrics import bleu as readable
+from transformer.metrics import strings
 from transformer.metrics.reported import bleu_metric, has_bleu
 
 Lines = Sequence[str]
@@ -54,6 +55,7 @@ def compare(
             "system": name,
             "bleu": result.score,
             "chrf": score_of(metrics["chrf"], own["chrf"].sum(0)).score,
+            **strings.scores(lines, references),
             "precisions": result.precisions,
             "brevity_penalty": result.bp,
             "hypothesis_length": result.sys_len,

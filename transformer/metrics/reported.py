@@ -5,11 +5,12 @@ import unicodedata
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from transformer.metrics import strings
+from transformer.metrics.strings import are_strings, is_unspaced
+
 log = logging.getLogger(__name__)
 
 TOKENIZERS = ("13a", "none", "intl", "zh", "char")
-# How Unicode's names begin in the scripts that put no spaces between words.
-_UNSPACED = ("CJK", "HIRAGANA", "KATAKANA", "THAI", "LAO ", "KHMER", "MYANMAR", "TIBETAN", "YI ")
 _SAMPLE = 500
 
 
@@ -38,15 +39,22 @@ def chrf(hypotheses: Sequence[str], references: Sequence[str]) -> Reported:
     return Reported(result.score, result.format(width=2, signature=str(metric.get_signature())))
 
 
+def scores(
+    hypotheses: Sequence[str], references: Sequence[str], tokenize: str | None
+) -> dict[str, float]:
+    """BLEU and chrF. Without a tokenizer, the scores of strings take the place of BLEU."""
+    if tokenize:
+        first = {"bleu": bleu(hypotheses, references, tokenize).score}
+    else:
+        first = strings.scores(hypotheses, [references])
+    return first | {"chrf": chrf(hypotheses, references).score}
+
+
 def chrf_of_each(hypotheses: Sequence[str], references: Sequence[str]) -> list[float]:
     from sacrebleu.metrics import CHRF
 
     score = CHRF().sentence_score
     return [score(x, [y]).score for x, y in zip(hypotheses, references, strict=True)]
-
-
-def is_unspaced(character: str) -> bool:
-    return unicodedata.name(character, "").startswith(_UNSPACED)
 
 
 def fitting_tokenizer(references: Sequence[str], tokenize: str) -> str:
@@ -68,17 +76,21 @@ def fitting_tokenizer(references: Sequence[str], tokenize: str) -> str:
 
 
 def has_bleu(references: Sequence[str], tokenize: str) -> bool:
-    """BLEU is 0 without a match of four words, so at least one reference in 20 must have four."""
+    """BLEU is 0 without a match of four words, so at least one reference in 20 must have four.
+
+    Nor does it say how many words are right if it counts their letters or phonemes.
+    """
     filled, tokenizer = list(filter(None, references)), bleu_metric(tokenize).tokenizer
     sample = filled[:: len(filled) // _SAMPLE + 1]
-    return 20 * sum(len(tokenizer(line).split()) >= 4 for line in sample) >= len(sample)
+    are_long = 20 * sum(len(tokenizer(line).split()) >= 4 for line in sample) >= len(sample)
+    return are_long and not are_strings(sample)
 
 
 def announced_tokenizer(references: Sequence[str], tokenize: str) -> str | None:
     """The tokenizer with which BLEU means something, or None if there is none. It says why."""
     fitting = fitting_tokenizer(references, tokenize)
     if not has_bleu(references, fitting):
-        log.info("Hardly any reference has four words, which BLEU needs, so chrF takes its place.")
+        log.info("The references are words or short strings, on which BLEU means nothing.")
         return None
     if fitting != tokenize:
         log.info(

@@ -16,6 +16,7 @@ _CURVES = {
     "valid_loss": "validation loss",
     "valid_bleu": "validation BLEU",
     "valid_chrf": "validation chrF",
+    "valid_exact": "exact matches in validation, %",
     "tokens_per_second": "target tokens per second",
 }
 

@@ -114,6 +114,8 @@ def _as_json(tokenizer: SentencePieceTokenizer, algorithm: str, has_encoder: boo
     import tokenizers
     from tokenizers import decoders, models, normalizers, pre_tokenizers
 
+    if tokenizer.decode(tokenizer.encode("\u1100\u1161")) == "가":
+        raise InputError("transformers cannot join the letters of Hangul, as this tokenizer does.")
     pieces = tokenizer.scored_pieces()
     ids = {piece: token for token, (piece, _) in enumerate(pieces)}
     if algorithm == "bpe":

@@ -16,6 +16,7 @@ import numpy as np
 from transformer.interface import AnyArray, Prompt
 from transformer.kernels import selection, twin
 from transformer.search import beam, loop, ranking
+from transformer.search.guiding import Guide
 from transformer.search.loop import Hypotheses, Progress
 from transformer.search.rules import Rules
 
@@ -42,6 +43,7 @@ class Task(NamedTuple):
     limits: AnyArray
     lines: AnyArray
     repeats: AnyArray | None
+    guide: Guide | None
     terms: AnyArray  # [batch, terms, 2, length], from `lay_out`.
 
 

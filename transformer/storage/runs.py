@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 2
 METRICS, SAMPLES = "metrics.jsonl", "samples.jsonl"
-FILTERED = "filtered.jsonl"
+FILTERED, MEMORY = "filtered.jsonl", "memory.tsv.gz"
 _MAPPINGS = ("choices", "edits", "training_edits", "rules", "calibration")  # Of run.json.
 _LONGEST_LAG = 90  # In seconds.
 
@@ -48,6 +48,8 @@ class Trained:
     # For each tag, or "" for none, the rules of translating that hold. See data/habits.py.
     rules: Mapping[str, Sequence[str]] = dataclasses.field(default_factory=dict)
     language: str | None = None  # Of its sources: a code, a name, or what may be one.
+    columns: Mapping[str, str] = dataclasses.field(default_factory=dict)  # As `Run.columns`.
+    memory: Path | None = None  # The file of its training pairs, if it keeps them.
 
     def prefix(self, tag: str | None = None, prefix: str | None = None) -> str:
         """What is put before a source: a tag if the model has any, and `prefix` or else its own."""
@@ -219,6 +221,8 @@ class Run:
             tuple(edited),
             rules,
             language or None,
+            self.columns(),
+            path if (path := self.directory / MEMORY).is_file() else None,
         )
 
     def _guessed_rules(self, config: Config, tags: Iterable[str]) -> dict[str, list[str]]:

@@ -7,7 +7,7 @@ import re
 import string
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Self
+from typing import Any, Self
 
 import sentencepiece
 
@@ -37,10 +37,14 @@ class SentencePieceTokenizer(Tokenizer):
 
     @classmethod
     def train(
-        cls, lines: Iterable[str], vocab_size: int, algorithm: str = "bpe"
+        cls, lines: Iterable[str], vocab_size: int, algorithm: str = "bpe", **settings: Any
     ) -> "SentencePieceTokenizer":
         """Learns at most `vocab_size` pieces. Rare and unseen characters are spelled in bytes."""
         model = io.BytesIO()
+        usual: dict[str, Any] = {
+            "character_coverage": 0.9999,
+            "normalization_rule_name": "identity",
+        }
         try:
             sentencepiece.SentencePieceTrainer.train(
                 sentence_iterator=iter([part for line in lines for part in _parts(line)]),
@@ -49,14 +53,13 @@ class SentencePieceTokenizer(Tokenizer):
                 vocab_size=vocab_size,
                 hard_vocab_limit=False,
                 byte_fallback=True,
-                character_coverage=0.9999,
-                normalization_rule_name="identity",
                 remove_extra_whitespaces=False,
                 pad_id=0,
                 eos_id=1,
                 unk_id=2,
                 bos_id=-1,
                 minloglevel=2,
+                **usual | settings,
             )
         except (RuntimeError, ValueError) as error:
             if needed := re.search(r"smaller than required_chars\. \d+ vs (\d+)", str(error)):

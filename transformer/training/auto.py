@@ -15,7 +15,7 @@ import numpy as np
 from transformer.config import Config
 from transformer.data import habits
 from transformer.data.corpus import Corpus
-from transformer.metrics import reported
+from transformer.metrics import reported, strings
 from transformer.runtime import disk_cache, files
 from transformer.tokenizer import Tokenizer
 from transformer.training import distillation, recipe, utilisation, vocabulary
@@ -103,7 +103,11 @@ def _text(corpora: Sequence[Corpus], config: Config) -> recipe.Text:
     tokenize = min(fitting, default=given)
     has_bleu = all(reported.has_bleu(one.valid.targets, tokenize) for one in corpora)
     is_translation = "items" in habits.rules_of(pairs[:500])
-    return recipe.Text(size * pairs_kept, profile["characters"], tokenize, has_bleu, is_translation)
+    is_strings = config.model.has_encoder and all(
+        map(strings.are_strings, zip(*pairs, strict=True))
+    )
+    kind = has_bleu, is_translation, is_strings
+    return recipe.Text(size * pairs_kept, profile["characters"], tokenize, *kind)
 
 
 def _profile(corpora: Sequence[Corpus]) -> dict[str, Any]:

@@ -114,7 +114,7 @@ def _translated(
     Each portion is kept in the cache, so that the same command goes on where it was stopped.
     """
     shown = time.monotonic()
-    options = {"n_best": 1, **_options(data)}
+    options = {"n_best": 1, "own_memory": False, **_options(data)}
     try:
         members = [open_model(name, ignore_edits=ignore_edits) for name in data.teacher]
         ensemble.check(members, data.teacher)

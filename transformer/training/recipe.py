@@ -23,6 +23,7 @@ class Text(NamedTuple):
     bleu_tokenize: str  # The one that suits the targets' script.
     has_bleu: bool = True  # Whether the targets are long enough for it.
     is_translation: bool = False
+    is_strings: bool = False  # Both sides are words or the like, and not sentences.
 
 
 class Tokens(NamedTuple):
@@ -65,13 +66,14 @@ def for_text(choose: Choose, config: Config, text: Text, machine: Machine) -> No
     """The vocabulary grows with the root of the corpus. BLEU says little about a tiny one."""
     if not config.train.init_from:
         pieces = min(3 * math.sqrt(text.bytes), 8_000 if machine.is_cpu else 32_000)
-        choose("data.vocab_size", _rounded(max(pieces, 500 + 1.5 * text.characters)))
+        if not text.is_strings or choose("data.subwords", "characters") != "characters":
+            choose("data.vocab_size", _rounded(max(pieces, 500 + 1.5 * text.characters)))
     is_unspaced = text.bleu_tokenize in ("zh", "char")
     if is_unspaced and not config.data.corpora:
         choose("data.bleu_tokenize", text.bleu_tokenize)
     if config.model.has_encoder:
         suits_bleu = text.has_bleu and not is_unspaced and text.bytes >= 1e6
-        choose("train.metric", "bleu" if suits_bleu else "chrf")
+        choose("train.metric", "bleu" if suits_bleu else "exact" if text.is_strings else "chrf")
     if text.is_translation and not (config.train.init_from or config.model.source_features):
         choose("data.drills", 0.03)
 
@@ -108,7 +110,7 @@ def for_tokens(choose: Choose, config: Config, tokens: Tokens, machine: Machine)
     passes = steps * batch / tokens.targets
     _optimizer(choose, config, shape.width, steps)
     if not config.train.init_from:  # A teacher's translations hold little noise to be learned.
-        _regularisation(choose, passes / (3 if config.data.teacher else 1), steps)
+        _regularisation(choose, config, passes / (3 if config.data.teacher else 1), steps)
     _validation(choose, config, steps)
     return passes
 
@@ -160,7 +162,7 @@ def _optimizer(choose: Choose, config: Config, width: int, steps: float) -> None
     choose("optimizer.weight_decay", 0.12 if from_scratch else 0.0)
 
 
-def _regularisation(choose: Choose, passes: float, steps: float) -> None:
+def _regularisation(choose: Choose, config: Config, passes: float, steps: float) -> None:
     """The more often each pair is seen, the more there is to prevent."""
     dropout = choose(
         "model.dropout", round(float(np.clip(0.05 * math.log2(passes / 2), 0, 0.3)), 2)
@@ -168,7 +170,7 @@ def _regularisation(choose: Choose, passes: float, steps: float) -> None:
     if dropout:
         choose("model.token_dropout", round(dropout / 3, 2))
         choose("train.dropout_warmup_steps", _rounded(steps * min(5 / passes, 0.5)))
-    if passes >= 25:
+    if passes >= 25 and config.data.subwords != "characters":
         choose("data.subword_sampling", 0.1)
 
 

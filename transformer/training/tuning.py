@@ -1,5 +1,6 @@
 """Chooses a trained run's decoding settings on its validation pairs, for `train.auto`."""
 
+import functools
 import logging
 import math
 import statistics
@@ -8,21 +9,22 @@ from typing import Any
 
 from transformer.runtime import hosts, process
 from transformer.storage.runs import Run
-from transformer.training import validation
+from transformer.training import remembering, validation
 from transformer.training.plan import Plan
 
 log = logging.getLogger(__name__)
 
 Settings = dict[str, Any]
 
-START: Settings = {"no_repeat_ngram": 0, "length_penalty": 1.0}
+START: Settings = {"no_repeat_ngram": 0, "own_memory": False, "length_penalty": 1.0}
 # The values to try for each setting. They lead further and further away from the start.
 WAYS: dict[str, Sequence[Any]] = {
     "no_repeat_ngram": [4],
+    "own_memory": [True],
     # More than 1 may gain on validation, but makes a model ramble on text from another domain.
     "length_penalty": [0.75, 0.5],
 }
-COST = 3.0  # About how long it takes, as a multiple of a run's first validation.
+COST = 4.0  # About how long it takes, as a multiple of a run's first validation.
 # A gain of less than this is taken for chance, on so many pairs. Fewer pairs need more.
 _LEAST_GAIN, _ENOUGH_PAIRS = 0.1, 1000
 
@@ -52,15 +54,18 @@ def tune(plan: Plan, run: Run, has_time: Callable[[], bool]) -> None:
         return
     log.info("Choosing the decoding settings on validation.")
     translator = validation.quiet_translator(plan, run.load(ignore_edits=True).params)
-    untried = []
+    untried, memory = [], functools.cache(lambda: remembering.memory(plan))
     # BLEU where it means something, since chrF rewards an output for being longer.
-    metric, label = ("bleu", "BLEU") if all("bleu" in x.metrics for x in sets) else ("chrf", "chrF")
+    metric, label = ("bleu", "BLEU") if all(x.has_bleu for x in sets) else ("chrf", "chrF")
+    if plan.config.train.metric == "exact":
+        metric = label = "exact"
 
     def measure(settings: Settings) -> float:
         if not has_time():
             untried.append(settings)
             return -math.inf
         options = settings | {"n_best": 1, "shortlist": None, "long_lines": "cut"}
+        options["memory"] = memory() if settings.get("own_memory") else None
         process.release_freed_memory()
         score = statistics.fmean(
             one.score(
@@ -74,7 +79,8 @@ def tune(plan: Plan, run: Run, has_time: Callable[[], bool]) -> None:
         log.info("  %s: %s %.2f", _spelled(settings), label, score)
         return hosts.largest([score])[0]
 
-    ways = {name: own for name, own in WAYS.items() if f"decode.{name}" in plan.choices}
+    is_open = {"own_memory": remembering.is_possible(plan)}
+    ways = {x: own for x, own in WAYS.items() if is_open.get(x, f"decode.{x}" in plan.choices)}
     # A mean over corpora is as noisy as one set of so many pairs.
     pairs = round(len(sets) * statistics.harmonic_mean([len(one.text) for one in sets]))
     best = climb(measure, {name: START[name] for name in ways}, ways, pairs)
@@ -82,6 +88,7 @@ def tune(plan: Plan, run: Run, has_time: Callable[[], bool]) -> None:
     if untried:
         log.info("No time was left for some settings. The same command again tries them all.")
     if hosts.is_leader():
+        remembering.store(run, memory() if best.pop("own_memory", False) else None)
         chosen = {f"decode.{name}": value for name, value in best.items()}
         run.save_config(run.config().replace(chosen))
         choices = run.description()["choices"] | chosen
@@ -106,4 +113,4 @@ def climb(
 
 
 def _spelled(settings: Settings) -> str:
-    return " ".join(f"{name}={value}" for name, value in settings.items())
+    return " ".join(f"{name}={str(value).lower()}" for name, value in settings.items())

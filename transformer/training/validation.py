@@ -14,7 +14,7 @@ from transformer.data.examples import Spelling
 from transformer.data.packing import Batches
 from transformer.data.parallel import Parallel
 from transformer.interface import Batch, Tree
-from transformer.metrics import reported
+from transformer.metrics import reported, strings
 from transformer.runtime import devices, hosts
 from transformer.storage.runs import Run, Trained
 from transformer.training.plan import Plan
@@ -52,10 +52,8 @@ class ValidationSet(NamedTuple):
     languages: Mapping[str, Any]  # As options of decoding.
 
     @property
-    def metrics(self) -> tuple[str, ...]:
-        """Those that mean something on these targets, the preferred one first."""
-        has_bleu = reported.has_bleu(self.text.targets, self.tokenize)
-        return ("bleu", "chrf") if has_bleu else ("chrf",)
+    def has_bleu(self) -> bool:
+        return reported.has_bleu(self.text.targets, self.tokenize)
 
     def uncut(self, plan: Plan) -> "ValidationSet":
         """Without the pairs that validation cuts."""
@@ -63,6 +61,8 @@ class ValidationSet(NamedTuple):
         return self._replace(text=spelling.fitting(self.text)) if self.text.sources else self
 
     def score(self, outputs: list[str], metric: str) -> float:
+        if metric in strings.NAMES:
+            return strings.scores(outputs, [self.text.targets])[metric]
         if metric == "chrf":
             return reported.chrf(outputs, self.text.targets).score
         return reported.bleu(outputs, self.text.targets, self.tokenize).score
@@ -88,7 +88,7 @@ def quiet_translator(plan: Plan, params: Tree) -> Translator:
 
 
 class Validator:
-    """The loss has no label smoothing, and BLEU and chrF are those of greedy search.
+    """The loss has no label smoothing, and the scores are those of greedy search.
 
     Several corpora each get figures under their own names, and their means under the usual ones.
     """
@@ -123,7 +123,7 @@ class Validator:
         if length := self._plan.config.train.validation_length:
             own.append(length)
         config = self._plan.config
-        lacks_bleu = any("bleu" not in one.metrics for one in self._sets)
+        lacks_bleu = not all(one.has_bleu for one in self._sets)
         if config.model.has_encoder and config.train.metric == "bleu" and lacks_bleu:
             own.append("chrf")
         return None if own == usual else own
@@ -198,7 +198,9 @@ class Validator:
             some = slice(None, None, len(found) // _CALIBRATED + 1)
             chrfs = reported.chrf_of_each(outputs[some], text.targets[some])
             calibration = doubts.calibration([own[0].confidence for own in found[some]], chrfs)
-            metrics |= {f"valid_{name}": pairs.score(outputs, name) for name in pairs.metrics}
+            wants_exact = not pairs.has_bleu or self._plan.config.train.metric == "exact"
+            names = [*["bleu"] * pairs.has_bleu, *[*strings.NAMES] * wants_exact, "chrf"]
+            metrics |= {f"valid_{name}": pairs.score(outputs, name) for name in names}
         else:
             metrics["valid_perplexity"] = math.exp(min(metrics["valid_loss"], 700))
         samples = [

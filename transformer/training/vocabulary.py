@@ -16,12 +16,13 @@ from transformer.data.parallel import Pair
 from transformer.errors import InputError
 from transformer.interface import Tree
 from transformer.runtime import disk_cache
-from transformer.tokenizer import SentencePieceTokenizer, Tokenizer
+from transformer.tokenizer import SentencePieceTokenizer, Tokenizer, by_characters
 from transformer.training import characters
 
 log = logging.getLogger(__name__)
 
-SAMPLE = {"bpe": 250_000, "unigram": 100_000}  # Pairs to learn from. Unigram needs more memory.
+# Pairs to learn from. Unigram needs more memory.
+SAMPLE = {"bpe": 250_000, "unigram": 100_000, "characters": 250_000}
 
 
 def sample(corpora: Sequence[Corpus], most: int) -> Iterator[Pair]:
@@ -45,8 +46,12 @@ def learn(corpora: Sequence[Corpus], config: DataConfig) -> Tokenizer:
     def build(folder: Path) -> None:
         if sum(corpus.findings.pairs for corpus in corpora) > SAMPLE[config.subwords]:
             log.info("Learning the vocabulary.")
-        lines = itertools.chain.from_iterable(sample(corpora, SAMPLE[config.subwords]))
-        SentencePieceTokenizer.train(lines, config.vocab_size, config.subwords).save(folder)
+        pairs = sample(corpora, SAMPLE[config.subwords])
+        if config.subwords == "characters":
+            by_characters.train(list(zip(*pairs, strict=True)), config.vocab_size).save(folder)
+        else:
+            lines = itertools.chain.from_iterable(pairs)
+            SentencePieceTokenizer.train(lines, config.vocab_size, config.subwords).save(folder)
 
     key = (sample_key(corpora), config.vocab_size, config.subwords)
     return tokenizer.load(disk_cache.entry("tokenizers", key, build))

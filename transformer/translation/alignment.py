@@ -56,7 +56,7 @@ def between(
     """
     assert part.request and part.request.source
     sources = _source_tokens(requester, source, len(part.request.source))
-    targets = _target_tokens(requester.tokenizer, (part.request.prompt + one.tokens)[1:], target)
+    targets = target_tokens(requester.tokenizer, (part.request.prompt + one.tokens)[1:], target)
     found = targets @ weights[: targets.shape[1], : sources.shape[1]] @ sources.T
     shares = found / (found.sum(axis=1, keepdims=True) + 1e-9)
     return shares / (shares.sum(axis=0) + 1e-9)
@@ -73,7 +73,7 @@ def _source_tokens(requester: Requester, units: Units, length: int) -> np.ndarra
     return ((edges[:-1, None] <= token) & (token < edges[1:, None])).astype(np.float32)
 
 
-def _target_tokens(tokenizer: Tokenizer, ids: list[int], units: Units) -> np.ndarray:
+def target_tokens(tokenizer: Tokenizer, ids: list[int], units: Units) -> np.ndarray:
     """[units, tokens]. A token belongs to the unit that the text is in once it is written."""
     found, ends = np.zeros((len(units) + 1, len(ids)), np.float32), [x.end() for x in units]
     # The text may show special tokens.

@@ -9,6 +9,7 @@ from transformer.inference.preparing import Preparer
 from transformer.inference.shortlist import Shortlist
 from transformer.translation.doubts import Expectations
 from transformer.translation.glossary import Glossary
+from transformer.translation.memory import Memory
 from transformer.translation.requests import Requester
 from transformer.translation.results import Line
 from transformer.translation.terms import Speller
@@ -22,6 +23,7 @@ class Job:
     requester: Requester
     target_prefix: str
     glossary: Glossary | None
+    memories: Sequence[Memory]  # The caller's, and then the run's own.
     shortlist: Shortlist | None
     alignments: bool
     on_progress: Callable[[int], object]

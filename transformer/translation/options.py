@@ -60,6 +60,15 @@ def check_fit(decode: DecodeConfig, config: Config, tokenizer: Tokenizer) -> Non
         raise InputError("chat needs a language model with a chat template, and this is none.")
 
 
+def against_memory(decode: DecodeConfig, config: Config, target_prefix: str) -> str | None:
+    """What rules out a memory, if anything does."""
+    if not config.model.has_encoder:
+        return "a language model"
+    if decode.search in ("sample", "mbr", "exhaustive"):
+        return f"search={decode.search}"
+    return "a target_prefix" if target_prefix else None
+
+
 def check_chat_is_settled(decode: DecodeConfig) -> None:
     if decode.chat is None:
         raise InputError(

@@ -11,6 +11,7 @@ from transformer.inference.generation import Output
 from transformer.inference.pool import Request
 from transformer.tokenizer import Tokenizer
 from transformer.translation import sentences
+from transformer.translation.memory import Match
 from transformer.translation.spans import Spans
 from transformer.translation.standins import Shown
 
@@ -30,6 +31,7 @@ class Hypothesis:
     alignments: str | None = None  # Such as "0-0 2-1": a source word and a word of the text.
     confidence: float = 1.0  # From 0 to 1: about the chrF that it can expect, over 100.
     doubts: list[str] = dataclasses.field(default_factory=list)  # Reasons for a person to look.
+    matches: list[dict[str, Any]] | None = None  # Of a memory: source, target and similarity.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,6 +62,7 @@ class Part(NamedTuple):
     capitals: bool = False  # It was in capitals, and its translations are to be.
     shown: Shown = Shown()  # What the model reads.
     request: Request | None = None  # A part that is copied has none.
+    match: Match | None = None  # What a memory has for it.
     hypotheses: Sequence[Hypothesis] = ()  # Best first.
     written: Sequence[Hypothesis] = ()  # The same, as the model wrote them.
 

@@ -12,6 +12,7 @@ from transformer.data import items
 from transformer.errors import InputError
 from transformer.inference import generation
 from transformer.inference.pool import Request
+from transformer.search import guiding
 from transformer.search.constrained import Term
 from transformer.translation import results, standins, terms
 from transformer.translation.job import Job
@@ -24,6 +25,8 @@ def requested(part: Part, begun: str, number: int, job: Job) -> Part:
     """The part with what the model reads of it."""
     shown = standins.show(part.text, part.spans)
     request = job.requester.request(shown.text, begun, number)
+    if job.memories:  # So that guided searches and others share their compiled programs.
+        request = request._replace(guide=guiding.Text())
     if part.rules and job.config.no_repeat_ngram:
         request = request._replace(repeats=_repeats(shown.text, request, job))
     return part._replace(shown=shown, request=request)

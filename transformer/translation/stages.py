@@ -9,6 +9,7 @@ from transformer.translation import (
     doubts,
     lone_words,
     mbr,
+    recalling,
     restoring,
     searching,
     sentences,
@@ -101,7 +102,9 @@ def rank_candidates(lines: list[Line], job: Job) -> list[Line]:
 def join_parts(lines: list[Line], job: Job) -> list[Line]:
     def join(line: Line) -> Line:
         ranks = zip(*(part.hypotheses for part in line.parts), strict=False)
-        line = line._replace(hypotheses=list(map(joined, ranks)) or [_copy("", job)])
+        line = line._replace(
+            hypotheses=[*map(joined, ranks)] or line.hypotheses or [_copy("", job)]
+        )
         return line.noting("long_line", lambda _: line.long_line) if line.long_line else line
 
     return list(map(join, lines))
@@ -148,11 +151,14 @@ def _copy(text: str, job: Job) -> Hypothesis:
 
 STAGES: list[Stage] = [
     # From a line to the parts that the model reads.
+    recalling.recall_lines,
     take_out_spans,
     split_sentences,
     recase,
     fit_to_model,
     tokenise,
+    recalling.recall_sentences,
+    recalling.guide,
     # The hypotheses of each part.
     searching.search,
     searching.try_again,
@@ -166,4 +172,5 @@ STAGES: list[Stage] = [
     alignment.align,
     note_unknown,
     note_unplaced,
+    recalling.note_matches,
 ]

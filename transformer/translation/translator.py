@@ -1,6 +1,7 @@
 """Text in, text out."""
 
 import dataclasses
+import functools
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from transformer import documents
-from transformer.config import DecodeConfig, Is
+from transformer.config import DataConfig, DecodeConfig, Is
 from transformer.data import features
 from transformer.data.reading import text
 from transformer.data.rows import lay_out
@@ -25,6 +26,7 @@ from transformer.translation import alignment, doubts, learned, prose, sentences
 from transformer.translation import options as settings
 from transformer.translation.glossary import Glossary
 from transformer.translation.job import Job
+from transformer.translation.memory import Memory
 from transformer.translation.requests import Requester
 from transformer.translation.results import Activations, Encoding, Hypothesis, Line, Part, Score
 
@@ -84,6 +86,7 @@ class Translator:
         prefix: str | None = None,
         target_prefix: str = "",
         glossary: str | Path | Mapping[str, str] | Glossary | None = None,
+        memory: str | Path | Mapping[str, str] | Memory | None = None,
         alignments: bool = False,
         first_line: int = 1,
         on_progress: Callable[[int], object] = lambda lines: None,
@@ -96,6 +99,7 @@ class Translator:
             prefix: Put before each line; by default the one that the model was trained with.
             target_prefix: Every output starts with this text.
             glossary: Source terms and the target terms that they call for, or their file.
+            memory: Pairs that are known to be right, or their table.
             alignments: Gives each hypothesis the links between the line's words and its own.
             first_line: The number of the first line, for messages and for seeding samples.
             on_progress: Called with the number of lines that were just finished.
@@ -120,6 +124,7 @@ class Translator:
             requester,
             target_prefix,
             self._glossary(glossary),
+            self._memories(memory, requester, target_prefix),
             self._shortlists.get(self.config.model, self.params, requester.tokenizer, config),
             alignments,
             on_progress,
@@ -269,6 +274,28 @@ class Translator:
         if not isinstance(given, Mapping | Glossary | None):
             raise TypeError("glossary must be a file, or a dictionary of source and target terms.")
         return Glossary(given) if isinstance(given, Mapping) else given
+
+    def _memories(self, given: Any, requester: Requester, target_prefix: str) -> list[Memory]:
+        """The run's own serves only the task that it was trained on."""
+        config, trained = requester.config, self._trained
+        obstacle = settings.against_memory(config, self.config, target_prefix)
+        if given is not None and obstacle:
+            raise InputError(f"A memory cannot be used with {obstacle}.")
+        if isinstance(given, str | Path):
+            given = Memory.read(given, DataConfig(encoding=self._encoding), trained.columns)
+        memories = [] if given is None else [given if isinstance(given, Memory) else Memory(given)]
+        if obstacle or config.raw or not (config.own_memory and trained.memory):
+            return memories
+        is_as_trained = requester.prefix == trained.prefix() and config.target_language in (
+            None,
+            self.config.data.target_language,
+        )
+        return [*memories, self._own_memory] if is_as_trained else memories
+
+    @functools.cached_property
+    def _own_memory(self) -> Memory:
+        lines = text.stream_lines(path := self._trained.memory)
+        return Memory((line.partition("\t")[::2] for line in lines), str(path))
 
     def _reader(self, prefix: str | None, options: Mapping[str, Any]) -> Requester:
         """For work without a search, which takes only the options that shape the input."""

@@ -1,0 +1,151 @@
+"""Exact matches are answers, and near ones guide without bringing their differences along."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+import transformer
+from tests.helpers import TINY_FLAGS, own_files, write_lines
+from transformer.search import guiding
+from transformer.storage.runs import MEMORY, Run
+from transformer.training import validation
+from transformer.translation import reusing
+from transformer.translation.memory import Memory
+
+DOG, HUND = "The old dog sees the cat.", "Der alte Hund sieht die Katze."
+
+
+def test_a_tokens_bonus_counts_the_tokens_that_lead_up_to_it():
+    rng, start = np.random.default_rng(0), -2
+    texts = [guiding.Text(rng.choice([0, 1, 2, guiding.GAP], n).tolist(), 0.5) for n in range(12)]
+    written, steps = rng.integers(3, size=(12, 4, 6)), np.arange(12) % 6
+    logits = rng.normal(size=(12, 4, 4)).astype(np.float32)
+    expected = logits.copy()
+    for row, beam in np.ndindex(12, 4):
+        guide = [start] * 3 + texts[row].tokens
+        past = [start] * 3 + written[row, beam, : steps[row]].tolist()
+        for i in (i for i in range(3, len(guide)) if guide[i] != guiding.GAP):
+            order = sum(guide[i - n : i] == past[-n:] for n in (1, 2, 3))
+            at = row, beam, guide[i]
+            expected[at] = max(expected[at], logits[at] + 0.5 * order)
+    found = guiding.guided(logits, guiding.lay_out(texts, 16), written, steps)
+    np.testing.assert_allclose(found, expected, rtol=1e-6)
+    assert (expected != logits).sum() > 20
+
+
+def test_the_nearest_source_is_found_among_many(corpus):
+    memory = Memory([*corpus.train, ("Wir wohnen in 北京市中心", "x")])
+    for source, target in list(corpus.train)[:200]:
+        found, size = memory.nearest(f"Well {source.upper()}"), len(source.split())
+        assert found.similarity >= size / (size + 1)
+        assert found.source != source or found.target == target
+    assert memory.nearest("在北京市中心").target == "x" and memory.nearest("a b c d e") is None
+
+
+def test_an_exact_match_is_returned_as_it_is(translator):
+    memory = {DOG: "Alt.", "Hi {a}! Bye.": "<b>{a}", "The old  dog sees\xad the cat.": "Neu 1."}
+    lines = [DOG, "Hi {a}! Bye.", f"The cat sees the dog. {DOG}", DOG.upper()]
+    found = [own[0] for own in translator.search(lines, memory=memory)]
+    assert [x.text for x in found] == [
+        "Neu 1.",
+        "<b>{a}",
+        "Die Katze sieht den Hund. Neu 1.",
+        "NEU 1.",
+    ]
+    assert found[0].matches == [{"source": DOG, "target": "Neu 1.", "similarity": 1.0}]
+    assert "Pferd" in translator.translate([DOG], memory=memory, glossary={"dog": "Pferd"})[0]
+
+
+def test_a_near_match_guides_and_other_lines_stay_as_they_are(translator):
+    """The model alone writes "Katze"."""
+    memory = {"The old dog sees the cat.": "Der alte Hund sieht die Maus."}
+    lines = ["The young dog sees the cat.", "Today a horse sleeps."]
+    (near,), (far,) = translator.search(lines, memory=memory)
+    assert near.text == "Der junge Hund sieht die Maus." and far.matches is None
+    assert far.text == translator.translate(lines)[1]
+
+
+@pytest.mark.parametrize(
+    ("known", "line"),
+    [
+        ("The dog sees 347 cats.", "The dog sees 374 cats."),
+        ("The dog sees twenty-three cats.", "The dog sees forty-three cats."),
+        ("The old dog sees Łukasz today.", "The old dog sees Željko today."),
+        ("The old dog sees the cat.", "The old dog sees the horse."),
+    ],
+)
+def test_another_number_or_name_is_not_carried_over(translator, known, line):
+    theirs, own = translator.translate([known, line])
+    ((found,),) = translator.search([line], memory={known: theirs})
+    assert found.matches and found.text == own != theirs
+
+
+def test_a_negation_is_neither_carried_over_nor_lost(cli, tmp_path, monkeypatch):
+    people = dict(
+        zip(["we", "they", "girls", "boys"], ["wir", "sie", "Mädchen", "Jungen"], strict=True)
+    )
+    verbs = dict(
+        zip(["sing", "eat", "run", "sleep"], ["singen", "essen", "laufen", "ruhen"], strict=True)
+    )
+    pairs = [
+        (f"{x} will {no}{verb} {time}", f"{people[x]} werden {zeit} {nicht}{verbs[verb]}")
+        for x in people
+        for verb in verbs
+        for time, zeit in (("today", "heute"), ("soon", "bald"), ("here", "hier"))
+        for no, nicht in (("", ""), ("not ", "nicht "))
+    ]
+    table = write_lines(tmp_path / "a.tsv", ["en\tde", *map("\t".join, pairs)])
+    flags = [f"--config.data.train_table={table}", *TINY_FLAGS, "--config.train.steps=300"]
+    flags += ["--config.optimizer.learning_rate=0.01", "--config.model.dropout=0"]
+    flags += ["--config.decode.max_length=40"]
+    assert cli("train", "--config=text", "--workdir", tmp_path / "run", *flags)[0] == 0
+    model = transformer.load(tmp_path / "run")
+
+    def wrong(known, asked):
+        outputs = model.translate([source for source, _ in asked], memory=dict(known))
+        return sum(
+            ("nicht" in x) != ("nicht" in y) for x, (_, y) in zip(outputs, asked, strict=True)
+        )
+
+    plain, negated = pairs[::2], pairs[1::2]
+    assert wrong(plain, negated) == wrong(negated, plain) == 0
+    monkeypatch.setattr(reusing, "safe_tokens", lambda cases, _: [x.pair.target for x in cases])
+    assert wrong(plain, negated) > 20 < wrong(negated, plain)
+
+
+def test_the_command_reads_a_table_in_the_runs_direction(cli, trained_run, translator, tmp_path):
+    table = write_lines(tmp_path / "memory.csv", ["de,en", f"Wau!,{DOG}"])
+    flags = ["decode", "--model", trained_run, "--memory", table, "--input"]
+    row = json.loads(cli(*flags, write_lines(tmp_path / "in", [DOG]), "--format=jsonl")[1])
+    assert row["text"] == row["matches"][0]["target"] == "Wau!"
+    assert cli(*flags, write_lines(tmp_path / "a.md", [f"# {DOG}"]))[1] == "# Wau!\n"
+    assert translator.translate([DOG], memory=table) == ["Wau!"]
+    assert "cannot be used with search=sample" in cli(*flags, tmp_path / "in", "--top_k=3")[2]
+    assert "also an input" in cli(*flags, tmp_path / "in", "--output", table)[2]
+
+
+def test_auto_keeps_its_corpus_only_if_it_gains(cli, tmp_path, corpus, monkeypatch):
+    def score(self, outputs, metric):
+        return 50.0 * ("memory" in outputs)
+
+    def translate(self, lines, memory=None, **_):
+        return ["memory" if memory else "plain"]
+
+    flags = ["train", "--config=auto", *own_files(tmp_path, corpus), *TINY_FLAGS]
+    flags += ["--config.train.steps=2", "--workdir", run := tmp_path / "run"]
+    with monkeypatch.context() as patch:
+        patch.setattr(validation.ValidationSet, "score", score)
+        patch.setattr(transformer.Translator, "translate", translate)
+        assert "now holds its training text" in cli(*flags)[2]
+        shutil.copytree(run, kept := tmp_path / "kept")
+        Run(run).amend(decoding_chosen_at=None)
+        assert cli(*flags, "--config.decode.own_memory=false")[0] == 0
+    assert not (run / MEMORY).exists()
+    model = transformer.load(kept)
+    source, target = next(iter(model._own_memory.pairs.items()))
+    assert (source, target) in corpus.train and model.translate([source]) == [target]
+    assert model.translate([source], memory={source: "Mine."}) == ["Mine."]
+    for option in ({"raw": True}, {"own_memory": False}):
+        assert model.translate([source], **option) != [target]

@@ -1,0 +1,76 @@
+"""The stages that use a memory. An exact match is the answer, and a near one guides the search."""
+
+import dataclasses
+
+from transformer.inference import passes
+from transformer.search import guiding
+from transformer.translation import casing, reusing, spans
+from transformer.translation.job import Job
+from transformer.translation.memory import Match
+from transformer.translation.results import Hypothesis, Line, Part, parts_of, with_parts
+
+_BONUS = 5.0  # At a similarity of 1.
+
+
+def recall_lines(lines: list[Line], job: Job) -> list[Line]:
+    """A line that a memory has needs no parts."""
+
+    def recalled(line: Line) -> Line:
+        match = _exact(line.text, job)
+        return line._replace(parts=[], hypotheses=[_as_it_is(match)]) if match else line
+
+    return list(map(recalled, lines)) if job.memories else lines
+
+
+def recall_sentences(lines: list[Line], job: Job) -> list[Line]:
+    def recalled(part: Part) -> Part:
+        if not (part.request and (match := _exact(spans.spelled(part.text, part.spans), job))):
+            return part
+        one = _as_it_is(match)
+        one = dataclasses.replace(one, text=casing.capitals(one.text)) if part.capitals else one
+        return Part("", hypotheses=[one] * job.config.n_best, match=match)
+
+    return with_parts(lines, map(recalled, parts_of(lines))) if job.memories else lines
+
+
+def guide(lines: list[Line], job: Job) -> list[Line]:
+    if not job.memories:
+        return lines
+    parts = parts_of(lines)
+    cases = {i: case for i, part in enumerate(parts) if (case := _nearest(part, job))}
+    for (i, case), tokens in zip(
+        cases.items(), reusing.safe_tokens([*cases.values()], job), strict=True
+    ):
+        text = guiding.Text(tokens, _BONUS * case.match.similarity)
+        parts[i] = parts[i]._replace(match=case.match, request=case.request._replace(guide=text))
+    return with_parts(lines, parts)
+
+
+def note_matches(lines: list[Line], job: Job) -> list[Line]:
+    def note(line: Line) -> Line:
+        matches = [part.match._asdict() for part in line.parts if part.match]
+        return line.noting("matches", lambda _: matches) if matches else line
+
+    return list(map(note, lines))
+
+
+def _exact(text: str, job: Job) -> Match | None:
+    """One that lacks a term of the glossary only guides."""
+    match = next(filter(None, (one.exact(text) for one in job.memories)), None)
+    return None if match and job.glossary and job.glossary.targets(text, match.target) else match
+
+
+def _as_it_is(match: Match) -> Hypothesis:
+    return Hypothesis(match.target, 0.0, [], False, matches=[match._asdict()])
+
+
+def _nearest(part: Part, job: Job) -> reusing.Case | None:
+    """Unless it is too long for the model."""
+    line, requester = spans.spelled(part.text, part.spans), job.requester
+    found = filter(None, (one.nearest(line) for one in job.memories))
+    if not (part.request and (match := max(found, key=lambda x: x.similarity, default=None))):
+        return None
+    target = requester.tokenizer.sentence(match.target, target=True)
+    pair = passes.Pair(*requester.inputs(match.source), target)
+    fits = max(pair.lengths) <= requester.model.max_length
+    return reusing.Case(part.shown.text, part.request, match, pair) if fits else None
