@@ -48,6 +48,8 @@ ITEM = regex.compile(
         "|".join(_WORDS).replace("(?V1)", ""), _SCRIPT, _TAG, "|".join(_POINTS)
     )
 )
+# Most lines have nothing of which an item is made, and this tells so ten times as fast.
+MAY_HAVE_ITEM = re.compile(r"[^a-zA-ZÀ-ɏЀ-ӿ ,'\"‘’“”„?!.-]|\.\w|--")
 
 NUMBER = regex.compile(
     r"\d{1,3}(?:[ \xa0\u202f\u2009'’]\d{3})+(?!\d)(?:[.,]\d+)?|\d+(?:[.,:/]\d+)*"

@@ -14,7 +14,7 @@ from transformer.config import DecodeConfig, Is, ModelConfig, seams, user_code
 from transformer.data.buckets import fitting_rows, power_of_two
 from transformer.inference import precision, preparing
 from transformer.inference.ensemble import Ensemble
-from transformer.inference.pool import Pool, Request, Shape, task_for
+from transformer.inference.pool import Pool, Request, Shape, fewer_rows, task_for
 from transformer.inference.shortlist import Shortlist, Shortlisted
 from transformer.interface import Stepper, Tree
 from transformer.kernels.prepared import Matrix
@@ -71,8 +71,8 @@ def generate(
 ) -> list[list[Output]]:
     """Each request's `n_best` outputs, or for mbr its candidates.
 
-    There are fewer only if the limit and the rules allow no more. Pools are shaped as if the
-    `earlier` requests were there too, so that a few further ones compile nothing new.
+    There are fewer only if the limit and the rules allow no more. Pools take the shapes that
+    those of the `earlier` requests have shrunk to, so that a few further ones compile little.
     """
     typed = tuple(member.config for member in members)
     params, search = tuple(x.params for x in members), strategies.choose(config, bool(constraints))
@@ -187,6 +187,8 @@ def _shares(
         lines = max(len(indices), len(alike) - len(indices))
         pools = min(devices.concurrent_batches(), -(-lines // devices.count()))
         shape = _shape([known[i] for i in alike], most, -(-lines // (pools * devices.count())))
+        while earlier and fewer_rows(shape.rows) * pools * devices.count() >= max(len(indices), 1):
+            shape = shape._replace(rows=fewer_rows(shape.rows))
         shares += [(indices[first::pools], shape) for first in range(min(pools, len(indices)))]
     return shares
 

@@ -168,7 +168,7 @@ class Pool:
                 yield []  # A chance to stop, since either call may have compiled.
 
             rows = holds.shape[1]
-            fewer = _fewer(rows)
+            fewer = fewer_rows(rows)
             if not waiting and (holds >= 0).sum(axis=1).max() <= fewer:
                 kept = np.argsort(holds < 0, axis=1, kind="stable")[:, :fewer].astype(np.int32)
                 searches = self._take(params, searches, kept)
@@ -200,7 +200,7 @@ def _admit(
     return keys, rows
 
 
-def _fewer(rows: int) -> int:
+def fewer_rows(rows: int) -> int:
     """The rows of the next smaller pool, or 0 if there is none."""
     return rows // _SHRINKING if rows >= _SHRINKING * _FEWEST else 0
 

@@ -147,7 +147,8 @@ def _strangeness(line: str, tokenizer: Tokenizer, usual: Expectations) -> float:
 
 def _loops(line: str, output: Hypothesis) -> bool:
     """Whether it says one thing over and over, though the line does not."""
-    if len(set(output.tokens)) + 2 > len(output.tokens):  # This is quick.
+    pairs = list(itertools.pairwise(output.tokens))  # These rule out most lines quickly.
+    if len(set(pairs)) + 2 > len(pairs) and all(first != second for first, second in pairs):
         return False
     repeated = (found[0] for found in _LOOP.finditer(output.text.lower() + " "))
     return any(any(map(str.isalpha, x)) for x in repeated) and not _LOOP.search(line.lower() + " ")

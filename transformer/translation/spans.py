@@ -72,7 +72,8 @@ def take_out(line: str, tokenizer: Tokenizer, number: int) -> tuple[str, Spans]:
             return marked(Span(found[0], kind, found["name"].lower()))
         return marked(Span(found[0], "word" if found["word"] else "point"))
 
-    line = items.ITEM.sub(item, visible(line))
+    line = visible(line)
+    line = items.ITEM.sub(item, line) if items.MAY_HAVE_ITEM.search(line) else line
     if marker := _LIST_MARKER.match(line):
         line = marked(Span(marker[0].rstrip(), "point")) + " " + line[marker.end() :]
     line = _without_unknown(line, tokenizer, marked)
