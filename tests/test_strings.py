@@ -59,8 +59,11 @@ def test_auto_reads_characters_and_all_commands_count_exact_matches(cli, tmp_pat
     assert list(json.loads(cli("compare", run, "--format=json")[1])[0]["metrics"]) == [
         *("exact", "cer", "chrf")
     ]
+    model = transformer.load(run)
+    (lower,), (upper,), (new,) = model.search([WORDS[0], WORDS[0].upper(), "qa"])
+    assert lower == upper and "unknown characters" in set(new.doubts) - set(lower.doubts)
     # Two of these references are what the model writes.
-    references = [x or "b" for x in transformer.load(run).translate(WORDS[:2])] + SPOKEN[2:40]
+    references = [x or "b" for x in model.translate(WORDS[:2])] + SPOKEN[2:40]
     source, wanted = (
         write_lines(tmp_path / "in", WORDS[:40]),
         write_lines(tmp_path / "r", references),

@@ -55,7 +55,19 @@ def test_an_exact_match_is_returned_as_it_is(translator):
         "NEU 1.",
     ]
     assert found[0].matches == [{"source": DOG, "target": "Neu 1.", "similarity": 1.0}]
-    assert "Pferd" in translator.translate([DOG], memory=memory, glossary={"dog": "Pferd"})[0]
+    assert [x.doubts for x in found] == [[], ["other items"], [], []]
+    own = Memory(memory)
+    assert translator.translate([DOG], memory=own, glossary={"dog": "Pferd"}) == ["Neu 1."]
+    own.is_own = True
+    assert "Pferd" in translator.translate([DOG], memory=own, glossary={"dog": "Pferd"})[0]
+
+
+def test_a_match_takes_the_items_of_the_line_or_of_the_document(translator):
+    memory = {"Give <b>%s</b> to {who}.": "{who} kriegt <b>%s</b>.", "Give to.": "Nein."}
+    found = translator.translate(["Give <i>%d</i> to @anna."], memory=memory)
+    assert found == ["@anna kriegt <i>%d</i>."]
+    page = translator.translate_document("Give **`a`** to `b`.", "md", memory=memory)
+    assert page == "`b` kriegt **`a`**."
 
 
 def test_a_near_match_guides_and_other_lines_stay_as_they_are(translator):
@@ -116,12 +128,15 @@ def test_a_negation_is_neither_carried_over_nor_lost(cli, tmp_path, monkeypatch)
 
 
 def test_the_command_reads_a_table_in_the_runs_direction(cli, trained_run, translator, tmp_path):
-    table = write_lines(tmp_path / "memory.csv", ["de,en", f"Wau!,{DOG}"])
+    table = write_lines(tmp_path / "memory.csv", ["German,English", f"Wau!,{DOG}"])
     flags = ["decode", "--model", trained_run, "--memory", table, "--input"]
     row = json.loads(cli(*flags, write_lines(tmp_path / "in", [DOG]), "--format=jsonl")[1])
     assert row["text"] == row["matches"][0]["target"] == "Wau!"
     assert cli(*flags, write_lines(tmp_path / "a.md", [f"# {DOG}"]))[1] == "# Wau!\n"
     assert translator.translate([DOG], memory=table) == ["Wau!"]
+    assert "1 exact matches and 0 near" in cli(*flags, tmp_path / "in")[2]
+    named = ["--memory_source_column=1", "--memory_target_column=English"]
+    assert cli(*flags, write_lines(tmp_path / "de", ["Wau!"]), *named)[1] == f"{DOG}\n"
     assert "cannot be used with search=sample" in cli(*flags, tmp_path / "in", "--top_k=3")[2]
     assert "also an input" in cli(*flags, tmp_path / "in", "--output", table)[2]
 

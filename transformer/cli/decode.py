@@ -20,17 +20,28 @@ from transformer.data.reading import text
 from transformer.errors import InputError
 from transformer.metrics import reported, strings
 from transformer.translation.glossary import Glossary
-from transformer.translation.memory import Memory
+from transformer.translation.memory import Layout
 
 if TYPE_CHECKING:
     from transformer.translation.results import Hypothesis
+    from transformer.translation.translator import Translator
 
 log = logging.getLogger(__name__)
+
+_LAYOUT = (
+    "source_column",
+    "target_column",
+    "header",
+    "delimiter",
+    "quotes",
+    "sheet",
+)  # A memory's.
 
 
 def main(arguments: Sequence[str]) -> None:
     values = _flags()
     rare = DecodeConfig.kinds().keys() - DecodeConfig.having(Is.COMMON)
+    rare |= {f"memory_{name}" for name in _LAYOUT}
     common.parse(values, arguments, __doc__, required=["model"], rare=rare)
     options = common.given_fields(values, DecodeConfig)
     others = filter(
@@ -45,42 +56,41 @@ def main(arguments: Sequence[str]) -> None:
 
     options |= {"prefix": values.prefix, "target_prefix": values.target_prefix}
     options |= {"glossary": glossary, "alignments": values.alignments}
-    reader = inputs.Reader(values, values.model)
-    if values.memory is not None:
-        options["memory"] = Memory(reader.pairs(values.memory), values.memory)
+    for name in (x for x in _LAYOUT if values[f"memory_{x}"].present and values.memory is None):
+        raise InputError(f"--memory_{name} has no effect without --memory.")
     common.set_up_decoding(values)
     if not values.format and documents.kind_of(values.input, values.output):
         if values.reference:
             raise InputError("--reference scores lines, and not a document. Give --format text.")
-        reader.refuse_unused()
         _decode_document(values, options)
     else:
-        _decode_lines(values, options, reader, output)
+        _decode_lines(values, options, output)
 
 
 def _decode_document(values: flags.FlagValues, options: dict[str, Any]) -> None:
     def translate(paragraphs: list[str]) -> list[str]:
-        translator = common.load_model(values)
+        translator = _loaded(values, options)
         with tqdm(total=len(paragraphs), unit=" paragraphs", leave=False, disable=None) as bar:
             outputs, tally = prose.translate(
                 translator, paragraphs, on_progress=bar.update, **options
             )
-        tally.log()
+        tally.log(values.memory is not None)
         return outputs
 
     from transformer.translation import prose
 
+    inputs.Reader(values).refuse_unused()
     language = options.get("target_language")
     documents.run(values.input, values.output, values.encoding, language, translate)
 
 
 def _decode_lines(
-    values: flags.FlagValues, options: dict[str, Any], reader: inputs.Reader, output: outputs.Output
+    values: flags.FlagValues, options: dict[str, Any], output: outputs.Output
 ) -> None:
     from transformer.runtime import devices
     from transformer.translation.doubts import Tally
 
-    references = []
+    reader, references = inputs.Reader(values, values.model), []
     if values.reference:
         sources, targets = reader.both(values.input, values.reference)
         named = [(values.input or "standard input", sources), (values.reference, targets)]
@@ -95,7 +105,7 @@ def _decode_lines(
 
     best, tally = [], Tally()
     with output.opened():
-        translator = common.load_model(values)
+        translator = _loaded(values, options)
         fields = {name: options[name] for name in options.keys() & DecodeConfig.kinds()}
         config = translator.decode_config(**fields)
         _refuse_unused(fields, config, output.form, options["glossary"] is not None)
@@ -137,7 +147,17 @@ def _decode_lines(
         else:
             log.info("exact = %(exact).2f, CER = %(cer).2f", strings.scores(best, [references]))
             log.info("%s", reported.chrf(best, references).summary)
-    tally.log()
+    tally.log(values.memory is not None)
+
+
+def _loaded(values: flags.FlagValues, options: dict[str, Any]) -> "Translator":
+    """It also puts any memory into `options`, since the model tells which column is which."""
+    translator = common.load_model(values)
+    if values.memory is not None:
+        given = ((name, values[f"memory_{name}"].value) for name in _LAYOUT)
+        layout = {name: Layout.parse(name, value) for name, value in given if value is not None}
+        options["memory"] = translator.read_memory(values.memory, prefix=values.prefix, **layout)
+    return translator
 
 
 def _refuse_unused(
@@ -180,6 +200,8 @@ def _flags() -> flags.FlagValues:
     flags.DEFINE_string("glossary", None, terms, values)
     pairs = "a table of pairs that are right: exact matches are used, and near ones guide"
     flags.DEFINE_string("memory", None, pairs, values)
+    for name in _LAYOUT:
+        flags.DEFINE_string(f"memory_{name}", None, f"as --{name}, for --memory", values)
     flags.DEFINE_bool("alignments", False, "add word alignments to jsonl, as 0-0 2-1", values)
     inputs.define(values, "source", "target")
     common.define_fields(values, DecodeConfig, DecodeConfig.kinds())

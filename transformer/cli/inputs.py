@@ -101,9 +101,6 @@ class Reader:
         table = self._table(target, ("source", "target"))
         return _column(table, 0), _column(table, 1)
 
-    def pairs(self, path: str) -> Iterable[tuple[str, ...]]:
-        return self._table(path, ("source", "target"))
-
     def windows(self, path: str | None, size: int) -> tuple[Iterator[list[str]], int | None]:
         """The sources, `size` at a time, and their number.
 

@@ -16,7 +16,7 @@ def is_unspaced(character: str) -> bool:
 
 
 def are_strings(lines: Sequence[str]) -> bool:
-    """Whether nine in ten are one or two words, or else all are spelled in symbols."""
+    """Whether nine in ten are one or two words, or else they are spelled in symbols."""
     # In a script without spaces, a word or a name seldom has more than a dozen characters.
     short = sum(len(x.split()) <= 2 and sum(map(is_unspaced, x)) <= 12 for x in lines)
     return short >= 0.9 * len(lines) or bool(symbols(lines))

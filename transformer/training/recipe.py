@@ -159,18 +159,20 @@ def _optimizer(choose: Choose, config: Config, width: int, steps: float) -> None
     choose("optimizer.learning_rate", float(f"{(2 if takes_high_rate else 0.2) / width:.2g}"))
     choose("optimizer.schedule", "linear")
     choose("optimizer.warmup_steps", _rounded(min(steps / (50 if is_muon else 10), 2000)))
-    choose("optimizer.weight_decay", 0.12 if from_scratch else 0.0)
+    decay = 0.3 if config.data.subwords == "characters" else 0.12
+    choose("optimizer.weight_decay", decay if from_scratch else 0.0)
 
 
 def _regularisation(choose: Choose, config: Config, passes: float, steps: float) -> None:
     """The more often each pair is seen, the more there is to prevent."""
-    dropout = choose(
-        "model.dropout", round(float(np.clip(0.05 * math.log2(passes / 2), 0, 0.3)), 2)
-    )
+    by_characters = config.data.subwords == "characters"
+    usual = float(np.clip(0.05 * math.log2(passes / 2), 0, 0.3))
+    dropout = choose("model.dropout", round(usual / (2 if by_characters else 1), 2))
     if dropout:
-        choose("model.token_dropout", round(dropout / 3, 2))
+        # A word can be guessed from its sentence, but hardly a letter from its word.
+        choose("model.token_dropout", 0.0 if by_characters else round(dropout / 3, 2))
         choose("train.dropout_warmup_steps", _rounded(steps * min(5 / passes, 0.5)))
-    if passes >= 25 and config.data.subwords != "characters":
+    if passes >= 25 and not by_characters:
         choose("data.subword_sampling", 0.1)
 
 

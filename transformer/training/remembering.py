@@ -1,11 +1,9 @@
 """A run's own memory: its training pairs, which `tuning.py` keeps if they gain on validation."""
 
 import collections
-import gzip
 import itertools
 import logging
 
-from transformer.runtime import files
 from transformer.storage.runs import MEMORY, Run
 from transformer.training.plan import Plan
 from transformer.translation.memory import Memory
@@ -37,8 +35,7 @@ def store(run: Run, kept: Memory | None) -> None:
         if path.is_file():
             path.unlink()
         return
-    rows = "".join(f"{source}\t{target}\n" for source, target in kept.pairs.items())
-    files.write(path, gzip.compress(rows.encode(), compresslevel=5, mtime=0))
+    kept.save(path)
     log.info(
         "The run now holds its training text, as a memory for decoding. If you share the run and "
         "not the text, delete %s. An export never has it.",

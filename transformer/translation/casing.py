@@ -35,6 +35,17 @@ def ordinary(text: str, tokenizer: Tokenizer) -> tuple[str, bool]:
     return (text, False) if is_capitals and 2 * changed < len(words) else (usual, is_capitals)
 
 
+def as_learned(text: str, tokenizer: Tokenizer) -> str:
+    """For a model that reads characters: each letter in a case that it has met."""
+    pairs = ((c, c.swapcase()) for c in text)
+    return "".join(next((x for x in pair if is_learned(x, tokenizer)), pair[0]) for pair in pairs)
+
+
+def is_learned(text: str, tokenizer: Tokenizer) -> bool:
+    """Whether none of it has to be spelled in bytes."""
+    return not any(tokenizer.piece(token).startswith("<0x") for token in tokenizer.encode(text))
+
+
 def capitals(text: str) -> str:
     is_turkish = "ı" in text or "ğ" in text
     return (text.replace("i", "İ") if is_turkish else text).upper()

@@ -14,7 +14,7 @@ import numpy as np
 from transformer.data import habits
 from transformer.data.parallel import Pair
 from transformer.tokenizer import Tokenizer
-from transformer.translation import spans
+from transformer.translation import casing, spans
 from transformer.translation.requests import Requester
 from transformer.translation.results import Hypothesis, Part
 
@@ -32,6 +32,7 @@ class Expectations(NamedTuple):
     """What is usual for a model. The defaults are for one whose training text is not known."""
 
     translates: bool = False
+    by_characters: bool = False  # Then its vocabulary has a piece for each one that it has met.
     capitals: float = 1.0  # The share of sources that have any.
     tokenised: float = 0.0  # The share with a space before punctuation,
     untokenised: float = 1.0  # and the share without.
@@ -99,7 +100,8 @@ def _judged(part: Part, one: Hypothesis, requester: Requester, usual: Expectatio
         "too long": excess > 3.5,
         "unlikely": usual.translates and log_prob < math.log(0.25),
         "unlike the training text": strangeness > 0.5,
-        "unknown characters": requester.tokenizer.unknown_token in one.tokens,
+        "unknown characters": requester.tokenizer.unknown_token in one.tokens
+        or (usual.by_characters and not casing.is_learned(source, requester.tokenizer)),
     }
     merit = math.exp(log_prob - (max(abs(excess) - 1.5, 0) / 2) ** 2 - strangeness - repetition)
     confidence = min(max(usual.offset + usual.slope * merit, 0.1 * merit), 1)
@@ -160,16 +162,21 @@ class Tally:
     def __init__(self, unit: str = "line") -> None:
         self._unit, self._all, self.doubtful = unit, 0, 0
         self._reasons, self._firsts = collections.Counter[str](), list[str]()
+        self._matches = collections.Counter[bool]()  # Of a memory, by whether they are exact.
 
     def add(self, best: Iterable[tuple[object, Hypothesis]]) -> None:
         """Each hypothesis comes with what its line is called, such as its number."""
         for name, one in best:
             self._all, self.doubtful = self._all + 1, self.doubtful + bool(one.doubts)
             self._reasons.update(one.doubts)
+            self._matches.update(match["similarity"] == 1 for match in one.matches or ())
             if one.doubts and self.doubtful <= _MOST_NAMED:
                 self._firsts.append(repr(name))
 
-    def log(self) -> None:
+    def log(self, with_memory: bool = False) -> None:
+        if with_memory or self._matches:
+            found = self._matches[True], self._matches[False]
+            log.info("The memory had %d exact matches and %d near ones.", *found)
         count = f"{self.doubtful:,} of {self._all:,} {self._unit}s are doubtful"
         if not self.doubtful:
             return log.info("%s.", count)

@@ -1,11 +1,14 @@
 """What is known of a model's task: from its corpus, or else from its family and its prefix."""
 
 import re
+from collections.abc import Mapping
 
 from transformer.config import DecodeConfig
 from transformer.data import habits
 from transformer.storage.runs import Trained
 from transformer.translation.doubts import Expectations
+
+_DIRECTION = re.compile(r"(?i)translate (?:from )?(?P<source>\w+) (?:in)?to (?P<target>\w+)")
 
 
 def rules(trained: Trained, config: DecodeConfig, prefix: str) -> set[str]:
@@ -26,11 +29,21 @@ def rules(trained: Trained, config: DecodeConfig, prefix: str) -> set[str]:
 
 
 def language(trained: Trained, config: DecodeConfig, prefix: str) -> str | None:
-    named = re.search(r"(?i)translate (?:from )?(\w+) (?:in)?to ", prefix)
+    named = _DIRECTION.search(prefix)
     given = config.source_language or trained.config.data.source_language
     return given or (named[1] if named else trained.language)
 
 
+def columns(trained: Trained, prefix: str) -> Mapping[str, str]:
+    """What a table may call the two sides."""
+    named = _DIRECTION.search(prefix)
+    return named.groupdict() if named else trained.columns
+
+
 def expectations(trained: Trained, translates: bool) -> Expectations:
     known = {name: x for name, x in trained.training_text.items() if name in Expectations._fields}
-    return Expectations()._replace(**known)._replace(translates=translates)  # type: ignore[arg-type]
+    known |= {
+        "translates": translates,
+        "by_characters": trained.config.data.subwords == "characters",
+    }
+    return Expectations()._replace(**known)  # type: ignore[arg-type]

@@ -6,7 +6,7 @@ from transformer.inference import passes
 from transformer.search import guiding
 from transformer.translation import casing, reusing, spans
 from transformer.translation.job import Job
-from transformer.translation.memory import Match
+from transformer.translation.memory import Match, has_same_items
 from transformer.translation.results import Hypothesis, Line, Part, parts_of, with_parts
 
 _BONUS = 5.0  # At a similarity of 1.
@@ -17,16 +17,17 @@ def recall_lines(lines: list[Line], job: Job) -> list[Line]:
 
     def recalled(line: Line) -> Line:
         match = _exact(line.text, job)
-        return line._replace(parts=[], hypotheses=[_as_it_is(match)]) if match else line
+        return line._replace(parts=[], hypotheses=[_as_it_is(line.text, match)]) if match else line
 
     return list(map(recalled, lines)) if job.memories else lines
 
 
 def recall_sentences(lines: list[Line], job: Job) -> list[Line]:
     def recalled(part: Part) -> Part:
-        if not (part.request and (match := _exact(spans.spelled(part.text, part.spans), job))):
+        text = spans.spelled(part.text, part.spans)
+        if not (part.request and (match := _exact(text, job))):
             return part
-        one = _as_it_is(match)
+        one = _as_it_is(text, match)
         one = dataclasses.replace(one, text=casing.capitals(one.text)) if part.capitals else one
         return Part("", hypotheses=[one] * job.config.n_best, match=match)
 
@@ -55,22 +56,31 @@ def note_matches(lines: list[Line], job: Job) -> list[Line]:
 
 
 def _exact(text: str, job: Job) -> Match | None:
-    """One that lacks a term of the glossary only guides."""
-    match = next(filter(None, (one.exact(text) for one in job.memories)), None)
-    return None if match and job.glossary and job.glossary.targets(text, match.target) else match
+    """A run's own pair must keep the glossary's terms and the items."""
+    for one in job.memories:
+        if (match := one.exact(text)) and not one.is_own:
+            return match
+        if match and has_same_items(text, match.target) and _has_terms(text, match, job):
+            return match
+    return None
 
 
-def _as_it_is(match: Match) -> Hypothesis:
-    return Hypothesis(match.target, 0.0, [], False, matches=[match._asdict()])
+def _has_terms(text: str, match: Match, job: Job) -> bool:
+    return not (job.glossary and job.glossary.targets(text, match.target))
+
+
+def _as_it_is(text: str, match: Match) -> Hypothesis:
+    doubts = ["other items"] * (not has_same_items(text, match.target))
+    return Hypothesis(match.target, 0.0, [], False, doubts=doubts, matches=[match._asdict()])
 
 
 def _nearest(part: Part, job: Job) -> reusing.Case | None:
-    """Unless it is too long for the model."""
+    """Unless it is too long for the model, or would draw the search away from a term."""
     line, requester = spans.spelled(part.text, part.spans), job.requester
     found = filter(None, (one.nearest(line) for one in job.memories))
     if not (part.request and (match := max(found, key=lambda x: x.similarity, default=None))):
         return None
     target = requester.tokenizer.sentence(match.target, target=True)
     pair = passes.Pair(*requester.inputs(match.source), target)
-    fits = max(pair.lengths) <= requester.model.max_length
+    fits = max(pair.lengths) <= requester.model.max_length and _has_terms(line, match, job)
     return reusing.Case(part.shown.text, part.request, match, pair) if fits else None

@@ -58,7 +58,8 @@ def safe_tokens(cases: Sequence[Case], job: Job) -> Iterator[list[int]]:
         least = np.where(spell.sum(axis=1) == 1, _KEPT_BY_ONE, _KEPT)
         has_fallen = np.exp((spell * change).min(axis=1)) < least
         is_unsafe = (has_fallen | _are_gone([x[0] for x in words], case)) @ spell > 0
-        is_unsafe |= (np.exp(change) < _KEPT) | (_risen(np.array(ids), then, now) > _RISEN)
+        is_unsafe |= _risen(np.array(ids), then, now) > _RISEN
+        is_unsafe |= np.exp(change) < _KEPT  # For the end token, which is in no word.
         yield np.where(is_unsafe, guiding.GAP, ids).tolist()
 
 
@@ -86,7 +87,10 @@ def _risen(ids: np.ndarray, then: _Expected, now: _Expected) -> np.ndarray:
 
 
 def _are_gone(words: Sequence[str], case: Case) -> np.ndarray:
-    """Numbers and names that the line lacks. A model may not know them well enough to miss them."""
+    """Numbers that the line lacks, and words that begin as one does that it lacks, such as names.
+
+    A model may not know them well enough to miss them.
+    """
     own = set(memory.words(case.line))
     gone = {word[:_STEM] for word in set(memory.words(case.match.source)) - own if word.isalnum()}
     new = (word.lower() for word in words)

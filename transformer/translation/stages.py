@@ -54,6 +54,9 @@ def recase(lines: list[Line], job: Job) -> list[Line]:
             text = job.glossary.respelled(text)
         return part._replace(text=text, capitals=capitals)
 
+    if job.expectations.by_characters and not (job.rules or job.config.raw):
+        learned = functools.partial(casing.as_learned, tokenizer=job.requester.tokenizer)
+        return with_parts(lines, (x._replace(text=learned(x.text)) for x in parts_of(lines)))
     return with_parts(lines, (ordinary(x) if "case" in x.rules else x for x in parts_of(lines)))
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from transformer import documents
-from transformer.config import DataConfig, DecodeConfig, Is
+from transformer.config import DecodeConfig, Is
 from transformer.data import features
 from transformer.data.reading import text
 from transformer.data.rows import lay_out
@@ -26,7 +26,7 @@ from transformer.translation import alignment, doubts, learned, prose, sentences
 from transformer.translation import options as settings
 from transformer.translation.glossary import Glossary
 from transformer.translation.job import Job
-from transformer.translation.memory import Memory
+from transformer.translation.memory import Layout, Memory
 from transformer.translation.requests import Requester
 from transformer.translation.results import Activations, Encoding, Hypothesis, Line, Part, Score
 
@@ -228,6 +228,11 @@ class Translator:
         config = self.decode_config(**{name: x for name, x in options.items() if x is not None})
         return learned.rules(self._trained, config, self._prefixes[0](config.tag, prefix))
 
+    def read_memory(self, path: str | Path, *, prefix: str | None = None, **layout: Any) -> Memory:
+        """For many searches, or with a `source_column`, `header` or the like."""
+        columns = learned.columns(self._trained, prefix or "")
+        return Memory.read(path, Layout(encoding=self._encoding, **layout), columns)
+
     def decode_config(self, **options: Any) -> DecodeConfig:
         """The model's own settings with `options` over them.
 
@@ -282,7 +287,7 @@ class Translator:
         if given is not None and obstacle:
             raise InputError(f"A memory cannot be used with {obstacle}.")
         if isinstance(given, str | Path):
-            given = Memory.read(given, DataConfig(encoding=self._encoding), trained.columns)
+            given = self.read_memory(given, prefix=requester.prefix)
         memories = [] if given is None else [given if isinstance(given, Memory) else Memory(given)]
         if obstacle or config.raw or not (config.own_memory and trained.memory):
             return memories
@@ -294,8 +299,8 @@ class Translator:
 
     @functools.cached_property
     def _own_memory(self) -> Memory:
-        lines = text.stream_lines(path := self._trained.memory)
-        return Memory((line.partition("\t")[::2] for line in lines), str(path))
+        assert self._trained.memory
+        return Memory.of_run(self._trained.memory)
 
     def _reader(self, prefix: str | None, options: Mapping[str, Any]) -> Requester:
         """For work without a search, which takes only the options that shape the input."""

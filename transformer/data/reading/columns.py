@@ -106,7 +106,11 @@ def choose(
             chosen[side] = matches[0]
 
     for side in sides:
-        matches = _named((known or {}).get(side, ""), [normal(one) or "?" for one in names])
+        called = (known or {}).get(side, "")
+        matches = _named(called, [normal(one) or "?" for one in names])
+        if called and not matches and (meant := heading(called)) and meant.has_language:
+            found = [one and heading(one) for one in names]  # Such as `English`, for `en`.
+            matches = [i for i, own in enumerate(found) if own and own.meaning == meant.meaning]
         free = [i for i in matches if i not in chosen.values() and not _are_labels(cells[i])]
         if side not in chosen and len(matches) == len(free) == 1 and _has_words(cells[free[0]]):
             chosen[side] = free[0]

@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 # The suffixes of files that make no sense as lines of text.
 STRUCTURED = ("json", "jsonl", "ndjson", "parquet", "tmx", "xlsx")
 SUFFIXES = (*STRUCTURED, "csv", "tsv")
-VERSION = 3  # Part of the cache's keys. Raise it when a table comes to be read differently.
+VERSION = 4  # Part of the cache's keys. Raise it when a table comes to be read differently.
 SAMPLE = 200  # The lines or rows that tell how a file is laid out.
 _MOST_TITLE_ROWS = 10
 
