@@ -188,6 +188,7 @@ def _validation(choose: Choose, config: Config, steps: float) -> None:
     if config.model.has_encoder:
         choose("decode.beam_size", max(5, config.decode.n_best))
         choose("decode.length_penalty", 1.0)
+    if config.model.has_encoder and config.data.subwords != "characters":  # Letters do repeat.
         choose("decode.no_repeat_ngram", 0)
 
 
