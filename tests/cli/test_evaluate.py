@@ -62,7 +62,7 @@ def test_a_blank_line_is_no_reference(cli, tmp_path, order):
 def test_short_references_get_no_bleu(cli, tmp_path):
     paths = [write_lines(tmp_path / name, ["ein Hund", "die Katze"] * 5) for name in "abc"]
     _, out, err = cli("evaluate", "--reference", *paths)
-    assert "BLEU" not in out and "100.00" in out and "chrF takes its place" in err
+    assert "BLEU" not in out and "100.00" in out and "BLEU means nothing" in err
     row, _ = json.loads(cli("evaluate", "--format=json", "--reference", *paths)[1])
     assert (row["bleu"], row["chrf"]) == (None, 100)
 

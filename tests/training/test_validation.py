@@ -34,7 +34,7 @@ def words(tmp_path):
 def test_chrf_decides_where_the_targets_are_too_short_for_bleu(words, tmp_path):
     config = Config().replace(words | {"data.vocab_size": 280, "model.width": 16})
     prepared = make_plan(config, Run(tmp_path / "run"))
-    assert [one.metrics for one in validation.validation_sets(prepared)] == [("chrf",)]
+    assert [one.has_bleu for one in validation.validation_sets(prepared)] == [False]
     # A run that chose its best weights by BLEU has another measure, and so measures them again.
     assert validation.Validator(prepared).measure == [3, "13a", "chrf"]
     assert validation.Validation({"valid_loss": 2, "valid_chrf": 40}, [], "bleu").merit == [40, -2]

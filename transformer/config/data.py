@@ -120,6 +120,13 @@ class DataConfig(Section):
     bleu_tokenize: Literal["13a", "none", "intl", "zh", "char"] = option("13a", _OWN)
     """sacreBLEU's tokenizer; none for text that is already tokenised."""
 
+    target_text: tuple[str, ...] = option((), Is.COMMON | Is.PATH | Is.RESUMABLE)
+    """Files with further sentences of the target language, which are back-translated."""
+    with_earlier: bool | None = option(
+        None, idle=(lambda config: not config.train.init_from, "without train.init_from")
+    )
+    """In fine-tuning a run, mix its corpus in; by default if that is at hand and has the same
+    target language."""
     teacher: tuple[str, ...] = option((), Is.PATH)
     """Train on this model's translations of the sources; several models are an ensemble."""
     teacher_sources: tuple[str, ...] = option((), Is.PATH | Is.RESUMABLE)
@@ -135,6 +142,8 @@ class DataConfig(Section):
         for name in ("teacher_sources", "teacher_prefix", "teacher_options"):
             if getattr(self, name) and not self.teacher:
                 raise InputError(f"data.{name} needs a data.teacher.")
+        if self.target_text and (self.teacher or self.corpora):
+            raise InputError("data.target_text excludes data.corpora and data.teacher.")
         if self.teacher and self.corpora:
             raise InputError("data.teacher translates one corpus, so it excludes data.corpora.")
 

@@ -36,6 +36,10 @@ class OptimizerConfig(Section):
     """Decay of Adam's second moment."""
     epsilon: float = option(1e-9, idle=_NOT_OURS, above=0)
     """Adam's epsilon."""
+    muon_steps: int = option(
+        5, idle=(lambda config: config.optimizer.name != "muon", "except on muon"), at_least=1
+    )
+    """How many Newton-Schulz steps orthogonalise an update; fewer are faster and rougher."""
     weight_decay: float = option(0.0, at_least=0)
     """The weight decay of matrices, apart from the gradient as in AdamW."""
     clip_norm: float | None = option(1.0, above=0)
@@ -73,6 +77,14 @@ class TrainConfig(Section):
         "cross_entropy", seam=Seam("transformer.losses.LOSSES", 3)
     )
     """The loss that is minimised."""
+    sampled_softmax: int = option(0, at_least=0)
+    """Save time by a loss over the labels of a slice and at least so many other tokens, where 0
+    means all of them."""
+    aligned_embeddings: bool = option(False)
+    """Train each source token's embedding as a mix of itself and its translations."""
+    guided_attention: float = option(0.0, at_least=0)
+    """The weight of a loss that leads one head to those translations; it falls to 0 by half of the
+    budget."""
     label_smoothing: float = option(0.1, at_least=0, below=1)
     """The share of each label's probability that is spread over the vocabulary."""
     dropout_warmup_steps: int = option(0, at_least=0)
@@ -133,6 +145,14 @@ class TrainConfig(Section):
     def check(self) -> None:
         if self.consistency and self.loss != "cross_entropy":
             raise InputError("train.consistency is a loss of its own, so it excludes train.loss.")
+        if self.sampled_softmax and (self.consistency or self.loss != "cross_entropy"):
+            raise InputError("train.sampled_softmax excludes train.loss and train.consistency.")
+        if self.aligned_embeddings and self.init_from:
+            raise InputError(
+                "train.aligned_embeddings is for a new model, without train.init_from."
+            )
+        if self.guided_attention and not self.aligned_embeddings:
+            raise InputError("train.guided_attention needs train.aligned_embeddings.")
         if self.lora_rank and not self.init_from:
             raise InputError("train.lora_rank adapts a trained model: name one in train.init_from.")
         if self.lora_targets and not self.lora_rank:

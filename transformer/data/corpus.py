@@ -4,6 +4,7 @@ import dataclasses
 import hashlib
 import itertools
 from collections.abc import Iterator
+from typing import Literal
 
 import numpy as np
 
@@ -25,6 +26,8 @@ class Corpus:
     findings: Findings
     filtered: Filtered | None = None
     weight: float = 1.0
+    # One that the config names, one of the run that is fine-tuned, or back-translations.
+    role: Literal["own", "earlier", "made"] = "own"
 
     # These follow from the run's other corpora.
     share: float = 1.0  # Of the pairs that training draws.
@@ -42,6 +45,11 @@ class Corpus:
         barred = sorted([*self.barred, *((source,) for source in self.barred_sources)])
         removed = self.filtered and hashlib.sha256(self.filtered.reasons.data).hexdigest()
         return self.findings.fingerprint, self.findings.pairs, removed, str(Fingerprint(barred))
+
+    @property
+    def task(self) -> tuple[str | None, ...]:
+        """All that tells a model which kind of output is wanted."""
+        return self.data.prefix, self.data.target_language
 
     @property
     def size(self) -> int:

@@ -12,7 +12,7 @@ from transformer.errors import InputError, suggestion
 from transformer.runtime import files
 
 _KEYS = [*DataConfig.having(Is.OF_CORPUS), "weight", "validate"]
-_FILES = [key for key in _KEYS if key.startswith(("train_", "valid_"))]
+FILES = [key for key in _KEYS if key.startswith(("train_", "valid_"))]
 _BACKSLASHES = " Write paths with /, since a backslash between double quotes is an escape."
 
 
@@ -27,7 +27,7 @@ def entries(data: DataConfig) -> list[Entry]:
     """The corpora that `data` names: those of its list, or else its own."""
     if not data.corpora:
         return [Entry("", data)]
-    for name in _FILES:
+    for name in FILES:
         if getattr(data, name):
             raise InputError(f"data.corpora names all the files, so data.{name} cannot be set.")
     path = files.locate(data.corpora)
@@ -69,10 +69,10 @@ def _entry(name: str, table: dict[str, Any], data: DataConfig, folder: Path) -> 
         raise InputError("It needs train_source and train_target, or train_table.")
     columns = {key: str(value) for key, value in table.items() if key.endswith("_column")}
     own = data.replace({"corpus": "files"} | table | columns, corpora=None)
-    for key in (key for key in (*_FILES, "dir") if key in table):
+    for key in (key for key in (*FILES, "dir") if key in table):
         if not table[key] or re.search(r"[\\\0-\x1f]", table[key]):
             raise InputError(f"{key} is {table[key]!r}.{_BACKSLASHES * bool(table[key])}")
-    given = {key: files.locate(table[key]) for key in (*_FILES, "dir") if key in table}
+    given = {key: files.locate(table[key]) for key in (*FILES, "dir") if key in table}
     paths = {
         key: path if files.is_remote(path) or path.is_absolute() else folder / path
         for key, path in given.items()

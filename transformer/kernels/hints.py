@@ -2,17 +2,18 @@
 
 import contextlib
 import contextvars
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Literal, NamedTuple
 
 
 class Hints(NamedTuple):
     attention: Literal["native", "fused"] | None = None  # For decoding, and for training.
     narrow: bool = False  # Whether the factors of products may be rounded to bfloat16.
-    # A formula passes plain arrays, so these two know them by their `id`. An array that was changed
+    # A formula passes plain arrays, so these three know them by identity. An array that was changed
     # in any way is another one, and gets the plain path.
     prepared: Mapping[int, Any] = {}  # For each weight, its matrix and its columns in that.
     packings: dict[int, Any] | None = None  # For each mask, itself and what it was made from.
+    computed: tuple[Any, Callable[..., Any]] | None = None  # A table, and what gives its rows.
 
 
 _HINTS: contextvars.ContextVar[Hints | None] = contextvars.ContextVar("hints", default=None)

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from transformer.kernels import narrow, prepared
+from transformer.kernels import hints, narrow, prepared
 from transformer.runtime import devices
 
 
@@ -33,6 +33,12 @@ def logits(plain: Callable[..., jax.Array], projection: Any, features: jax.Array
     if (y := prepared.product(features, projection.table)) is not None:
         return y if projection.bias is None else y + projection.bias
     return plain(projection, features)
+
+
+def rows(plain: Callable[..., jax.Array], table: jax.Array, ids: jax.Array) -> jax.Array:
+    """Of a table that is computed, only the rows that are looked up are."""
+    known, compute = hints.now().computed or (None, plain)
+    return compute(ids) if table is known else plain(table, ids)
 
 
 def product(

@@ -25,6 +25,12 @@ class Projection(NamedTuple):
         return logits if self.bias is None else logits + self.bias
 
 
+@twin(products.rows)
+def rows(table: jax.Array, ids: jax.Array) -> jax.Array:
+    """[vocab, width] and [...] -> [..., width]."""
+    return jnp.asarray(table)[ids]
+
+
 class Embeddings(nn.Module):
     """Up to three tables: target; source, unless shared; output, unless tied."""
 
@@ -58,5 +64,5 @@ class Embeddings(nn.Module):
         return Projection(self.output_table, self.bias)
 
     def _look_up(self, table: jax.Array, ids: jax.Array) -> jax.Array:
-        x = jnp.asarray(table)[ids] * self.dropout(jnp.ones((*ids.shape, 1)))
+        x = rows(table, ids) * self.dropout(jnp.ones((*ids.shape, 1)))
         return x * math.sqrt(self.config.width) if self.config.scale_embeddings else x

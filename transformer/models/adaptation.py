@@ -14,6 +14,7 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from transformer.config import TrainConfig
 from transformer.errors import InputError
 from transformer.interface import Tree
+from transformer.models.linking import LINKS
 
 LORA = "lora"  # The branch with the factors, which is laid out like the weights that they change.
 
@@ -50,6 +51,7 @@ def merged(params: Tree, config: TrainConfig) -> Tree:
 
 def trainable(params: Tree, config: TrainConfig) -> Tree:
     """Those of `params`, LoRA's factors included, that are not frozen."""
+    params = {name: branch for name, branch in params.items() if name != LINKS}
     if not (config.freeze or config.lora_rank):
         return params
     named = _named(params)

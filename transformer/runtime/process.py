@@ -15,6 +15,7 @@ import os
 import platform
 import re
 import sys
+import threading
 import time
 import warnings
 from pathlib import Path
@@ -27,6 +28,8 @@ log = logging.getLogger(__name__)
 # Parameters of glibc's mallopt.
 _TRIM_THRESHOLD, _TOP_PAD, _MMAP_MAX, _ARENA_MAX = -1, -2, -4, -8
 _FEW_CORES = 8  # Training's threads share one heap on so many. More might queue for it.
+_LARGE_HOLE = 2**18
+_has_one_heap = False
 _UNREADABLE = re.compile("Error reading persistent compilation cache entry for '(?P<name>.+?)'")
 
 
@@ -47,10 +50,33 @@ def keep_freed_memory(*, one_heap: bool = False) -> None:
     64 MiB only, which most steps exceed, and each such heap comes to hold a copy of decoding's
     blocks. `one_heap` mends both, but threads then queue for malloc.
     """
+    global _has_one_heap
     settings = {_TRIM_THRESHOLD: 2**31 - 1, _MMAP_MAX: 0, _TOP_PAD: 2**26}
     if platform.libc_ver()[0] == "glibc":
+        _has_one_heap |= one_heap
         for parameter, value in (settings | ({_ARENA_MAX: 1} if one_heap else {})).items():
             ctypes.CDLL(None).mallopt(parameter, value)
+
+
+def fill_holes() -> None:
+    """Takes the small holes that compiling has left in the one heap out of use, for good.
+
+    XLA's products call malloc, which would search thousands of them while all other threads wait.
+    """
+    if not _has_one_heap or threading.current_thread() is not threading.main_thread():
+        return
+    libc = ctypes.CDLL(None)
+    libc.malloc.restype = libc.sbrk.restype = ctypes.c_void_p
+    # A block that no hole can hold lies at the heap's free end. Those below it are in holes.
+    probe = libc.malloc(ctypes.c_size_t(2**30))
+    end, large = min(probe or 0, libc.sbrk(0)), []
+    libc.free(ctypes.c_void_p(probe))
+    for size in (2**power for power in range(24, 5, -1)):
+        while (block := libc.malloc(size)) and block < end:
+            large += [block] * (size >= _LARGE_HOLE)
+        libc.free(ctypes.c_void_p(block))
+    for block in large:  # They were only taken so that the small blocks would not land in them.
+        libc.free(ctypes.c_void_p(block))
 
 
 def release_freed_memory() -> None:

@@ -18,7 +18,7 @@ from transformer.config import Config, DataConfig, Is, ModelConfig, seams
 from transformer.data import habits
 from transformer.errors import InputError
 from transformer.interface import Tree
-from transformer.models import adaptation, edits
+from transformer.models import adaptation, edits, linking
 from transformer.runtime import files
 from transformer.storage.checkpoints import Checkpoints
 from transformer.storage.locks import LEASE
@@ -29,7 +29,9 @@ log = logging.getLogger(__name__)
 FORMAT_VERSION = 2
 METRICS, SAMPLES = "metrics.jsonl", "samples.jsonl"
 FILTERED, MEMORY = "filtered.jsonl", "memory.tsv.gz"
-_MAPPINGS = ("choices", "edits", "training_edits", "rules", "calibration")  # Of run.json.
+REVERSE, BACK_TRANSLATIONS = "reverse", "back_translations.txt.gz"  # They precede run.json.
+# Entries of run.json.
+_MAPPINGS = ("choices", "edits", "training_edits", "rules", "calibration", "earlier")
 _LONGEST_LAG = 90  # In seconds.
 
 Weights = Literal["best", "average", "last"]
@@ -252,7 +254,7 @@ class Run:
             )
 
     def _params(self, weights: Weights, config: Config) -> Tree:
-        """The best weights are stored with LoRA's change merged into them, and the others apart."""
+        """The best weights are stored with LoRA's change or the links folded in, the others not."""
         shapes = models.param_shapes(config.model)
         if weights == "best" and self.best.steps():
             try:
@@ -266,9 +268,10 @@ class Run:
                 "of the newest checkpoint instead."
             )
         name = "params" if weights == "last" else "average"
+        shapes = linking.with_links(shapes, config)
         shapes = jax.eval_shape(lambda own: adaptation.with_lora(own, config.train), shapes)
         newest = self.checkpoints.newest({name: shapes}, or_older=False)
-        return adaptation.merged(newest.trees[name], config.train)
+        return linking.folded(adaptation.merged(newest.trees[name], config.train))
 
     def check_usable(self) -> None:
         """Refuses a path that is neither one of our runs nor free for one."""
@@ -287,7 +290,8 @@ class Run:
         if self.directory.exists() and not self.directory.is_dir():
             raise InputError(f"The work directory {self.directory} is a file.")
         found = (x for x in self.directory.glob("*") if not x.name.endswith((files.PARTIAL, LEASE)))
-        if not all(map(files.is_empty, found)):
+        ours = (REVERSE, BACK_TRANSLATIONS) if Run(self.directory / REVERSE).exists() else ()
+        if not all(x.name in ours or files.is_empty(x) for x in found):
             raise InputError(
                 f"The work directory {self.directory} is not empty, and holds no run to resume. "
                 "Choose another --workdir."

@@ -20,6 +20,7 @@ class Budget:
         self._origin = clock()
         self._mark = (0, 0.0)  # A step that the devices had finished, and the seconds then.
         self._pace = 0.0  # Seconds a step.
+        self.before = 0.0  # Seconds that went to back-translation. The schedule begins after them.
         self.reserve = 0.0  # Seconds kept back for the last validation.
         self.afterwards = 0.0  # Time for the work after it, as a multiple of the longest one.
         self._longest_reserve = 0.0
@@ -67,7 +68,8 @@ class Budget:
         """The share that is gone once `step` is done. The run ends at 1."""
         shares = [step / self._config.steps] if self._config.steps else []
         if self._config.minutes:
-            shares.append((self._foreseen(step) + self._kept_back()) / (60 * self._config.minutes))
+            used = self._foreseen(step) + self._kept_back() - self.before
+            shares.append(used / max(60 * self._config.minutes - self.before, 1e-9))
         return max(shares)
 
     def has_time_to_validate(self, step: int) -> bool:

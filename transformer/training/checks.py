@@ -13,7 +13,7 @@ from transformer.interface import Tree
 from transformer.models import adaptation, edits
 from transformer.runtime import devices
 from transformer.tokenizer import Tokenizer
-from transformer.training import objective, optimizer, vocabulary
+from transformer.training import guidance, objective, optimizer, vocabulary
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +34,22 @@ def languages(config: Config, corpora: Sequence[Corpus], tokenizer: Tokenizer) -
         raise InputError(
             "train.both_directions is not for a model with language codes. List both directions "
             "in data.corpora instead."
+        )
+
+
+def aligns(config: Config) -> None:
+    model = config.model
+    if config.train.aligned_embeddings and (
+        model.family != "encoder_decoder" or model.share_embeddings
+    ):
+        raise InputError(
+            "train.aligned_embeddings makes a Transformer's own table for the sources, so it needs "
+            "model.family=encoder_decoder and model.share_embeddings=false."
+        )
+    if config.train.guided_attention and not guidance.is_possible(model):
+        raise InputError(
+            "train.guided_attention reads the weights of our own attention to the source, so it "
+            "excludes a layer or a variant of yours there."
         )
 
 

@@ -22,13 +22,20 @@ _MUCH_SLIPPED = 0.01  # A large corpus that was aligned by a program has some sh
 
 
 def read(config: Config, resumed: Run | None = None) -> list[Corpus]:
-    """Surveys and filters each corpus, and gives it its share.
+    """Surveys and filters each corpus that the config names.
 
     A run that is `resumed` holds the translations of any teacher, and keeps the pairs that it has.
     """
     entries = corpus_list.entries(config.data)
     _check_options(config, entries)
-    corpora = [_read(entry, config, resumed) for entry in entries]
+    corpora = [read_entry(entry, config, resumed) for entry in entries]
+    for corpus in () if resumed else corpora:
+        _check_text(corpus)
+    return mixed(corpora, config, resumed)
+
+
+def mixed(corpora: Sequence[Corpus], config: Config, resumed: Run | None = None) -> list[Corpus]:
+    """Keeps each corpus from what any is validated on, and gives it its share."""
     # Runs of format 1 train on sources of their own validation.
     corpora = [_without_validation(one, corpora, not _is_first_format(resumed)) for one in corpora]
     for corpus in (one for one in corpora if not any(map(all, one.training_pairs()))):
@@ -36,9 +43,16 @@ def read(config: Config, resumed: Run | None = None) -> list[Corpus]:
             f"No pair of {corpus.train.name} is left to train on, without those that are "
             "validated on or that data.filter removes."
         )
-    sizes = [one.weight * one.size ** (1 / config.data.temperature) for one in corpora]
-    shares = (size / sum(sizes) for size in sizes)
-    return [dataclasses.replace(one, share=x) for one, x in zip(corpora, shares, strict=True)]
+
+    def share(one: Corpus) -> float:
+        """The roles share by the roots of their sizes, so that none drowns another."""
+        alike = [other for other in corpora if other.role == one.role]
+        own, *all_ = (x.weight * x.size ** (1 / config.data.temperature) for x in (one, *alike))
+        return own / sum(all_) * (roots[one.role] / sum(roots.values()))
+
+    roles = dict.fromkeys(one.role for one in corpora)
+    roots = {role: sum(x.size for x in corpora if x.role == role) ** 0.5 for role in roles}
+    return [dataclasses.replace(one, share=share(one)) for one in corpora]
 
 
 def tokenized(
@@ -57,7 +71,7 @@ def tokenized(
     pairs = corpus.validation_pairs(config.train.validation_pairs)
     valid, left_out = examples.tokenize(pairs, spelling)
     corpus = dataclasses.replace(corpus, train_tokens=train, valid_tokens=valid)
-    if config.data.drills:
+    if config.data.drills and corpus.role != "made":
         own, _ = examples.tokenize_once(_drills(corpus), (corpus.key, "drills"), spelling)
         corpus = dataclasses.replace(corpus, drills=own)
     if corpus.valid:
@@ -94,9 +108,11 @@ def hashes(corpora: Sequence[Corpus]) -> dict[str, str]:
     def joined(own: list[str]) -> str:
         return own[0] if len(own) == 1 else hashlib.sha256("".join(own).encode()).hexdigest()
 
+    real = [one for one in corpora if one.role != "made"]
     return {
-        "training": joined([one.findings.fingerprint for one in corpora]),
-        "validation": joined([str(Fingerprint(one.valid)) for one in corpora]),
+        "training": joined([one.findings.fingerprint for one in real]),
+        "validation": joined([str(Fingerprint(one.valid)) for one in real]),
+        **{one.name: one.findings.fingerprint for one in corpora if one.role == "made"},
     }
 
 
@@ -116,7 +132,7 @@ def described(corpora: Sequence[Corpus]) -> dict[str, dict[str, Any]]:
     }
 
 
-def _read(entry: corpus_list.Entry, config: Config, resumed: Run | None) -> Corpus:
+def read_entry(entry: corpus_list.Entry, config: Config, resumed: Run | None = None) -> Corpus:
     name, data, weight, validate = entry
     if data.teacher:
         splits = distillation.splits(data, resumed, config.train.ignore_edits)
@@ -130,10 +146,7 @@ def _read(entry: corpus_list.Entry, config: Config, resumed: Run | None) -> Corp
     if data.filter:  # Runs of format 1 filter whatever the task.
         most = None if _is_first_format(resumed) else data.most_dropped
         filtered = filtering.filter_once(train.pairs, train.key, data.max_length_ratio, most)
-    corpus = Corpus(name, data, train, valid, splits.test, findings, filtered, weight)
-    if not resumed:
-        _check_text(corpus)
-    return corpus
+    return Corpus(name, data, train, valid, splits.test, findings, filtered, weight)
 
 
 def _is_first_format(resumed: Run | None) -> bool:
@@ -190,6 +203,13 @@ def _check_options(config: Config, entries: Sequence[corpus_list.Entry]) -> None
         raise InputError(f"{what} is for a translator, and a language model has no sources.")
     if config.data.drills and (config.model.source_features or not config.model.has_encoder):
         raise InputError("data.drills is for a translator whose sources have no features.")
+    if config.data.target_text and (
+        config.train.init_from or config.model.source_features or not config.model.has_encoder
+    ):
+        raise InputError(
+            "data.target_text is for a new translator whose sources have no features, since it "
+            "first trains one of the reverse direction."
+        )
     if config.train.both_directions and config.data.source_prefix:
         raise InputError(
             "train.both_directions cannot turn a pair around that has a data.source_prefix."

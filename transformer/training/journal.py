@@ -24,7 +24,8 @@ LOGGERS: list[Callable[[dict[str, float]], object]] = []
 class Journal:
     """Of several hosts, only the leader's writes."""
 
-    def __init__(self, run: Run, last_step: int, writer: Writer) -> None:
+    def __init__(self, run: Run, last_step: int, writer: Writer, with_loggers: bool = True) -> None:
+        self._loggers = LOGGERS if with_loggers else []
         self._run, self._writes, self._figures = run, hosts.is_leader(), "compiling"
         self._writer, folder = writer, run.directory / "tensorboard"
         first_step = last_step + 1 if last_step else 0
@@ -97,7 +98,7 @@ class Journal:
         self._writer.append(self._run.directory / name, files.json_line(row) + "\n")
 
     def _send(self, row: Mapping[str, float]) -> None:
-        for index, logger in enumerate(LOGGERS):
+        for index, logger in enumerate(self._loggers):
             try:
                 logger(dict(row))
             except Exception as error:  # A service that is down must not end a run.

@@ -4,7 +4,7 @@ import contextlib
 import logging
 
 from transformer.interface import Tree
-from transformer.models import adaptation
+from transformer.models import adaptation, linking
 from transformer.runtime import devices, hosts, process
 from transformer.training.journal import Journal
 from transformer.training.progress import Progress
@@ -55,7 +55,7 @@ class Judge:
         average = progress.state.average
         if train.shard_weights:  # Validation needs them whole, on each device.
             average = devices.replicate(hosts.gathered(average))
-        average = adaptation.merged(average, train)
+        average = linking.folded(adaptation.merged(average, train))
         if (result := self._measured(average)) is None:
             return False
         row = {"step": notes.step, **result.metrics, "seconds": round(budget.seconds(), 2)}

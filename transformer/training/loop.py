@@ -1,16 +1,17 @@
 """Training has four stages: corpora.py, plan.py, step.py, and the loop in this file."""
 
 import contextlib
+import functools
 import logging
 from pathlib import Path
 
 from transformer import models
 from transformer.config import Config
 from transformer.data.packing import Cursor
-from transformer.runtime import devices, hosts, sharding
+from transformer.runtime import devices, hosts, process, sharding
 from transformer.storage import locks
 from transformer.storage.runs import Run
-from transformer.training import distillation, phases, signals, tuning
+from transformer.training import back_translation, corpora, distillation, phases, signals, tuning
 from transformer.training.budget import Budget
 from transformer.training.journal import Journal
 from transformer.training.judge import Judge
@@ -23,7 +24,7 @@ from transformer.training.progress import Progress
 log = logging.getLogger(__name__)
 
 
-def train(config: Config, workdir: str | Path) -> Run:
+def train(config: Config, workdir: str | Path, *, with_loggers: bool = True) -> Run:
     """Trains until the budget is spent, from the latest checkpoint in `workdir` if it has one.
 
     On SIGINT or SIGTERM it saves a checkpoint first, and then lets the signal take its course.
@@ -34,6 +35,10 @@ def train(config: Config, workdir: str | Path) -> Run:
         locks.locked(run.directory) if hosts.is_leader() else contextlib.nullcontext(lambda: None)
     )
     with lock as check_lock:
+        if config.data.target_text and not run.has_begun():
+            reverse = functools.partial(train, with_loggers=False)
+            back_translation.prepare(config, corpora.read(config)[0], run, budget, reverse)
+            budget.before = budget.seconds()
         plan = make_plan(config, run)
         _fit_budget(budget, plan, is_new=not run.has_begun())
         progress = Progress(plan, run, budget, check_lock)
@@ -42,7 +47,9 @@ def train(config: Config, workdir: str | Path) -> Run:
             with (
                 signals.deferred() as stop,
                 contextlib.closing(progress.writer),
-                contextlib.closing(Journal(run, progress.notes.step, progress.writer)) as journal,
+                contextlib.closing(
+                    Journal(run, progress.notes.step, progress.writer, with_loggers)
+                ) as journal,
                 contextlib.closing(Profiler(run, config.train.profile_steps)) as profiler,
             ):
                 _loop(progress, journal, profiler, stop)
@@ -76,6 +83,9 @@ def _loop(progress: Progress, journal: Journal, profiler: Profiler, stop: signal
         meter.add(metrics)
         if turn.number <= 2:  # The first step compiles, and the second shows the pace.
             seconds = meter.wait(typical=turn.number == 2)
+            if turn.number == 1:
+                process.fill_holes()
+                budget.mark(notes.step)
             judge.foresee(seconds, int(metrics.tokens), is_first=turn.number == 1)
         if (due.log or stopping) and (row := meter.row(schedule, turn.epoch)):
             journal.training(row, budget.seconds_left(notes.step))
@@ -99,7 +109,7 @@ def _fit_budget(budget: Budget, plan: Plan, is_new: bool) -> None:
     budget.exempt(taught.seconds if taught else 0)
     budget.limit(plan.config.train)  # `train.auto` may have chosen a number of steps.
     budget.afterwards = tuning.COST * tuning.is_wanted(plan)
-    if is_new and budget.is_much(seconds := budget.seconds()):
+    if is_new and budget.is_much(seconds := budget.seconds() - budget.before):
         log.warning(
             "Preparing took %.1f minutes, which count towards train.minutes=%g. The cache now has "
             "the corpus, so the same command with another --workdir would train for longer.",

@@ -1,6 +1,7 @@
 """What training minimises on one slice of a batch: the loss, and all that modules sow."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -15,7 +16,8 @@ from transformer.errors import InputError
 from transformer.interface import Batch, Tokens, Tree
 from transformer.kernels import hints
 from transformer.layers.basic import scaled_dropout
-from transformer.training import optimizer
+from transformer.models import linking
+from transformer.training import guidance, optimizer, sampling
 
 _LOGGED = ("step", "loss", "tokens_per_second", "learning_rate", "gradient_norm", "seconds")
 _LOGGED_AT_TIMES = ("valid_", "flop_utilisation", "gold_share", "epoch")
@@ -29,12 +31,14 @@ class Schedule(NamedTuple):
     learning_rate: float
     gold_share: float = 1.0
     seed: int = 0
+    guidance: float = 0.0  # The weight of `train.guided_attention` now.
 
     @classmethod
     def at(cls, config: Config, step: int, spent: float) -> "Schedule":
         """That of update `step`, counted from 1, when a share `spent` of the budget is gone."""
         rate = optimizer.learning_rate(config.optimizer, step, spent)
-        return cls(step, rate, optimizer.gold_share(config.train, spent), config.train.seed)
+        guided = config.train.guided_attention * max(1 - 2 * spent, 0.0)
+        return cls(step, rate, optimizer.gold_share(config.train, spent), config.train.seed, guided)
 
 
 class Sums(NamedTuple):
@@ -55,37 +59,52 @@ def summed_loss(config: Config) -> SummedLoss:
     loss_of = losses.r_drop if train.consistency else seams.find("train.loss", train.loss)
 
     def forward(params: Tree, batch: Batch, key: jax.Array, step: int) -> tuple[Tree, Tree]:
-        """What the loss returns, and what the modules sow."""
-        bound = model.bind({"params": params}, rngs={"dropout": key}, mutable=DenyList(_UNSOWN))
+        """What the loss returns, and the model's variables with all that its modules sow."""
+        plain, links = linking.folded(params), params.get(linking.LINKS)
+        source = links and (plain["embeddings"]["source"], partial(linking.embedded, params))
+        fixed = DenyList("params" if train.guided_attention else _UNSOWN)
+        bound = model.bind({"params": plain}, rngs={"dropout": key}, mutable=fixed)
+        sampled = partial(sampling.loss, key=jax.random.fold_in(key, 2), links=links)
         # In the first passes over a corpus there is no overfitting for dropout to prevent.
         warmup = train.dropout_warmup_steps
         with (
             scaled_dropout(jnp.minimum(step / warmup, 1.0) if warmup else 1.0),
-            hints.given(attention="fused" if config.model.fused_attention else None),
+            hints.given(
+                attention="fused" if config.model.fused_attention else None, computed=source
+            ),
         ):
-            return loss_of(bound, batch, config), _sown(bound.variables)
+            result = (sampled if train.sampled_softmax else loss_of)(bound, batch, config)
+        return result, {name: own for name, own in bound.variables.items() if name != "params"}
 
     def summed(
         params: Tree, batch: Batch, key: jax.Array, schedule: Schedule, per_source: jax.Array
     ) -> tuple[jax.Array, Sums]:
         if train.teacher_forcing < 1:
-            batch = _with_own_inputs(model, params, batch, key, schedule.gold_share)
+            batch = _with_own_inputs(model, linking.folded(params), batch, key, schedule.gold_share)
         # A module's mean over nothing but padding would be NaN, so such a slice gets one token.
         # Its results then count as 0.
         is_empty = ~batch.target.segments.any()
         source = batch.source and _with_a_token(batch.source, is_empty)
         batch = Batch(source, _with_a_token(batch.target, is_empty), batch.labels)
-        result, sown = forward(params, batch, key, schedule.step)
+        result, variables = forward(params, batch, key, schedule.step)
         counted = batch.target.segments > 0
         loss, further = _checked(result, counted, may_be_sum=not seams.extensions(train))
         terms = {}
-        if sown:  # A value for each source token is known by its growing with the source.
+        if sown := _sown(
+            variables
+        ):  # A value for each source token is known by its growing with the source.
             _, longer = jax.eval_shape(forward, params, _longer(batch), key, schedule.step)
-            terms = _terms(sown, longer, batch, per_source)
+            terms = _terms(sown, _sown(longer), batch, per_source)
         _check_names([*further, *terms])
         sums = Sums(loss + sum(terms.values()), counted.sum(dtype=jnp.float32), further | terms)
-        sums = jax.tree.map(lambda x: jnp.where(is_empty, 0, x), sums)
-        return sums.loss, sums
+        total = sums.loss
+        if train.guided_attention:  # The log leaves it out, so that its loss can be compared.
+            layer = variables["intermediates"]["decoder"][
+                f"layers_{config.model.decoder_layers - 1}"
+            ]
+            weights = layer["cross_attention"]["weights"][0][: len(counted)]
+            total += schedule.guidance * guidance.loss(weights, batch, params[linking.LINKS])
+        return jax.tree.map(lambda x: jnp.where(is_empty, 0, x), (total, sums))
 
     return summed
 
@@ -97,7 +116,13 @@ def check(config: Config) -> None:
     batch = Batch(tokens if config.model.has_encoder else None, tokens, ones)
     variables = jax.eval_shape(models.build(config.model).init, key, batch)
     try:
-        inputs = (variables["params"], batch, key, Schedule(1, 1.0), 1.0)
+        inputs = (
+            linking.with_links(variables["params"], config),
+            batch,
+            key,
+            Schedule(1, 1.0),
+            1.0,
+        )
         _, sums = jax.eval_shape(summed_loss(config), *inputs)
     except ScopeParamNotFoundError as error:
         raise InputError(

@@ -78,15 +78,18 @@ def check(config: OptimizerConfig) -> None:
         ) from None
 
 
-def orthogonalize(x: jax.Array) -> jax.Array:
+def orthogonalize(x: jax.Array, steps: int = 5) -> jax.Array:
     """Brings the singular values of matrices [..., rows, columns] from below 1 to about 1.
 
-    These are five Newton-Schulz steps, with the coefficients of Jordan et al. (2024).
+    These are Newton-Schulz steps, with the coefficients of Jordan et al. (2024).
     """
     if x.shape[-2] > x.shape[-1]:
-        return orthogonalize(x.mT).mT
-    for _ in range(5):
+        return orthogonalize(x.mT, steps).mT
+    for step in range(steps):
         gram = _matmul(x, x.mT)
+        if step == 0 and steps < 5:  # Fewer steps need a head start. The values stay below 1.
+            norm = jnp.linalg.norm(gram, axis=(-2, -1), keepdims=True) + 1e-20
+            x, gram = x / jnp.sqrt(norm), gram / norm
         x = 3.4445 * x + _matmul(-4.7750 * gram + _matmul(2.0315 * gram, gram), x)
     return x
 
@@ -114,7 +117,7 @@ def _muon(learning_rate: float, config: OptimizerConfig) -> optax.GradientTransf
         return jax.tree.map(lambda x: axes(tuple(range(x.ndim - 1)), x.ndim - 1), updates)
 
     def orthogonal(momentum: jax.Array) -> jax.Array:
-        matrix = orthogonalize(momentum.reshape(-1, momentum.shape[-1]))
+        matrix = orthogonalize(momentum.reshape(-1, momentum.shape[-1]), config.muon_steps)
         # An orthogonal matrix has an RMS of max(shape)^-0.5. Brought to Adam's usual 0.2, both
         # rules can share a learning rate (Liu et al., 2025).
         return (matrix * 0.2 * math.sqrt(max(matrix.shape))).reshape(momentum.shape)

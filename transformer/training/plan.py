@@ -14,7 +14,7 @@ import numpy as np
 
 from transformer import models
 from transformer.config import Config, DecodeConfig, Is, seams
-from transformer.data import drills, habits
+from transformer.data import aligner, drills, habits
 from transformer.data.corpus import Corpus
 from transformer.data.packing import Batches
 from transformer.data.parallel import Pair
@@ -23,10 +23,18 @@ from transformer.data.subwords import Splitter
 from transformer.errors import InputError
 from transformer.inference.loading import open_model
 from transformer.interface import Tree
-from transformer.models import edits
+from transformer.models import edits, linking
 from transformer.storage.runs import Run
 from transformer.tokenizer import Tokenizer
-from transformer.training import auto, checks, corpora, resuming, vocabulary
+from transformer.training import (
+    auto,
+    back_translation,
+    checks,
+    corpora,
+    earlier,
+    resuming,
+    vocabulary,
+)
 from transformer.translation import doubts
 
 
@@ -61,7 +69,18 @@ class Plan:
         return by_tag
 
     def initial_params(self) -> Tree:
-        return self.start_params or models.initial_params(self.config.model, self.config.train.seed)
+        params = self.start_params or models.initial_params(
+            self.config.model, self.config.train.seed
+        )
+        return linking.copying(params) if self.config.train.aligned_embeddings else params
+
+    def links(self) -> aligner.Links | None:
+        """For `train.aligned_embeddings`. Aligning takes up to a hundredth of the minutes."""
+        if not self.config.train.aligned_embeddings:
+            return None
+        cells = aligner.MOST_CELLS * min((self.config.train.minutes or math.inf) / 12, 1)
+        sample = [(one.train_tokens, one.share * cells) for one in self.corpora]
+        return aligner.align(sample, self.config.model.vocab_size, linking.TRANSLATIONS)
 
     def batches(self, both_directions: bool = False) -> Batches:
         """The training pairs of all corpora, mixed and packed."""
@@ -83,10 +102,10 @@ class Plan:
 
 def make_plan(config: Config, run: Run | None = None) -> Plan:
     """That of a new run, or else of `run` if that has begun and is this same run."""
-    return _resumed(config, run) if run and run.has_begun() else _new(config)
+    return _resumed(config, run) if run and run.has_begun() else _new(config, run)
 
 
-def _new(given: Config) -> Plan:
+def _new(given: Config, run: Run | None) -> Plan:
     chooser, config = auto.Chooser(given), seams.resolved(given.replace({"train.auto": False}))
     start = None
     if config.train.init_from:
@@ -94,7 +113,7 @@ def _new(given: Config) -> Plan:
         config = _fine_tuning(config, start.config)
         checks.has_tag(config, start.tags)
 
-    texts = corpora.read(config)
+    texts = _texts(config, run, is_new=True)
     config = chooser.for_text(config, texts)
     old = start.tokenizer if start else vocabulary.learn(texts, config.data)
     tokenizer = vocabulary.extended(old, texts, config)
@@ -125,11 +144,25 @@ def _resumed(given: Config, run: Run) -> Plan:
         config = _fine_tuning(config, stored)
     config = _with_vocabulary(config, tokenizer)
     resuming.check_same_config(config, run)
-    texts = corpora.read(config, run)
+    texts = _texts(config, run, is_new=False)
     resuming.check_same_corpora(texts, run)
     plan = _completed(given, config, tokenizer, texts, chooser, is_new=False)
     resuming.check_same_features(plan.config, plan.corpora, run)
     return plan
+
+
+def _texts(config: Config, run: Run | None, is_new: bool) -> list[Corpus]:
+    """The corpora that the config names, and any earlier ones or back-translations."""
+    resumed = None if is_new else run
+    own = corpora.read(config, resumed)
+    further = earlier.recorded(resumed) if resumed else earlier.found(config, own)
+    if further and not own[0].name:  # So that each gets scores of its own.
+        own = [dataclasses.replace(own[0], name="new")]
+    if config.data.target_text:
+        if not run:
+            raise InputError("data.target_text needs a run directory, so train.py must train it.")
+        further = [back_translation.corpus(own[0], run)]
+    return corpora.mixed([*own, *further], config, resumed) if further else own
 
 
 def _completed(
@@ -143,13 +176,14 @@ def _completed(
     """Checks the model, and tokenises the corpora."""
     # Before any of the user's code has run, and perhaps changed what it holds.
     edited = {kind: edits.of(*own) for kind, own in edits.sections(config).items()}
+    checks.aligns(config)
     checks.fits(config)
     checks.frozen(config)
     checks.own_code(config, edited, is_new)
     tokenized = []
     for text in texts:
         corpus, dropped = corpora.tokenized(text, tokenizer, config)
-        if is_new:
+        if is_new and text.role == "own":
             corpora.check_dropped(corpus, dropped, "data.max_length" in given.replaced)
         tokenized.append(corpus)
     has_limit = given.given() & {"decode.length_ratio", "decode.length_margin"}

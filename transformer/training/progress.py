@@ -35,6 +35,7 @@ class Notes:
     validation_due: bool = False  # It was saved before this step's validation.
     validation_seconds: float = 0.0  # How long the last one took.
     measure: list[Any] | None = None  # Of the validations that `best_merit` comes from.
+    before: float = 0.0  # As `Budget.before`.
     stale: int = 0  # Validations since the best one.
 
 
@@ -51,8 +52,10 @@ class Progress:
         hosts.check_same(records.identity(plan, run))
         if run.has_begun():
             self.state, self.notes = self._restored()
+            budget.before = self.notes.before
         else:
-            self.state, self.notes = initial_state(self.config, plan.initial_params()), Notes()
+            self.state = initial_state(self.config, plan.initial_params(), plan.links())
+            self.notes = Notes(before=budget.before)
         self._catch_up()
 
     def begin(self) -> bool:

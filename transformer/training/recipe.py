@@ -12,6 +12,7 @@ import numpy as np
 
 from transformer.config import Config
 from transformer.data.buckets import power_of_two
+from transformer.training import back_translation, guidance
 from transformer.training.utilisation import Machine
 
 Choose = Callable[[str, Any], Any]
@@ -59,6 +60,7 @@ SHAPES = [
     Shape(1024, 6, 6),
 ]
 MOST_PASSES = 300
+_SAMPLED_ROWS = 2000  # The output layer that costs as much as a sampled one.
 _SETTING_UP = 60  # The seconds of a budget that go to compiling.
 
 
@@ -87,10 +89,17 @@ def for_tokens(choose: Choose, config: Config, tokens: Tokens, machine: Machine)
     usual = math.ceil(np.percentile(tokens.lengths.max(axis=1), 95))
     choose("train.validation_length", power_of_two(max(usual, 128)))
 
+    # On a CPU, the whole output layer would be half of the work.
+    is_ours = config.train.loss == "cross_entropy" and not config.train.consistency
+    rows = tokens.vocab_size
+    if machine.is_cpu and is_ours and rows > _SAMPLED_ROWS and not config.train.init_from:
+        rows = _SAMPLED_ROWS if choose("train.sampled_softmax", 512) else rows
+
     def affordable(shape: Shape) -> float:
         """The target tokens that a model of this shape gets through within the budget."""
-        each = 6 * (shape.weights + tokens.vocab_size * shape.width)
+        each = 6 * (shape.weights + rows * shape.width)
         seconds = 60 * (config.train.minutes or math.inf)
+        seconds *= back_translation.LEFT if config.data.target_text else 1
         by_time = max(seconds - _SETTING_UP, seconds / 4) * machine.flops / each
         return min(by_time, (config.train.steps or math.inf) * (1536 if machine.is_cpu else 8192))
 
@@ -108,7 +117,7 @@ def for_tokens(choose: Choose, config: Config, tokens: Tokens, machine: Machine)
         choose("train.steps", max(_rounded(seen / batch), 300))
     steps = config.train.steps or max(seen / batch, 1)
     passes = steps * batch / tokens.targets
-    _optimizer(choose, config, shape.width, steps)
+    _optimizer(choose, config, shape.width, steps, machine)
     if not config.train.init_from:  # A teacher's translations hold little noise to be learned.
         _regularisation(choose, config, passes / (3 if config.data.teacher else 1), steps)
     _validation(choose, config, steps)
@@ -124,18 +133,22 @@ def _model(choose: Choose, config: Config, shape: Shape) -> Shape:
     choose("model.heads", min(counts, key=lambda n: abs(width / n - 64), default=groups))
     choose("model.feed_forward_width", 3 * width)
     choose("model.norm_position", "pre")
-    # Rotary positions tell the decoder nothing about where in the source it is.
+    # A table for the sources prevents export to transformers, as rotary positions have already.
     is_rotary = choose("model.positions", "rotary") == "rotary"
-    if is_rotary and config.model.attention == "dot_product":
-        choose("model.cross_attention", "diagonal")
-    # A lexicon prevents export, which rotary positions have ruled out already.
-    if is_rotary and config.model.family == "encoder_decoder":
-        choose("model.lexicon", True)
+    may_align = is_rotary and config.model.family == "encoder_decoder"
+    if may_align and choose("train.aligned_embeddings", not _shares_embeddings(config)):
+        choose("model.share_embeddings", False)
+        if guidance.is_possible(config.model):
+            choose("train.guided_attention", 0.3)
     if config.data.teacher:  # The encoder runs once for a line, and the decoder for each token.
         shape = Shape(width, shape.encoder_layers + shape.decoder_layers - 1, 1)
     encoder = choose("model.encoder_layers", shape.encoder_layers) * config.model.has_encoder
     layers = shape.decoder_layers + shape.encoder_layers * (not config.model.has_encoder)
     return Shape(width, encoder, choose("model.decoder_layers", layers))
+
+
+def _shares_embeddings(config: Config) -> bool:
+    return config.model.share_embeddings and "model.share_embeddings" in config.given()
 
 
 def _batch(choose: Choose, seen: float, machine: Machine) -> int:
@@ -149,7 +162,7 @@ def _batch(choose: Choose, seen: float, machine: Machine) -> int:
     return int(batch)
 
 
-def _optimizer(choose: Choose, config: Config, width: int, steps: float) -> None:
+def _optimizer(choose: Choose, config: Config, width: int, steps: float, machine: Machine) -> None:
     """The rate falls with the width, and to zero at the end of the budget."""
     from_scratch = not config.train.init_from
     is_muon = choose("optimizer.name", "muon" if from_scratch else "adam") == "muon"
@@ -157,6 +170,8 @@ def _optimizer(choose: Choose, config: Config, width: int, steps: float) -> None
     only_new = config.train.lora_rank and not config.train.unfreeze
     takes_high_rate = only_new or (is_muon and from_scratch)
     choose("optimizer.learning_rate", float(f"{(2 if takes_high_rate else 0.2) / width:.2g}"))
+    if is_muon and machine.is_cpu:  # There, five steps would take a fifth of the time.
+        choose("optimizer.muon_steps", 3)
     choose("optimizer.schedule", "linear")
     choose("optimizer.warmup_steps", _rounded(min(steps / (50 if is_muon else 10), 2000)))
     decay = 0.3 if config.data.subwords == "characters" else 0.12

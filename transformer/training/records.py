@@ -11,7 +11,7 @@ from transformer.errors import InputError
 from transformer.interface import Tree
 from transformer.runtime import files
 from transformer.storage.runs import FILTERED, Run
-from transformer.training import corpora, distillation
+from transformer.training import corpora, distillation, earlier
 from transformer.training.plan import Plan
 
 
@@ -52,8 +52,9 @@ def _create(plan: Plan, run: Run) -> None:
         rules=plan.rules,
         extensions=seams.origins(plan.config),
         **plan.edits,
-        columns=_columns(plan.corpora),
+        columns=_columns([one for one in plan.corpora if one.role == "own"]),
         corpora=corpora.described(plan.corpora),
+        earlier=earlier.described(plan.corpora),
         choices=plan.choices,
         features=corpora.of_features(plan.config, plan.corpora),
     )

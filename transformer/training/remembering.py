@@ -4,6 +4,7 @@ import collections
 import itertools
 import logging
 
+from transformer.data.corpus import Corpus
 from transformer.storage.runs import MEMORY, Run
 from transformer.training.plan import Plan
 from transformer.translation.memory import Memory
@@ -15,7 +16,7 @@ _MOST_PAIRS = 200_000  # Each adds to the start of every decoding command.
 
 def is_possible(plan: Plan) -> bool:
     """For a translator of one task, whose pairs are a person's."""
-    config, corpora = plan.config, plan.corpora
+    config, corpora = plan.config, _real(plan)
     tasks = {(x.data.tag, x.data.source_language, x.data.target_language) for x in corpora}
     if not config.decode.own_memory or config.data.teacher or config.model.source_features:
         return False
@@ -25,8 +26,12 @@ def is_possible(plan: Plan) -> bool:
 
 def memory(plan: Plan) -> Memory:
     """A source gets its commonest target."""
-    counts = collections.Counter(itertools.chain(*(x.training_pairs() for x in plan.corpora)))
+    counts = collections.Counter(itertools.chain(*(x.training_pairs() for x in _real(plan))))
     return Memory(sorted(counts, key=counts.__getitem__))
+
+
+def _real(plan: Plan) -> list[Corpus]:
+    return [one for one in plan.corpora if one.role != "made"]
 
 
 def store(run: Run, kept: Memory | None) -> None:

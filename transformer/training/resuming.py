@@ -33,7 +33,7 @@ def check_same_corpora(texts: Sequence[Corpus], run: Run) -> None:
             old, new = there[name].get(key), values[key]
             raise _another_run(run, f"the {key} of {name} is {old!r} there and {new!r} here")
     for split, digest in corpora.hashes(texts).items():
-        if run.description()["corpus"][split] != digest:
+        if run.description()["corpus"].get(split) != digest:
             raise _another_run(run, f"its {split} corpus is a different text")
 
 

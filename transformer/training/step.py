@@ -12,9 +12,10 @@ import jax.numpy as jnp
 import optax
 
 from transformer.config import Config
+from transformer.data.aligner import Links
 from transformer.interface import Batch, Tree
 from transformer.kernels import hints
-from transformer.models import adaptation
+from transformer.models import adaptation, linking
 from transformer.runtime import devices, sharding
 from transformer.training import objective, optimizer, spreading
 from transformer.training.objective import Schedule, Sums
@@ -80,7 +81,8 @@ def make_train_step(config: Config) -> TrainStep:
     return spreading.compiled(step, train)
 
 
-def initial_state(config: Config, params: Tree) -> TrainState:
+def initial_state(config: Config, params: Tree, links: Links | None = None) -> TrainState:
+    params = linking.with_links(params, config, links)
     rule = optimizer.update_rule(config.optimizer, config.optimizer.learning_rate)
 
     # Compiled, so that each field gets buffers of its own, which donation needs.

@@ -45,7 +45,7 @@ def load(directory: str | None, *, tokenised: bool) -> Splits[Parallel]:
     form, pattern = ("tok", "{}.lc.norm.tok.{}") if tokenised else ("raw", "{}.{}.gz")
     names = [pattern.format(split, language) for split in SPLITS for language in ("en", "de")]
     if directory is None:
-        folder = disk_cache.directory() / "multi30k" / form
+        folder = folder_in_cache(tokenised)
         _download(names, f"{HOME}/{form}", folder)
     else:
         root = files.locate(directory)
@@ -60,6 +60,10 @@ def load(directory: str | None, *, tokenised: bool) -> Splits[Parallel]:
         )
     test = Parallel.read(*paths[4:]) if all(path.exists() for path in paths[4:]) else None
     return Splits(Parallel.read(*paths[:2]), Parallel.read(*paths[2:4]), test)
+
+
+def folder_in_cache(tokenised: bool) -> Path:
+    return disk_cache.directory() / "multi30k" / ("tok" if tokenised else "raw")
 
 
 def _packed_or_plain(path: Path) -> Path:

@@ -1,0 +1,153 @@
+"""Back-translation, and the earlier corpus in fine-tuning."""
+
+import itertools
+import shutil
+from types import SimpleNamespace
+from unittest.mock import Mock
+
+import pytest
+
+from tests.helpers import TINY_FLAGS, own_files, read_rows, write_lines
+from transformer import Translator
+from transformer.config import Config, TrainConfig
+from transformer.config.presets import load_config
+from transformer.data.reading import text
+from transformer.errors import InputError
+from transformer.storage.runs import Run
+from transformer.training import back_translation, corpora, journal, records
+from transformer.training.budget import Budget
+from transformer.training.plan import make_plan
+
+SMALL = {"model.width": 8, "model.heads": 1, "model.encoder_layers": 1, "model.decoder_layers": 1}
+
+
+def files(folder, name, pairs):
+    sides = zip(("source", "target"), zip(*pairs, strict=True), strict=True)
+    return {f"data.train_{x}": str(write_lines(folder / f"{name}.{x}", own)) for x, own in sides}
+
+
+@pytest.fixture
+def pairs(corpus):
+    return list(dict(itertools.islice(corpus.train, 400)).items())
+
+
+def saved(config, folder):
+    plan = make_plan(config)
+    records.save_model(plan, plan.initial_params(), folder)
+    Run(folder).checkpoints.save(1, {"params": plan.initial_params()}, {}, keep=1)
+    return plan
+
+
+@pytest.fixture
+def origin(pairs, tmp_path):
+    """A config that goes on from a run of 300 pairs, which stands in `tmp_path`."""
+    config = Config().replace(
+        SMALL | files(tmp_path, "old", pairs[:300]) | {"data.vocab_size": 350}
+    )
+    saved(config, tmp_path / "first")
+    return Config().replace({"train.init_from": str(tmp_path / "first")})
+
+
+def test_earlier_corpora_are_mixed_in_down_a_chain_of_runs(origin, pairs, tmp_path):
+    config = origin.replace(files(tmp_path, "new", pairs[300:330]))
+    new, old = saved(config, tmp_path / "second").corpora
+    assert (new.name, old.name, len(new.valid), len(old.valid)) == ("new", "earlier", 3, 30)
+    assert new.share == pytest.approx(27**0.5 / (27**0.5 + 270**0.5)) == 1 - old.share
+
+    shutil.rmtree(tmp_path / "first")
+    again = make_plan(config, Run(tmp_path / "second")).corpora
+    assert [(x.name, x.share, x.key) for x in again] == [
+        (x.name, x.share, x.key) for x in (new, old)
+    ]
+    third = files(tmp_path, "newer", pairs[330:]) | {"train.init_from": str(tmp_path / "second")}
+    found = {one.name: one.size for one in make_plan(Config().replace(third)).corpora}
+    assert found == {"new": 63, "earlier": 27, "earlier2": 270}
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda path: path.unlink(), "there is no file"),
+        (lambda path: path.write_text(path.read_text().replace("a", "o")), "another text"),
+    ],
+)
+def test_a_corpus_that_is_gone_or_changed_is_not(origin, pairs, tmp_path, caplog, change, cause):
+    caplog.set_level("INFO", "transformer")
+    change(tmp_path / "old.target")
+    config = origin.replace(files(tmp_path, "new", pairs[300:]))
+    assert len(make_plan(config).corpora) == 1 and cause in caplog.text
+    with pytest.raises(InputError, match=cause):
+        make_plan(config.replace({"data.with_earlier": True}))
+
+
+def test_nor_is_that_of_another_task_or_the_very_same(origin, pairs, tmp_path):
+    def count(own, **changes):
+        return len(make_plan(origin.replace(files(tmp_path, "new", own) | changes)).corpora)
+
+    turned = [pair[::-1] for pair in pairs[300:]]
+    assert count(turned) == count(pairs[:300]) == count(pairs[300:], **{"data.tag": "<x>"}) == 1
+    assert count(pairs[300:], **{"data.with_earlier": False}) == 1
+    assert count(turned, **{"data.with_earlier": True}) == 2
+
+
+def test_back_translation_turns_the_pairs_around_and_drops_faults(pairs, tmp_path, monkeypatch):
+    config = Config().replace(files(tmp_path, "real", pairs[:100]) | {"train.steps": 10})
+    held = corpora.read(config)[0].valid.targets[0]
+    more = write_lines(tmp_path / "more", ["eins", "", held, "nochmal", "zwei"])
+    config = config.replace({"data.target_text": (str(more),)})
+    (real,), run, train = corpora.read(config), Run(tmp_path / "run"), Mock()
+
+    def search(lines, **_):
+        return [
+            [SimpleNamespace(text=x.upper(), doubts=["loop"] * (x == "nochmal"))] for x in lines
+        ]
+
+    monkeypatch.setattr(Run, "load", Mock())
+    monkeypatch.setattr(back_translation, "Translator", Mock(return_value=Mock(search=search)))
+    back_translation.prepare(config, real, run, Budget(config.train), train)
+    (reverse,) = corpora.read(train.call_args[0][0])
+    assert list(reverse.training_pairs()) == [pair[::-1] for pair in real.training_pairs()]
+    assert list(reverse.valid) == [pair[::-1] for pair in real.valid]
+    assert list(make_plan(config, run).corpora[1].training_pairs()) == [
+        ("EINS", "eins"),
+        ("ZWEI", "zwei"),
+    ]
+
+
+def test_the_schedule_begins_after_back_translation():
+    clock = Mock(return_value=0.0)
+    budget = Budget(TrainConfig(steps=None, minutes=10), clock)
+    budget.before = clock.return_value = 200.0
+    assert budget.spent(0) == 0
+    clock.return_value = 500.0
+    assert budget.spent(0) == 0.75
+
+
+def test_fine_tuning_excludes_back_translation():
+    config = load_config("quickstart").replace({"data.target_text": ("a",), "train.init_from": "b"})
+    with pytest.raises(InputError, match="for a new translator"):
+        corpora.read(config)
+
+
+@pytest.mark.slow
+def test_back_translation_resumes_in_each_stage(cli, corpus, tmp_path, monkeypatch):
+    more, run = write_lines(tmp_path / "more", corpus.train.targets[-40:]), tmp_path / "run"
+    flags = [*own_files(tmp_path, corpus), *TINY_FLAGS, f"--config.data.target_text={more}"]
+    command = ["train", "--config=text", "--workdir", run, *flags, "--config.train.steps=4"]
+    rows = []
+    monkeypatch.setattr(journal, "LOGGERS", [rows.append])
+    monkeypatch.setattr(back_translation, "_FAULTS", set())
+    monkeypatch.setattr(back_translation, "Translator", Mock(side_effect=InputError("Stopped.")))
+    assert cli(*command)[0] == 2 and Run(run / "reverse").has_ended()
+
+    monkeypatch.setattr(back_translation, "Translator", Translator)
+    code, _, err = cli(*command)
+    assert code == 0 and "This run ended at step 2" in err and "Corpus back-translated" in err
+    assert rows == read_rows(run / "metrics.jsonl")
+    assert len(text.read_lines(run / "back_translations.txt.gz")) == 40
+
+    shutil.rmtree(run / "reverse")
+    assert "Resuming from step 4" in cli(*command, "--config.train.steps=5")[2]
+    write_lines(more, corpus.train.targets[-80:-40])
+    code, _, err = cli(*command, "--config.train.steps=6")
+    assert code == 2 and "back-translated corpus is a different text" in err
