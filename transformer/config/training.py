@@ -83,8 +83,7 @@ class TrainConfig(Section):
     aligned_embeddings: bool = option(False)
     """Train each source token's embedding as a mix of itself and its translations."""
     guided_attention: float = option(0.0, at_least=0)
-    """The weight of a loss that leads one head to those translations; it falls to 0 by half of the
-    budget."""
+    """The weight, which falls to 0 over the budget, of a loss that leads one head to those."""
     label_smoothing: float = option(0.1, at_least=0, below=1)
     """The share of each label's probability that is spread over the vocabulary."""
     dropout_warmup_steps: int = option(0, at_least=0)

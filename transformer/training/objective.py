@@ -37,7 +37,7 @@ class Schedule(NamedTuple):
     def at(cls, config: Config, step: int, spent: float) -> "Schedule":
         """That of update `step`, counted from 1, when a share `spent` of the budget is gone."""
         rate = optimizer.learning_rate(config.optimizer, step, spent)
-        guided = config.train.guided_attention * max(1 - 2 * spent, 0.0)
+        guided = config.train.guided_attention * max(1 - spent, 0.0)
         return cls(step, rate, optimizer.gold_share(config.train, spent), config.train.seed, guided)
 
 

@@ -61,13 +61,21 @@ SHAPES = [
 ]
 MOST_PASSES = 300
 _SAMPLED_ROWS = 2000  # The output layer that costs as much as a sampled one.
+_USUAL_WORK = 1e7  # The FLOP for each byte of a corpus that make about ten passes.
 _SETTING_UP = 60  # The seconds of a budget that go to compiling.
 
 
 def for_text(choose: Choose, config: Config, text: Text, machine: Machine) -> None:
     """The vocabulary grows with the root of the corpus. BLEU says little about a tiny one."""
     if not config.train.init_from:
-        pieces = min(3 * math.sqrt(text.bytes), 8_000 if machine.is_cpu else 32_000)
+        # Long pieces are learned sooner, and short ones make more of a corpus that is read often.
+        work = min(
+            60 * (config.train.minutes or math.inf) * machine.flops,
+            2e10 * (config.train.steps or math.inf),
+        )
+        factor = np.clip(6 * math.sqrt(_USUAL_WORK * text.bytes / work), 3, 7)
+        most = 32_000 if not machine.is_cpu else 24_000 if _may_sample(config) else 8_000
+        pieces = min(factor * math.sqrt(text.bytes), most)
         if not text.is_strings or choose("data.subwords", "characters") != "characters":
             choose("data.vocab_size", _rounded(max(pieces, 500 + 1.5 * text.characters)))
     is_unspaced = text.bleu_tokenize in ("zh", "char")
@@ -90,9 +98,8 @@ def for_tokens(choose: Choose, config: Config, tokens: Tokens, machine: Machine)
     choose("train.validation_length", power_of_two(max(usual, 128)))
 
     # On a CPU, the whole output layer would be half of the work.
-    is_ours = config.train.loss == "cross_entropy" and not config.train.consistency
     rows = tokens.vocab_size
-    if machine.is_cpu and is_ours and rows > _SAMPLED_ROWS and not config.train.init_from:
+    if machine.is_cpu and _may_sample(config) and rows > _SAMPLED_ROWS:
         rows = _SAMPLED_ROWS if choose("train.sampled_softmax", 512) else rows
 
     def affordable(shape: Shape) -> float:
@@ -112,7 +119,7 @@ def for_tokens(choose: Choose, config: Config, tokens: Tokens, machine: Machine)
         shape = _model(choose, config, max(fitting, default=SHAPES[0]))
 
     seen = min(affordable(shape), MOST_PASSES * tokens.targets)
-    batch = _batch(choose, seen, machine)
+    batch = _batch(choose, seen, machine, rows < tokens.vocab_size)
     if not config.train.steps and seen < affordable(shape):
         choose("train.steps", max(_rounded(seen / batch), 300))
     steps = config.train.steps or max(seen / batch, 1)
@@ -128,9 +135,10 @@ def _model(choose: Choose, config: Config, shape: Shape) -> Shape:
     groups = config.model.key_value_heads or 1
     multiple = 2 * (config.model.heads if "model.heads" in config.given() else groups)
     width = choose("model.width", math.ceil(shape.width / multiple) * multiple)
-    # Heads of about 64 features. Rotary positions need an even number.
-    counts = [n for n in range(groups, width, groups) if width % (2 * n) == 0 and width / n >= 48]
-    choose("model.heads", min(counts, key=lambda n: abs(width / n - 64), default=groups))
+    # Four heads, or more of about 64 features. Rotary positions need an even number.
+    counts = [n for n in range(groups, width, groups) if width % (2 * n) == 0 and width / n >= 32]
+    depth = min(width / 4, 64)
+    choose("model.heads", min(counts, key=lambda n: abs(width / n - depth), default=groups))
     choose("model.feed_forward_width", 3 * width)
     choose("model.norm_position", "pre")
     # A table for the sources prevents export to transformers, as rotary positions have already.
@@ -139,7 +147,7 @@ def _model(choose: Choose, config: Config, shape: Shape) -> Shape:
     if may_align and choose("train.aligned_embeddings", not _shares_embeddings(config)):
         choose("model.share_embeddings", False)
         if guidance.is_possible(config.model):
-            choose("train.guided_attention", 0.3)
+            choose("train.guided_attention", 1.0)
     if config.data.teacher:  # The encoder runs once for a line, and the decoder for each token.
         shape = Shape(width, shape.encoder_layers + shape.decoder_layers - 1, 1)
     encoder = choose("model.encoder_layers", shape.encoder_layers) * config.model.has_encoder
@@ -147,14 +155,21 @@ def _model(choose: Choose, config: Config, shape: Shape) -> Shape:
     return Shape(width, encoder, choose("model.decoder_layers", layers))
 
 
+def _may_sample(config: Config) -> bool:
+    train = config.train
+    is_off = "train.sampled_softmax" in config.given() and not train.sampled_softmax
+    return train.loss == "cross_entropy" and not (train.consistency or train.init_from or is_off)
+
+
 def _shares_embeddings(config: Config) -> bool:
     return config.model.share_embeddings and "model.share_embeddings" in config.given()
 
 
-def _batch(choose: Choose, seen: float, machine: Machine) -> int:
+def _batch(choose: Choose, seen: float, machine: Machine, is_sampled: bool) -> int:
     """It grows with the root of the budget, and keeps every device busy."""
     least, most = (600, 1200) if machine.is_cpu else (2048, 16_384)  # For a device, in one slice.
-    batch = max(0.4 * math.sqrt(seen), least * machine.devices, 1000)
+    # Beside a sampled softmax, the update of the whole table weighs more, so there are fewer.
+    batch = max((0.9 if is_sampled else 0.4) * math.sqrt(seen), least * machine.devices, 1000)
     batch = choose("train.batch_tokens", _rounded(batch))
     choose("train.accumulation", math.ceil(batch / (most * machine.devices)))
     if machine.is_cpu:
