@@ -52,7 +52,11 @@ GROUPS = [
         "search.constrained.best_tokens": DECODING,
         "search.constrained.log_probs_of": DECODING,
     },
-    {"layers.embeddings.Projection.logits": BOTH, "search.rules.Rules.__call__": DECODING},
+    {
+        "layers.embeddings.Projection.logits": BOTH,
+        "layers.embeddings.rows": BOTH,
+        "search.rules.Rules.__call__": DECODING,
+    },
 ]
 
 

@@ -230,6 +230,7 @@ def test_an_unknown_name_is_an_error(field):
         Config().replace({field: "mine"})
 
 
+@pytest.mark.slow
 def test_a_run_remembers_an_extension_that_took_a_built_in_name(train, forget):
     Path("swap.py").write_text(Path("lion.py").read_text().replace('["lion"]', '["muon"]'))
     assert train("--import=swap.py", steps=1)[0] == 0
@@ -239,6 +240,7 @@ def test_a_run_remembers_an_extension_that_took_a_built_in_name(train, forget):
     assert Run("run").load().config.model.width == 16
 
 
+@pytest.mark.slow
 def test_an_extension_from_another_file_is_refused(train, cli, forget):
     assert train("--import=window.py", "--config.model.attention=window", steps=1)[0] == 0
     forget()

@@ -52,6 +52,7 @@ def test_each_line_has_a_length_limit_of_its_own(translator):
         assert found.cut_off
 
 
+@pytest.mark.slow
 def test_the_command_gives_the_same_with_all_of_xlas_optimisations(translator, trained_run, corpus):
     """The other tests switch them off, to compile sooner."""
     ours = ("JAX_DISABLE_MOST_OPTIMIZATIONS", "XLA_FLAGS", "JAX_COMPILATION_CACHE_DIR")

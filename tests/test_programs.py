@@ -61,6 +61,7 @@ def test_nothing_is_stored_once_the_source_has_changed_under_a_process(double, m
 
 
 @pytest.mark.skipif(not kernels.enabled(), reason="reading without Orbax is a kernel")
+@pytest.mark.slow
 def test_the_command_starts_warm_but_not_with_other_code(trained_run, tmp_path):
     package = tmp_path / "transformer"
     shutil.copytree(ROOT / "transformer", package, ignore=shutil.ignore_patterns("__pycache__"))

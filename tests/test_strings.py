@@ -48,6 +48,7 @@ def test_a_symbol_is_one_token_and_a_syllable_of_hangul_is_its_letters():
         assert tokenizer.decode(tokenizer.encode(text)) == text
 
 
+@pytest.mark.slow
 def test_auto_reads_characters_and_all_commands_count_exact_matches(cli, tmp_path):
     table = write_lines(tmp_path / "a.tsv", map("\t".join, zip(WORDS, SPOKEN, strict=True)))
     flags = [x for x in TINY_FLAGS if "vocab" not in x] + ["--config.train.steps=2"]

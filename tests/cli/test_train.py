@@ -39,6 +39,7 @@ def assert_same_weights(first, second):
         jax.tree.map(np.testing.assert_array_equal, *trees)
 
 
+@pytest.mark.slow
 def test_a_validation_length_is_checked_and_reported_and_may_change(
     cli, train, tmp_path, monkeypatch
 ):

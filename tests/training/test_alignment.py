@@ -152,7 +152,7 @@ def test_the_sampled_loss_is_close_to_the_whole_one():
         return whole.sum(where=BATCH.target.segments > 0), sampled
 
     whole, sampled = both(jax.random.split(jax.random.key(0), 50))
-    assert sampled.std() > 0 and sampled.mean() == pytest.approx(whole, rel=0.005)
+    assert sampled.std() > 0 and float(sampled.mean()) == pytest.approx(float(whole), rel=0.005)
 
 
 @pytest.mark.slow

@@ -22,6 +22,7 @@ def sources(corpus, tmp_path):
     return lines
 
 
+@pytest.mark.slow
 def test_a_student_learns_from_its_teacher_and_resumes_without_it(
     cli, sources, translator, trained_run, tmp_path, monkeypatch
 ):

@@ -7,7 +7,7 @@ from tests.training.kills import stress
 @pytest.mark.parametrize(
     "moments",
     [
-        ["after a checkpoint"],
+        *slow(["after a checkpoint"]),
         *slow(["learning the tokenizer", "after a checkpoint", "saving a checkpoint"]),
     ],
 )

@@ -90,6 +90,23 @@ def test_nor_is_that_of_another_task_or_the_very_same(origin, pairs, tmp_path):
     assert count(turned, **{"data.with_earlier": True}) == 2
 
 
+def test_new_pairs_take_the_place_of_earlier_ones_with_their_source(origin, pairs, tmp_path):
+    (first,) = corpora.read(Config().replace(files(tmp_path, "old", pairs[:300])))
+    seen = [*itertools.islice(first.training_pairs(), 20), *itertools.islice(first.valid, 10)]
+    corrected = [(source, f"Ja, {target}") for source, target in seen]
+    new, old = make_plan(origin.replace(files(tmp_path, "new", corrected))).corpora
+    assert {*new.training_pairs(), *new.valid} == set(corrected)
+    assert set(old.training_pairs()) == set(first.training_pairs()) - set(seen)
+    assert set(old.valid) == set(first.valid) - set(seen)
+
+
+def test_the_earlier_corpus_does_not_set_the_limit_for_longer_new_pairs(origin, pairs, tmp_path):
+    long = [tuple(" ".join([side] * 8) for side in pair) for pair in pairs[300:303]]
+    own = files(tmp_path, "new", long) | {"train.init_from": origin.train.init_from}
+    new, _ = make_plan(load_config("auto").replace(own)).corpora
+    assert len(new.train_tokens) >= 1 and new.train_tokens.lengths.max() > 100
+
+
 def test_back_translation_turns_the_pairs_around_and_drops_faults(pairs, tmp_path, monkeypatch):
     config = Config().replace(files(tmp_path, "real", pairs[:100]) | {"train.steps": 10})
     held = corpora.read(config)[0].valid.targets[0]
@@ -103,6 +120,8 @@ def test_back_translation_turns_the_pairs_around_and_drops_faults(pairs, tmp_pat
         ]
 
     monkeypatch.setattr(Run, "load", Mock())
+    monkeypatch.setattr(Run, "shows", Mock())
+    monkeypatch.setattr(back_translation.distillation, "fingerprint", lambda _: str(tmp_path))
     monkeypatch.setattr(back_translation, "Translator", Mock(return_value=Mock(search=search)))
     back_translation.prepare(config, real, run, Budget(config.train), train)
     (reverse,) = corpora.read(train.call_args[0][0])

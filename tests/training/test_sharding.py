@@ -14,6 +14,7 @@ def on(devices):
     return os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(devices)}
 
 
+@pytest.mark.slow
 def test_slices_give_the_updates_of_copies_even_with_dropout():
     command = [sys.executable, "-m", "tests.training.sharded"]
     subprocess.run(command, cwd=ROOT, env=on(4), check=True)

@@ -38,6 +38,7 @@ def tree(step):
     return {"params": {"w": np.full(9, step, np.float32)}}
 
 
+@pytest.mark.slow
 def test_a_corpus_a_run_and_its_outputs_may_all_be_urls(bucket, cli, corpus, tmp_path):
     own_files(tmp_path, corpus)
     for name in ("train.en", "train.de"):

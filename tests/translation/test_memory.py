@@ -94,6 +94,7 @@ def test_another_number_or_name_is_not_carried_over(translator, known, line):
     assert found.matches and found.text == own != theirs
 
 
+@pytest.mark.slow
 def test_a_negation_is_neither_carried_over_nor_lost(cli, tmp_path, monkeypatch):
     people = dict(
         zip(["we", "they", "girls", "boys"], ["wir", "sie", "Mädchen", "Jungen"], strict=True)
@@ -141,6 +142,7 @@ def test_the_command_reads_a_table_in_the_runs_direction(cli, trained_run, trans
     assert "also an input" in cli(*flags, tmp_path / "in", "--output", table)[2]
 
 
+@pytest.mark.slow
 def test_auto_keeps_its_corpus_only_if_it_gains(cli, tmp_path, corpus, monkeypatch):
     def score(self, outputs, metric):
         return 50.0 * ("memory" in outputs)

@@ -126,7 +126,7 @@ class DataConfig(Section):
         None, idle=(lambda config: not config.train.init_from, "without train.init_from")
     )
     """In fine-tuning a run, mix its corpus in; by default if that is at hand and has the same
-    target language."""
+    languages."""
     teacher: tuple[str, ...] = option((), Is.PATH)
     """Train on this model's translations of the sources; several models are an ensemble."""
     teacher_sources: tuple[str, ...] = option((), Is.PATH | Is.RESUMABLE)

@@ -37,7 +37,12 @@ class OptimizerConfig(Section):
     epsilon: float = option(1e-9, idle=_NOT_OURS, above=0)
     """Adam's epsilon."""
     muon_steps: int = option(
-        5, idle=(lambda config: config.optimizer.name != "muon", "except on muon"), at_least=1
+        5,
+        idle=(
+            lambda config: config.optimizer.name != "muon" and not config.train.auto,
+            "except on muon",
+        ),
+        at_least=1,
     )
     """How many Newton-Schulz steps orthogonalise an update; fewer are faster and rougher."""
     weight_decay: float = option(0.0, at_least=0)
@@ -144,14 +149,10 @@ class TrainConfig(Section):
     def check(self) -> None:
         if self.consistency and self.loss != "cross_entropy":
             raise InputError("train.consistency is a loss of its own, so it excludes train.loss.")
-        if self.sampled_softmax and (self.consistency or self.loss != "cross_entropy"):
-            raise InputError("train.sampled_softmax excludes train.loss and train.consistency.")
         if self.aligned_embeddings and self.init_from:
             raise InputError(
                 "train.aligned_embeddings is for a new model, without train.init_from."
             )
-        if self.guided_attention and not self.aligned_embeddings:
-            raise InputError("train.guided_attention needs train.aligned_embeddings.")
         if self.lora_rank and not self.init_from:
             raise InputError("train.lora_rank adapts a trained model: name one in train.init_from.")
         if self.lora_targets and not self.lora_rank:

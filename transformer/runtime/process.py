@@ -65,6 +65,7 @@ def fill_holes() -> None:
     """
     if not _has_one_heap or threading.current_thread() is not threading.main_thread():
         return
+    release_freed_memory()
     libc = ctypes.CDLL(None)
     libc.malloc.restype = libc.sbrk.restype = ctypes.c_void_p
     # A block that no hole can hold lies at the heap's free end. Those below it are in holes.

@@ -290,7 +290,10 @@ class Run:
         if self.directory.exists() and not self.directory.is_dir():
             raise InputError(f"The work directory {self.directory} is a file.")
         found = (x for x in self.directory.glob("*") if not x.name.endswith((files.PARTIAL, LEASE)))
-        ours = (REVERSE, BACK_TRANSLATIONS) if Run(self.directory / REVERSE).exists() else ()
+        ours: tuple[str, ...] = ()
+        if (self.directory / REVERSE).is_dir():
+            Run(self.directory / REVERSE).check_usable()
+            ours = (REVERSE, BACK_TRANSLATIONS)
         if not all(x.name in ours or files.is_empty(x) for x in found):
             raise InputError(
                 f"The work directory {self.directory} is not empty, and holds no run to resume. "

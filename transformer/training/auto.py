@@ -4,6 +4,7 @@ The rules themselves are in `recipe.py`.
 """
 
 import collections
+import dataclasses
 import itertools
 import logging
 from collections.abc import Mapping, Sequence
@@ -53,14 +54,14 @@ class Chooser:
         """With all the rest."""
         if not self._is_on:
             return config
-        pairs, prefix = _profile(corpora)["pairs"], config.data.prefix
-        sides = [[prefix + pair[0] for pair in pairs]] * config.model.has_encoder
-        encoded = [tokenizer.sentences(side) for side in sides]
-        encoded.append(tokenizer.sentences([pair[-1] for pair in pairs], target=True))
-        lengths = np.array([list(map(len, side)) for side in encoded]).T
+        lengths = _lengths(corpora, tokenizer, config)
+        own = [one for one in corpora if one.role == "own"]
+        whole = sum(one.share for one in own)
+        own = [dataclasses.replace(one, share=one.share / whole) for one in own]
+        own_lengths = _lengths(own, tokenizer, config) if len(own) < len(corpora) else None
         count, machine = sum(corpus.size for corpus in corpora), utilisation.machine()
         teacher_width = taught.width if (taught := distillation.taught(corpora[0])) else None
-        tokens = recipe.Tokens(count, lengths, tokenizer.vocab_size, teacher_width)
+        tokens = recipe.Tokens(count, lengths, tokenizer.vocab_size, teacher_width, own_lengths)
         plan = recipe.for_tokens(self.choose_in(config), config, tokens, machine)
         passes = f"{plan:,.1f}" if plan >= 1 else f"{plan:.2g}"
         self._basis = f"for {count:,} pairs and about {passes} passes over them"
@@ -80,7 +81,7 @@ class Chooser:
         ):
             log.info(
                 "This model cannot be exported to transformers. With model.positions=sinusoidal it "
-                "can, but it learns more slowly: a short run lost 6 of 27 BLEU."
+                "can, but it learns much more slowly."
             )
 
     def choose_in(self, config: Config) -> recipe.Choose:
@@ -92,6 +93,14 @@ class Chooser:
             return values[name] if name in fixed else self.choices.setdefault(name, value)
 
         return choose
+
+
+def _lengths(corpora: Sequence[Corpus], tokenizer: Tokenizer, config: Config) -> np.ndarray:
+    pairs, prefix = _profile(corpora)["pairs"], config.data.prefix
+    sides = [[prefix + pair[0] for pair in pairs]] * config.model.has_encoder
+    encoded = [tokenizer.sentences(side) for side in sides]
+    encoded.append(tokenizer.sentences([pair[-1] for pair in pairs], target=True))
+    return np.array([list(map(len, side)) for side in encoded]).T
 
 
 def _text(corpora: Sequence[Corpus], config: Config) -> recipe.Text:
@@ -106,7 +115,7 @@ def _text(corpora: Sequence[Corpus], config: Config) -> recipe.Text:
     is_strings = config.model.has_encoder and all(
         map(strings.are_strings, zip(*pairs, strict=True))
     )
-    kind = has_bleu, is_translation, is_strings
+    kind = has_bleu, is_translation, is_strings, bool(corpora[0].name)
     return recipe.Text(size * pairs_kept, profile["characters"], tokenize, *kind)
 
 

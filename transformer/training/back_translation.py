@@ -22,6 +22,7 @@ from transformer.data.survey import survey
 from transformer.errors import InputError
 from transformer.runtime import devices, disk_cache, files, hosts, user_files
 from transformer.storage.runs import BACK_TRANSLATIONS, REVERSE, Run
+from transformer.training import distillation
 from transformer.training.budget import Budget
 from transformer.translation.translator import Translator
 
@@ -65,16 +66,27 @@ def prepare(
     budget.resume(reverse.checkpoints.newest({}).notes["seconds"] if reverse.has_begun() else 0)
     log.info("First, a model of the reverse direction is trained in %s.", reverse.directory)
     train(_reversed(config, real), reverse.directory)
+    hosts.wait()  # Until the leader has saved the weights.
+    reverse.shows(lambda: bool(reverse.best.steps()))
 
     log.info("It translates the %s lines of data.target_text.", f"{count:,}")
-    translator = Translator(reverse.load(ignore_edits=True), quiet=True)
+    trained = reverse.load(ignore_edits=True)
+    translator, identity = Translator(trained, quiet=True), distillation.fingerprint(trained)
+
+    def write(window: list[str], folder: Path) -> None:
+        found = (own[0] for own in translator.search(window, raw=True, long_lines="cut"))
+        lines = ("" if _FAULTS & {*x.doubts} else " ".join(x.text.split()) for x in found)
+        content = "".join(line + "\n" for line in lines).encode()
+        files.write(folder / BACK_TRANSLATIONS, gzip.compress(content, mtime=0))
+
+    # Each portion is kept in the cache, so that the same command goes on where it was stopped.
     written: list[bytes] = []
     done, kept, shown = 0, 0, time.monotonic()
     for window in text.windows(_lines(real), 4 * devices.lines_at_once()):
-        found = (own[0] for own in translator.search(window, raw=True, long_lines="cut"))
-        lines = ["" if _FAULTS & {*x.doubts} else " ".join(x.text.split()) for x in found]
-        written.append(gzip.compress("".join(x + "\n" for x in lines).encode(), mtime=0))
-        done, kept = done + len(window), kept + sum(map(bool, lines))
+        folder = disk_cache.entry("teachers", (identity, window), functools.partial(write, window))
+        written.append((folder / BACK_TRANSLATIONS).read_bytes())
+        done += len(window)
+        kept += sum(map(bool, text.stream_lines(folder / BACK_TRANSLATIONS)))
         if config.train.minutes and budget.seconds() > _BOTH * 60 * config.train.minutes:
             break
         if time.monotonic() > shown + _QUIET_SECONDS:

@@ -13,7 +13,7 @@ from transformer.interface import Tree
 from transformer.models import adaptation, edits
 from transformer.runtime import devices
 from transformer.tokenizer import Tokenizer
-from transformer.training import guidance, objective, optimizer, vocabulary
+from transformer.training import guidance, objective, optimizer, sampling, vocabulary
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +37,8 @@ def languages(config: Config, corpora: Sequence[Corpus], tokenizer: Tokenizer) -
         )
 
 
-def aligns(config: Config) -> None:
+def short_cuts(config: Config) -> None:
+    """Refuses those to faster learning that the model has no place for."""
     model = config.model
     if config.train.aligned_embeddings and (
         model.family != "encoder_decoder" or model.share_embeddings
@@ -46,6 +47,13 @@ def aligns(config: Config) -> None:
             "train.aligned_embeddings makes a Transformer's own table for the sources, so it needs "
             "model.family=encoder_decoder and model.share_embeddings=false."
         )
+    if config.train.sampled_softmax and not sampling.is_possible(config):
+        raise InputError(
+            "train.sampled_softmax excludes train.consistency, and a loss, a family or an output "
+            "layer of your own."
+        )
+    if config.train.guided_attention and not config.train.aligned_embeddings:
+        raise InputError("train.guided_attention needs train.aligned_embeddings.")
     if config.train.guided_attention and not guidance.is_possible(model):
         raise InputError(
             "train.guided_attention reads the weights of our own attention to the source, so it "

@@ -128,7 +128,7 @@ def described(corpora: Sequence[Corpus]) -> dict[str, dict[str, Any]]:
     return {
         one.name: {"weight": one.weight} | {name: getattr(one.data, name) for name in fields}
         for one in corpora
-        if one.name
+        if one.name and one.role != "made"
     }
 
 
@@ -166,7 +166,7 @@ def _without_validation(corpus: Corpus, corpora: Sequence[Corpus], by_source: bo
     barred = frozenset([*others, *(pair[::-1] for pair in others)])
     alike = (one.valid.without_empty() for one in corpora if task(one) == task(corpus))
     own = frozenset(pair[0] for valid in alike for pair in valid if by_source)
-    return dataclasses.replace(corpus, barred=barred, barred_sources=own)
+    return dataclasses.replace(corpus, barred=barred, barred_sources=own | corpus.barred_sources)
 
 
 def _check_text(corpus: Corpus) -> None:

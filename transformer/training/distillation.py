@@ -127,7 +127,7 @@ def _translated(
     search = teacher.decode_config(**options)
     code = seams.entries(search, *(member.config.model for member in members))
     identity = (
-        *(list(map(_fingerprint, members)), data.teacher_prefix, options, programs.source()),
+        *(list(map(fingerprint, members)), data.teacher_prefix, options, programs.source()),
         definitions.Definitions(Translator, *code).digest(),
         search.shortlist and files.version(user_files.readable(search.shortlist)),
         scores,  # These also show a change in any other code of the user's.
@@ -175,7 +175,7 @@ def _options(data: DataConfig) -> dict[str, Any]:
     return options
 
 
-def _fingerprint(model: Trained) -> str:
+def fingerprint(model: Trained) -> str:
     digest = hashlib.sha256(repr((model.config, model.tokenizer.fingerprint, model.tags)).encode())
     for leaf in jax.tree.leaves(model.params):
         digest.update(np.ravel(leaf).data)

@@ -1,6 +1,7 @@
 """The corpora of the run that fine-tuning goes on from. Without them, it would forget them."""
 
 import dataclasses
+import itertools
 import logging
 from collections.abc import Sequence
 from typing import Any
@@ -10,6 +11,7 @@ from transformer.data import corpus_list
 from transformer.data.corpora import multi30k
 from transformer.data.corpus import Corpus
 from transformer.data.corpus_list import Entry
+from transformer.data.parallel import Parallel
 from transformer.errors import InputError
 from transformer.runtime import files
 from transformer.storage.runs import Run
@@ -25,44 +27,62 @@ _SAME_LANGUAGE = 0.8
 def found(config: Config, own: Sequence[Corpus]) -> list[Corpus]:
     """Those of `train.init_from` that have the task of one of the new run's `own` corpora."""
     name, wish = config.train.init_from, config.data.with_earlier
-    if not name or wish is False:
+    if not name or wish is False or not (wish or Run(name).exists()):
         return []
     try:
-        if not Run(name).exists():
-            if wish:
-                raise InputError("only a run of ours knows its corpus.")
-            return []
-        had = {one.findings.fingerprint for one in own}
-        new = [one for one in _read(Run(name)) if one.findings.fingerprint not in had]
-        fitting = [old for old in new if any(_is_alike(old, one, bool(wish)) for one in own)]
-        if new and not fitting:
-            raise InputError("it has another tag, prefix or target language.")
-    except InputError as error:
+        old = _read(Run(name))
+        fitting = [one for one in old if any(_is_alike(one, new, bool(wish)) for new in own)]
+        if not fitting:
+            raise InputError("it has another tag, prefix or language.")
+    except (InputError, OSError) as error:
         if wish:
             raise InputError(
                 f"data.with_earlier cannot use the corpus of {name}: {error}"
             ) from None
         log.info("The corpus of %s is not mixed in, so the model may forget it: %s", name, error)
         return []
-    if fitting:
+    for one in (one for one in old if not any(one is other for other in fitting)):
+        log.info("The earlier corpus %s has another task, so the model may forget it.", one.name)
+    if kept := [rest for one in fitting if (rest := _beside(one, own))]:
         log.info("The corpus of %s is mixed in, unless you set data.with_earlier=false.", name)
-    taken = {one.name for one in own}
-    names = (x for n in range(1, 1000) if (x := f"earlier{n}".removesuffix("1")) not in taken)
-    return [dataclasses.replace(one, name=next(names), role="earlier") for one in fitting]
+    numbered = itertools.chain(["earlier"], (f"earlier{n}" for n in itertools.count(2)))
+    names = (x for x in numbered if all(x != one.name for one in own))
+    return [dataclasses.replace(one, name=next(names)) for one in kept]
 
 
-def recorded(run: Run) -> list[Corpus]:
+def recorded(run: Run, own: Sequence[Corpus]) -> list[Corpus]:
     """Those that `run` itself was given, as `described` has put them into its run.json."""
-    read = (corpora.read_entry(entry, run.config()) for entry in _recorded_entries(run))
-    return [dataclasses.replace(one, role="earlier") for one in read]
+    try:
+        old = [corpora.read_entry(entry, run.config()) for entry in _recorded_entries(run)]
+    except InputError as error:
+        raise InputError(
+            f"{error} The run mixes that corpus in. If it has moved, correct its names under "
+            f'"earlier" in {run.directory / "run.json"}.'
+        ) from None
+    return [rest for one in old if (rest := _beside(one, own))]
 
 
 def described(texts: Sequence[Corpus]) -> dict[str, dict[str, Any]]:
     return {
-        one.name: {"data": one.data.values(), "weight": one.weight, "validate": bool(one.valid)}
+        one.name: {
+            "data": one.data.values(),
+            "weight": one.weight,
+            "validate": bool(one.valid or one.findings.held_out),
+        }
         for one in texts
         if one.role == "earlier"
     }
+
+
+def _beside(old: Corpus, own: Sequence[Corpus]) -> Corpus | None:
+    """Without the sources that a new corpus has, and perhaps corrects. None if that is most."""
+    new = {hash(pair[0]) for one in own if one.task == old.task for pair in one.train.pairs}
+    replaced = [pair[0] for pair in old.training_pairs() if hash(pair[0]) in new]
+    if 2 * len(replaced) > old.size:
+        return None
+    valid = old.valid.select(i for i, pair in enumerate(old.valid) if hash(pair[0]) not in new)
+    barred = frozenset([*replaced, *old.valid.sides[0]])
+    return dataclasses.replace(old, role="earlier", valid=valid, barred_sources=barred)
 
 
 def _recorded_entries(run: Run) -> list[Entry]:
@@ -76,6 +96,8 @@ def _recorded_entries(run: Run) -> list[Entry]:
 
 
 def _read(run: Run) -> list[Corpus]:
+    if not run.exists():
+        raise InputError("only a run of ours knows its corpus.")
     config = run.config()
     if config.data.teacher:
         raise InputError("it was written by a teacher.")
@@ -111,20 +133,19 @@ def _check_local(name: str | None) -> None:
 
 
 def _is_alike(old: Corpus, new: Corpus, whatever_the_language: bool) -> bool:
-    """Nothing would tell the model which of two target languages it is asked for."""
-    return old.task == new.task and (whatever_the_language or _have_one_language(old, new))
+    """A model that is taught other languages is meant to leave its old ones behind."""
+    before, now = (Parallel.of(one.sample(_SAMPLE)).sides for one in (old, new))
+    return old.task == new.task and (whatever_the_language or all(map(_is_familiar, before, now)))
 
 
-def _have_one_language(old: Corpus, new: Corpus) -> bool:
-    """Whether runs of four characters in the new targets are nearly as familiar as the old ones."""
+def _is_familiar(before: Sequence[str], now: Sequence[str]) -> bool:
+    """Whether runs of four characters in the new lines are nearly as well known as in old ones."""
 
     def runs(lines: Sequence[str]) -> list[str]:
-        return [
-            x[i : i + 4] for x in (f"  {line.lower()} " for line in lines) for i in range(len(x))
-        ]
+        padded = (f"  {line.lower()} " for line in lines)
+        return [line[i : i + 4] for line in padded for i in range(len(line) - 3)]
 
-    before, now = ([pair[-1] for pair in one.sample(_SAMPLE)] for one in (old, new))
-    known = set(runs(before[1::2] + before[2::4]))
+    known = set(runs([line for i, line in enumerate(before) if i % 4]))
     usual, own = (
         sum(map(known.__contains__, x)) / max(len(x), 1) for x in map(runs, (before[::4], now))
     )

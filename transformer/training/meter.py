@@ -20,8 +20,11 @@ class Meter:
 
     def __init__(self, progress: Progress) -> None:
         self._progress, self._peak = progress, utilisation.peak_flops()
+        model, train = progress.config.model, progress.config.train
+        labels = train.batch_tokens / (train.accumulation * jax.device_count())
+        logits = labels + (train.sampled_softmax or model.vocab_size)
         self._flops = sum(
-            one.share * utilisation.flops_per_token(progress.config.model, one.train_tokens.lengths)
+            one.share * utilisation.flops_per_token(model, one.train_tokens.lengths, logits)
             for one in progress.plan.corpora
         )
         self._pending: list[StepMetrics] = []

@@ -155,7 +155,7 @@ def _texts(config: Config, run: Run | None, is_new: bool) -> list[Corpus]:
     """The corpora that the config names, and any earlier ones or back-translations."""
     resumed = None if is_new else run
     own = corpora.read(config, resumed)
-    further = earlier.recorded(resumed) if resumed else earlier.found(config, own)
+    further = earlier.recorded(resumed, own) if resumed else earlier.found(config, own)
     if further and not own[0].name:  # So that each gets scores of its own.
         own = [dataclasses.replace(own[0], name="new")]
     if config.data.target_text:
@@ -176,7 +176,7 @@ def _completed(
     """Checks the model, and tokenises the corpora."""
     # Before any of the user's code has run, and perhaps changed what it holds.
     edited = {kind: edits.of(*own) for kind, own in edits.sections(config).items()}
-    checks.aligns(config)
+    checks.short_cuts(config)
     checks.fits(config)
     checks.frozen(config)
     checks.own_code(config, edited, is_new)

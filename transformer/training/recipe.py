@@ -12,7 +12,7 @@ import numpy as np
 
 from transformer.config import Config
 from transformer.data.buckets import power_of_two
-from transformer.training import back_translation, guidance
+from transformer.training import back_translation, guidance, sampling
 from transformer.training.utilisation import Machine
 
 Choose = Callable[[str, Any], Any]
@@ -25,6 +25,7 @@ class Text(NamedTuple):
     has_bleu: bool = True  # Whether the targets are long enough for it.
     is_translation: bool = False
     is_strings: bool = False  # Both sides are words or the like, and not sentences.
+    is_named: bool = False  # Its corpora have names, and each has settings of its own.
 
 
 class Tokens(NamedTuple):
@@ -32,6 +33,7 @@ class Tokens(NamedTuple):
     lengths: np.ndarray  # Of some of them, [pairs, sides].
     vocab_size: int
     teacher_width: int | None = None  # Of the model that wrote the targets, if one did.
+    own_lengths: np.ndarray | None = None  # Of the user's own pairs, if others are mixed in.
 
     @property
     def targets(self) -> float:
@@ -79,7 +81,7 @@ def for_text(choose: Choose, config: Config, text: Text, machine: Machine) -> No
         if not text.is_strings or choose("data.subwords", "characters") != "characters":
             choose("data.vocab_size", _rounded(max(pieces, 500 + 1.5 * text.characters)))
     is_unspaced = text.bleu_tokenize in ("zh", "char")
-    if is_unspaced and not config.data.corpora:
+    if is_unspaced and not text.is_named:
         choose("data.bleu_tokenize", text.bleu_tokenize)
     if config.model.has_encoder:
         suits_bleu = text.has_bleu and not is_unspaced and text.bytes >= 1e6
@@ -91,7 +93,8 @@ def for_text(choose: Choose, config: Config, text: Text, machine: Machine) -> No
 def for_tokens(choose: Choose, config: Config, tokens: Tokens, machine: Machine) -> float:
     """Chooses all the rest, and returns the passes over the corpus that it expects."""
     # Every packed row is as long as the longest pair, and attention's cost grows with its square.
-    longest = np.percentile(tokens.lengths.max(axis=1), 99 if machine.is_cpu else 99.9)
+    samples = (x.max(axis=1) for x in (tokens.lengths, tokens.own_lengths) if x is not None)
+    longest = max(np.percentile(x, 99 if machine.is_cpu else 99.9) for x in samples)
     choose("data.max_length", min(max(math.ceil(longest), 48), config.model.max_length))
     # Each doubling of a line's length is compiled anew, which a few lines do not repay.
     usual = math.ceil(np.percentile(tokens.lengths.max(axis=1), 95))
@@ -158,7 +161,7 @@ def _model(choose: Choose, config: Config, shape: Shape) -> Shape:
 def _may_sample(config: Config) -> bool:
     train = config.train
     is_off = "train.sampled_softmax" in config.given() and not train.sampled_softmax
-    return train.loss == "cross_entropy" and not (train.consistency or train.init_from or is_off)
+    return sampling.is_possible(config) and not (train.init_from or is_off)
 
 
 def _shares_embeddings(config: Config) -> bool:

@@ -16,7 +16,7 @@ def check_same_config(config: Config, run: Run) -> None:
     differences = [
         f"{name} is {there[name]!r} there and {value!r} here"
         for name, value in here.items()
-        if value != there[name] and name not in free
+        if value != there[name] and (name not in free or _comes_or_goes(name, value, there[name]))
     ]
     if differences:
         more = f"; and {len(differences) - 3} more" if len(differences) > 3 else ""
@@ -40,6 +40,11 @@ def check_same_corpora(texts: Sequence[Corpus], run: Run) -> None:
 def check_same_features(config: Config, tokenized: Sequence[Corpus], run: Run) -> None:
     if run.description().get("features", {}) != corpora.of_features(config, tokenized):
         raise _another_run(run, "model.source_features gave its sources other features")
+
+
+def _comes_or_goes(name: str, here: object, there: object) -> bool:
+    """The text may move, but a run has it from its start or not at all."""
+    return name == "data.target_text" and not (here and there)
 
 
 def _another_run(run: Run, difference: str) -> InputError:

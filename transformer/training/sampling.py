@@ -8,11 +8,17 @@ import jax
 import jax.numpy as jnp
 
 from transformer import losses
-from transformer.config import Config
+from transformer.config import Config, seams
 from transformer.interface import Batch, Tree
 from transformer.layers.embeddings import Projection
 
 _LIKELY = 40.0  # How much oftener a sure translation of a source token is drawn than any token.
+
+
+def is_possible(config: Config) -> bool:
+    """It takes the place of our own loss, and needs our own output layer."""
+    has_own_code = seams.extensions(config).keys() & {"train.loss", "model.family"}
+    return not (has_own_code or config.train.consistency or config.model.output_layer)
 
 
 def draw(key: jax.Array, weights: jax.Array, count: int) -> tuple[jax.Array, jax.Array]:

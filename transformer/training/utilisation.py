@@ -35,15 +35,16 @@ _CORE_FLOPS, _USEFUL_CORES = {True: 5e10, False: 2.5e10}, 16
 _MODEST_ACCELERATOR, _SMALL_MODELS_SHARE = 5e13, 0.05
 
 
-def flops_per_token(config: ModelConfig, lengths: np.ndarray) -> float:
+def flops_per_token(config: ModelConfig, lengths: np.ndarray, logits: float = math.inf) -> float:
     """Forward and backward, for each target token of examples of `lengths` [examples, sides].
 
     Each weight of a matrix costs 6 for each token that meets it. Attention counts within a
     sentence. Padding, rematerialisation and the optimiser are not the model's, and do not count.
+    A sampled softmax computes only so many `logits` for a token.
     """
     source, target = lengths[:, 0].astype(float), lengths[:, -1].astype(float)
     source_tokens, target_tokens = source.sum(), target.sum()
-    total = config.vocab_size * config.width * target_tokens
+    total = min(config.vocab_size, logits) * config.width * target_tokens
     for path, weight in flatten_dict(models.param_shapes(config), sep=".").items():
         if path.endswith((".weight", ".kernel")):
             of_source = "encoder" in path or any(f"cross_attention.{x}" in path for x in "kv")
