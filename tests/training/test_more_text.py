@@ -14,7 +14,7 @@ from transformer.config.presets import load_config
 from transformer.data.reading import text
 from transformer.errors import InputError
 from transformer.storage.runs import Run
-from transformer.training import back_translation, corpora, journal, records
+from transformer.training import auto, back_translation, corpora, journal, records
 from transformer.training.budget import Budget
 from transformer.training.plan import make_plan
 
@@ -127,7 +127,9 @@ def test_back_translation_turns_the_pairs_around_and_drops_faults(pairs, tmp_pat
     (reverse,) = corpora.read(train.call_args[0][0])
     assert list(reverse.training_pairs()) == [pair[::-1] for pair in real.training_pairs()]
     assert list(reverse.valid) == [pair[::-1] for pair in real.valid]
-    assert list(make_plan(config, run).corpora[1].training_pairs()) == [
+    plan = make_plan(config, run)
+    assert auto._text(plan.corpora, config).has_bleu  # Though these pairs are not validated on.
+    assert list(plan.corpora[1].training_pairs()) == [
         ("EINS", "eins"),
         ("ZWEI", "zwei"),
     ]

@@ -107,10 +107,11 @@ def _text(corpora: Sequence[Corpus], config: Config) -> recipe.Text:
     profile, given = _profile(corpora), config.data.bleu_tokenize
     pairs = profile["pairs"]
     size = sum(len(side.encode()) for pair in pairs for side in pair) / len(pairs)
-    fitting = {reported.fitting_tokenizer(one.valid.targets, given) for one in corpora} - {given}
+    references = [one.valid.targets for one in corpora if one.valid]
+    fitting = {reported.fitting_tokenizer(own, given) for own in references} - {given}
     pairs_kept = sum(corpus.size for corpus in corpora)
     tokenize = min(fitting, default=given)
-    has_bleu = all(reported.has_bleu(one.valid.targets, tokenize) for one in corpora)
+    has_bleu = all(reported.has_bleu(own, tokenize) for own in references)
     is_translation = "items" in habits.rules_of(pairs[:500])
     is_strings = config.model.has_encoder and all(
         map(strings.are_strings, zip(*pairs, strict=True))
