@@ -45,5 +45,5 @@ def test_no_bleu_of_single_words_is_logged_or_tuned_on(words, cli, tmp_path):
     flags = [f"--config.{name}={value}" for name, value in words.items()]
     flags += [*TINY_FLAGS, "--config.data.vocab_size=280", "--config.train.steps=2"]
     code, _, err = cli("train", "--config=auto", "--workdir", tmp_path / "run", *flags)
-    assert code == 0 and "length_penalty=1.0: chrF" in err and ": BLEU" not in err, err
+    assert code == 0 and "length_penalty=1.0: exact" in err and ": BLEU" not in err, err
     assert "valid_bleu" not in read_rows(tmp_path / "run" / "metrics.jsonl")[-1]
