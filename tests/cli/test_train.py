@@ -137,7 +137,7 @@ def test_a_raised_budget_survives_a_crash_and_lost_checkpoints_cost_no_weights(
 ):
     assert train(steps=1)[0] == 0
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(loop, "make_train_step", lambda *_, **__: 1 / 0)
+        patch.setattr(loop.phases, "make_train_step", lambda *_, **__: 1 / 0)
         train(steps=2)
     assert "Resuming from step 1" in train(steps=2)[2]
     for folder in (*(tmp_path / "run" / "checkpoints").iterdir(), tmp_path / "run" / "checkpoints"):
