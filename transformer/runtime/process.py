@@ -11,6 +11,7 @@ import functools
 import gc
 import logging
 import math
+import mmap
 import os
 import platform
 import re
@@ -29,7 +30,8 @@ log = logging.getLogger(__name__)
 _TRIM_THRESHOLD, _TOP_PAD, _MMAP_MAX, _ARENA_MAX = -1, -2, -4, -8
 _FEW_CORES = 8  # Training's threads share one heap on so many. More might queue for it.
 _LARGE_HOLE = 2**18
-_has_one_heap = False
+_HUGE_PAGES = 14  # MADV_HUGEPAGE
+_heap_start = 0  # About where the one heap begins, if there is only one.
 _UNREADABLE = re.compile("Error reading persistent compilation cache entry for '(?P<name>.+?)'")
 
 
@@ -50,10 +52,10 @@ def keep_freed_memory(*, one_heap: bool = False) -> None:
     64 MiB only, which most steps exceed, and each such heap comes to hold a copy of decoding's
     blocks. `one_heap` mends both, but threads then queue for malloc.
     """
-    global _has_one_heap
+    global _heap_start
     settings = {_TRIM_THRESHOLD: 2**31 - 1, _MMAP_MAX: 0, _TOP_PAD: 2**26}
     if platform.libc_ver()[0] == "glibc":
-        _has_one_heap |= one_heap
+        _heap_start = _heap_start or one_heap * _heap_end()
         for parameter, value in (settings | ({_ARENA_MAX: 1} if one_heap else {})).items():
             ctypes.CDLL(None).mallopt(parameter, value)
 
@@ -62,15 +64,16 @@ def fill_holes() -> None:
     """Takes the small holes that compiling has left in the one heap out of use, for good.
 
     XLA's products call malloc, which would search thousands of them while all other threads wait.
+    The rest of the heap gets huge pages, so that a step's scratch memory costs few page faults.
     """
-    if not _has_one_heap or threading.current_thread() is not threading.main_thread():
+    if not _heap_start or threading.current_thread() is not threading.main_thread():
         return
     release_freed_memory()
     libc = ctypes.CDLL(None)
-    libc.malloc.restype = libc.sbrk.restype = ctypes.c_void_p
+    libc.malloc.restype = ctypes.c_void_p
     # A block that no hole can hold lies at the heap's free end. Those below it are in holes.
     probe = libc.malloc(ctypes.c_size_t(2**30))
-    end, large = min(probe or 0, libc.sbrk(0)), []
+    end, large = min(probe or 0, _heap_end()), []
     libc.free(ctypes.c_void_p(probe))
     for size in (2**power for power in range(24, 5, -1)):
         while (block := libc.malloc(size)) and block < end:
@@ -78,6 +81,14 @@ def fill_holes() -> None:
         libc.free(ctypes.c_void_p(block))
     for block in large:  # They were only taken so that the small blocks would not land in them.
         libc.free(ctypes.c_void_p(block))
+    first = _heap_start - _heap_start % mmap.PAGESIZE
+    libc.madvise(ctypes.c_void_p(first), ctypes.c_size_t(_heap_end() - first), _HUGE_PAGES)
+
+
+def _heap_end() -> int:
+    sbrk = ctypes.CDLL(None).sbrk
+    sbrk.restype = ctypes.c_void_p
+    return sbrk(ctypes.c_ssize_t(0))
 
 
 def release_freed_memory() -> None:
