@@ -1,7 +1,7 @@
 """Decoding speed beside CTranslate2 and transformers, on the same weights, text, limits and cores.
 
     t5       t5-small on the first 500 lines of --source; t5-beam and t5-greedy are its halves
-    small    --run, a finished multi30k_raw run, exported, on its test set, beam 5
+    small    --run on --run_source, or on the test set that it holds, beam 5
     single   t5-small, greedy, one sentence at a time
     scaling  --run on ten times the lines
     start    a process for one line of --run, beside one that only imports JAX and Flax
@@ -47,7 +47,8 @@ def with_peers(
         jobs |= _ours("ours, shortlist", job | {"shortlist": flags.shortlist}, flags)
     known = json.loads(flags.settings.read_text()) if flags.settings.exists() else {}
     for peer, options in PEERS.items():
-        if peer not in flags.skip and ("converted" in job or peer == "transformers"):
+        can_run = "converted" in job if "CTranslate2" in peer else job["folder"] != flags.run
+        if peer not in flags.skip and can_run:
             key, jobs[peer] = f"{name}: {peer}", job | options
             if name.startswith("t5"):  # A long pass, so a few lines are warm-up enough.
                 jobs[peer] |= {"passes": 1, "warm_up": job["lines"][:4]}
@@ -62,32 +63,29 @@ def _ours(name: str, job: Job, flags: argparse.Namespace) -> dict[str, Job]:
     return {name: job} | {f"{name}, {dtype}": job | {"dtype": dtype} for dtype in flags.dtypes}
 
 
-def converted(folder: str, scratch: str) -> Job:
-    import ctranslate2
+def converted(model: str, scratch: str) -> Job:
+    from transformer.export import folder
+    from transformer.inference.loading import open_model
 
-    output = tempfile.mkdtemp(dir=scratch)
-    ctranslate2.converters.TransformersConverter(folder).convert(output, force=True)
-    return {"folder": folder, "converted": output}
+    folder.export(open_model(model), output := tempfile.mkdtemp(dir=scratch))
+    return {"folder": model, "converted": output}
 
 
-def exported(run_directory: str | None, scratch: str, preset: str = "base") -> str:
-    """A run as a transformers folder; for None, a random model of the preset's shape."""
+def random_model(scratch: str, preset: str) -> str:
+    """One of the preset's shape, as a transformers folder."""
     from transformer import models
     from transformer.config import presets
     from transformer.data.corpora import synthetic
     from transformer.pretrained.exporting import export
-    from transformer.storage.runs import Run, Trained
+    from transformer.storage.runs import Trained
     from transformer.tokenizer import SentencePieceTokenizer
 
-    if run_directory:
-        trained = Run(run_directory).load()
-    else:
-        config = presets.load_config(preset)
-        config = config.replace(
-            {"model.vocab_size": config.data.vocab_size, "decode.length_form": "power"}
-        )
-        pieces = SentencePieceTokenizer.train(synthetic.generate(2000).train.sides[0], 1000)
-        trained = Trained(config, pieces, models.initial_params(config.model, 0))
+    config = presets.load_config(preset)
+    config = config.replace(
+        {"model.vocab_size": config.data.vocab_size, "decode.length_form": "power"}
+    )
+    pieces = SentencePieceTokenizer.train(synthetic.generate(2000).train.sides[0], 1000)
+    trained = Trained(config, pieces, models.initial_params(config.model, 0))
     export(trained, folder := tempfile.mkdtemp(dir=scratch))
     return folder
 
@@ -147,6 +145,8 @@ def _flags() -> argparse.Namespace:
     parser.add_argument("--reference", help="its German translation")
     parser.add_argument("--shortlist", help="other German text, for our shortlist")
     parser.add_argument("--run")
+    parser.add_argument("--run_source", help="text that --run reads")
+    parser.add_argument("--run_reference", help="its translation")
     parser.add_argument("--student")
     parser.add_argument("--config", default="base", help="the preset that gives gpu its shape")
     parser.add_argument(
@@ -186,11 +186,13 @@ def main() -> None:
                 single = {"beam_size": 1, "lines": lines[:21], "singly": True}
                 with_peers("single", t5 | single, None, flags)
         if wanted & {"small", "scaling", "start", "student"}:
-            lines, references = (
-                text.read_lines(Path(flags.run) / f"test.{x}") for x in ("en", "de")
+            paths = [flags.run_source, flags.run_reference]
+            paths = (
+                paths if flags.run_source else [Path(flags.run, f"test.{x}") for x in ("en", "de")]
             )
+            lines, references = (path and text.read_lines(path)[:1000] for path in paths)
             if "small" in wanted:
-                ours = converted(exported(flags.run, flags.scratch), flags.scratch)
+                ours = converted(flags.run, flags.scratch)
                 small = {"lines": lines, "beam_size": 5, "max_length": 80}
                 with_peers("small", ours | small, references, flags)
             if "student" in wanted:
@@ -207,7 +209,7 @@ def main() -> None:
 
             lines = synthetic.generate(flags.lines).train.sides[0]
             fixed = {"beam_size": 4, "min_length": 32, "max_length": 32, "lines": lines}
-            folder = exported(None, flags.scratch, flags.config)
+            folder = random_model(flags.scratch, flags.config)
             with_peers("gpu", {"folder": folder, **fixed}, None, flags)
 
 

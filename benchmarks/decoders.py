@@ -19,20 +19,19 @@ def ours(job: Job) -> Decode:
     programs.keep()  # As the command does.
     import transformer
 
-    model = transformer.load(job["folder"])
+    model = transformer.load(job["folder"], dtype=job.get("dtype"))
     options: Job = {name: job[name] for name in ("shortlist", "dtype") if name in job}
     if not job.get("own_search"):
         options |= {name: job[name] for name in ("beam_size", "max_length", "min_length")}
         options |= {"stop": "full", "length_penalty": 1.0}
-    options |= {"raw": True} if hasattr(model.config.decode, "raw") else {}  # As the peers are.
+    options["raw"] = job.get("raw", True)  # As the peers are.
     return lambda lines: [(one.text, len(one.tokens)) for (one,) in model.search(lines, **options)]
 
 
 def ctranslate2(job: Job) -> Decode:
     import ctranslate2
-    import tokenizers
 
-    pieces = tokenizers.Tokenizer.from_file(str(Path(job["folder"]) / "tokenizer.json"))
+    encode, spell = _pieces(Path(job["converted"]))
     model = ctranslate2.Translator(
         job["converted"],
         compute_type=job["compute_type"],
@@ -42,17 +41,32 @@ def ctranslate2(job: Job) -> Decode:
 
     def decode(lines: list[str]) -> list[tuple[str, int]]:
         results = model.translate_batch(  # It sorts by length itself.
-            [encoding.tokens for encoding in pieces.encode_batch(lines)],
+            encode(lines),
             max_batch_size=job["batch"],
             beam_size=job["beam_size"],
             max_decoding_length=job["max_length"],
             min_decoding_length=job["min_length"],
             return_end_token=True,
         )
-        outputs = (list(map(pieces.token_to_id, result.hypotheses[0])) for result in results)
-        return [(pieces.decode([i for i in ids if i is not None]), len(ids)) for ids in outputs]
+        return [(spell(one.hypotheses[0]), len(one.hypotheses[0])) for one in results]
 
     return decode
+
+
+def _pieces(folder: Path) -> tuple[Callable[..., Any], Callable[..., str]]:
+    """From lines to their tokens, and from tokens to a line, as the card of an export has it."""
+    if (path := folder / "sentencepiece.model").exists():
+        import sentencepiece
+
+        own = sentencepiece.SentencePieceProcessor(str(path))
+        return lambda lines: own.encode(lines, out_type=str), own.decode
+    import tokenizers
+
+    pieces = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
+    return (
+        lambda lines: [x.tokens for x in pieces.encode_batch(lines, add_special_tokens=False)],
+        lambda tokens: pieces.decode([x for x in map(pieces.token_to_id, tokens) if x is not None]),
+    )
 
 
 def transformers(job: Job) -> Decode:

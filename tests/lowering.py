@@ -7,9 +7,9 @@ import numpy as np
 
 from tests.helpers import END, START, random_params
 from transformer.data.rows import teacher_forcing
-from transformer.inference import generation, pool
+from transformer.inference import generation, pool, searcher
 from transformer.runtime import devices
-from transformer.search import constrained
+from transformer.search import constrained, loop
 from transformer.training import objective, step
 
 
@@ -27,29 +27,24 @@ def of_search(config, platform="cpu", terms=False):
     """Of all that a pool does to take a line in and to search."""
     texts = []
 
-    def search(self, params, requests, shape, amend):
-        keys = np.zeros(devices.count() * shape.rows, int)
-        task = devices.shard(amend(pool.task_for([requests[0]] * len(keys), shape.lengths), keys))
+    def search(self, params, waiting, shape, sharers):
+        holds = np.full((len(devices.decoders()), 4), None)
+        rows = np.zeros(holds.shape, np.int32)
 
         def whole(params):
-            searches = self._empty(params, task, shape.steps)
-            new = self._begin(params, task, searches.context)
-            searches = self._place(params, searches, new, devices.shard(keys))
-            return self._run(params, task, *searches, np.ones(devices.count(), int))
+            task = self._task(holds, shape, shape.room.lengths)
+            searches = self._entered(params, self._opened(params, holds, shape), task, rows)
+            return self._run(params, self._task(holds, shape), *searches, rows[:, 0])
 
         texts.append(_text(whole, params, platform))
-        return []
+        return [[(waiting.pop(), loop.Hypotheses([], []))]]
 
     letters = constrained.Letters(*np.zeros((2, config.model.vocab_size), bool))
-    constraints = generation.Constraints([[[[4, 5]]]], letters) if terms else None
-    params, requests = random_params(config.model), [pool.Request([2, 3, END], [START], 5, 1)]
+    request = pool.Request([2, 3, END], [START], 5, 1, terms=[[[4, 5]]] * terms)
+    members = [searcher.Member(config.model, random_params(config.model))]
     with mock.patch.object(pool.Pool, "search", search):
         generation.generate(
-            [generation.Member(config.model, params)],
-            config.decode,
-            END,
-            requests,
-            constraints=constraints,
+            members, config.decode, END, [request], letters=letters if terms else None
         )
     return texts[0]
 

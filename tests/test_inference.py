@@ -133,9 +133,9 @@ def test_splitting_loses_nothing_and_leaves_no_part_too_long(line, most):
 
 def test_lines_that_take_over_a_row_and_outgrow_it_give_what_they_give_alone(translator, corpus):
     sources = [" ".join(corpus.test.sources[i : i + 1 + i % 3]) for i in range(14)]
-    options = {"banned_tokens": (1,), "length_ratio": 2.5, "beam_size": 2, "raw": True}
+    options = {"banned_tokens": (1,), "length_ratio": 4.0, "beam_size": 2, "raw": True}
     pooled = translator.search(sources, batch_size=5, **options)
-    assert min(len(found[0].tokens) for found in pooled) < 64 < len(pooled[2][0].tokens)
+    assert min(len(found[0].tokens) for found in pooled) < 96 < len(pooled[2][0].tokens)
     module = models.build(translator.config.model).bind({"params": translator.params})
     config = translator.decode_config(**options)
     task = task_for([translator.requester(config).request(line, "", 1) for line in sources])

@@ -20,7 +20,7 @@ from transformer.data.rows import teacher_forcing
 from transformer.inference import pool
 from transformer.inference.pool import Request, task_for
 from transformer.kernels import fused, hints, narrow, prepared
-from transformer.layers import basic, linear, positions
+from transformer.layers import basic, embeddings, linear, positions
 from transformer.layers.attention import dot_product_attention, masked_softmax
 from transformer.layers.embeddings import Projection
 from transformer.runtime import devices, processor
@@ -203,29 +203,31 @@ def test_native_attention(depth, seen_by):
 
 
 @pytest.mark.parametrize("rows", [1, 70])
-@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "int8"])
+@pytest.mark.parametrize("dtype", ["bfloat16", "int8"])
 def test_prepared_products_are_those_of_rounded_factors(dtype, rows):
-    x, weights, b = normal(rows, 32).clip(0), [normal(16, 32), normal(24, 32)], normal(24)
-    x[1:2], weights[1][0] = 0, 0
+    x, weight, b = normal(rows, 32).clip(0), normal(24, 32), normal(24)
+    x[1:2], weight[0] = 0, 0
 
     def on_grid(x, low, high):
         unit = np.maximum(high - low, 1e-30) / 254
         return np.round((x - (low + high) / 2) / unit) * unit + (low + high) / 2
 
     if dtype == "int8":
-        top = abs(weights[1]).max(1, keepdims=True)
-        factors = on_grid(x, 0, x.max(1, keepdims=True)), on_grid(weights[1], -top, top)
+        top = abs(weight).max(1, keepdims=True)
+        factors = on_grid(x, 0, x.max(1, keepdims=True)), on_grid(weight, -top, top)
     else:
-        factors = [np.asarray(jnp.asarray(one, dtype), np.float32) for one in (x, weights[1])]
+        factors = [np.asarray(jnp.asarray(one, dtype), np.float32) for one in (x, weight)]
 
     @jax.jit
-    def both(x, weights, matrix):
-        with prepared.using([weights], [matrix]):
-            return linear.affine(x, weights[1], b), linear.affine(x, 2 * weights[1], b)
+    def both(x, matrix):
+        with prepared.using(matrix) as w:
+            return linear.affine(x, w, b), linear.affine(x, 2 * w, b), embeddings.rows(w, ids)
 
-    found, changed = both(x, weights, prepared.Matrix.of(weights, dtype))
+    ids = np.array([[3, 0], [7, 3]])
+    found, changed, looked_up = both(x, prepared.Matrix.of(weight, dtype))
+    np.testing.assert_allclose(looked_up, factors[1][ids], atol=2e-6)
     np.testing.assert_allclose(found, factors[0] @ factors[1].T + b, atol=2e-5)
-    np.testing.assert_allclose(changed, x @ (2 * weights[1]).T + b, atol=2e-5)
+    np.testing.assert_allclose(changed, x @ (2 * factors[1]).T + b, atol=2e-5)
 
 
 @pytest.mark.skipif(not devices.on_cpu(), reason="is about a CPU")
@@ -237,7 +239,7 @@ def test_int8_products_are_exact_with_either_kind_of_byte(monkeypatch, feature, 
     x, w = (random.integers(-127, 128, (n, shape[1])).astype(np.float32) for n in shape[::2])
     x[0], w[0] = 127, 127  # The largest sums, which must not saturate.
     x[:, 0], x[:, 1], w[:, 0] = -127, 127, 127  # Thus every unit is 1.
-    matrix, times = prepared.Matrix.of([w], "int8"), jax.jit(lambda matrix, x: matrix.times(x))
+    matrix, times = prepared.Matrix.of(w, "int8"), jax.jit(lambda matrix, x: matrix.times(x))
     assert re.search(rf"dot_general.*x{factor}>, tensor<\w+xi8>", times.lower(matrix, x).as_text())
     np.testing.assert_allclose(times(matrix, x), x.astype(np.int64) @ w.T, rtol=3e-7)
 

@@ -16,10 +16,10 @@ LEVELS = [
     ["layers", "search", "data"],
     ["models", "losses"],
     ["storage", "documents"],
-    ["pretrained"],
+    ["pretrained", "export"],
     ["inference"],
     ["translation", "testing"],
-    ["training"],
+    ["training", "serving"],
     ["cli"],
     ["__init__", "__main__"],
 ]

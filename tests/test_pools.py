@@ -1,37 +1,45 @@
-"""How pools are sized and refilled on eight devices, with a model that only counts."""
+"""How pools are sized, and how they are refilled, with a model that only counts."""
 
+import collections
 import contextlib
 import os
 import subprocess
 import sys
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from tests.helpers import ROOT
-from transformer.config import DecodeConfig
-from transformer.inference import generation
+from tests.helpers import ROOT, TINY, random_params
+from transformer.config import DecodeConfig, ModelConfig
+from transformer.inference import shapes
 from transformer.inference.pool import Pool, Request
+from transformer.inference.searcher import Member, Searcher
 from transformer.runtime import devices
 from transformer.search.greedy import GreedySearch
 
+NLLB = ModelConfig(vocab_size=256_206, width=1024, heads=16, decoder_layers=12, dtype="float32")
 
-@pytest.mark.parametrize(("lines", "rows"), [(1, 1), (1024, 128), (3000, 512), (16_384, 512)])
-def test_an_accelerators_pool_is_as_large_as_the_input_needs(monkeypatch, lines, rows):
+
+@pytest.mark.parametrize("free", [2, 6, 12, 70])
+@pytest.mark.parametrize("length", [30, 1000])
+def test_a_pool_takes_a_fair_part_of_the_free_memory(monkeypatch, free, length):
     monkeypatch.setattr(devices, "on_cpu", lambda: False)
-    monkeypatch.setattr(devices, "count", lambda: 8)
-    requests, most = [Request([2] * 20, [0], 50, 1)] * lines, devices.decoding_rows(512 * 4)
-    ((_, shape),) = generation._shares(requests, (), most)
-    assert shape.rows == rows and devices.lines_at_once() == 4 * 8 * most
+    monkeypatch.setattr(devices, "free_memory", lambda: free * 2**30)
+    room = shapes.room_for([length, 1], 200)
+    rows = shapes.rows_for(room, [NLLB], DecodeConfig(beam_size=4), 600_000_000)
+    cache = rows * (length + 4 * room.steps) * 12 * 2 * 1024 * 4 / 2**30
+    assert cache < free / 3 and (cache > free / 10 or rows == 256)
 
 
-def test_eight_devices_stay_full_with_few_round_trips():
-    environment = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "8"}
-    command = [sys.executable, "-m", "tests.test_pools"]
-    figures = subprocess.check_output(command, cwd=ROOT, env=environment, text=True)
-    trips_for_a_line, fullness, smallest = map(float, figures.split())
-    assert trips_for_a_line < 1 / 300 and fullness > 0.8 and smallest == 8
+def test_the_estimate_of_a_row_is_what_a_pool_allocates():
+    model = TINY.replace(decoder_layers=3, width=64, key_value_heads=1)
+    searcher = Searcher([Member(model, random_params(model))], DecodeConfig(beam_size=3), 1)
+    holds = np.full((len(devices.decoders()), 1), None)
+    row = searcher._pool._opened(searcher._weights, holds, shapes.Shape(1, shapes.USUAL))
+    allocated = sum(x[0].nbytes for x in jax.tree.leaves(row))
+    assert shapes.row_bytes(shapes.USUAL, model, 3) == pytest.approx(allocated, rel=0.05)
 
 
 class Counter:
@@ -47,11 +55,8 @@ class Counter:
         return state
 
 
-if __name__ == "__main__":  # Prints round trips for each line, the share of busy rows, and more.
-    devices.on_cpu = lambda: False
-    lengths = np.random.default_rng(0).gamma(4, 7, devices.lines_at_once()).astype(int) + 2
-    requests = [Request([2] * n, [0], n, 1) for n in lengths.clip(max=128).tolist()]
-    ((order, shape),) = generation._shares(requests, (), devices.decoding_rows(512 * 4))
+def counting_pool():
+    """And the size and the steps of each of its rounds."""
     greedy, rounds = GreedySearch(DecodeConfig(), 0), []
     pool = Pool(lambda _: Counter(), lambda _: greedy, contextlib.nullcontext, "counter")
     run = pool._run
@@ -63,8 +68,39 @@ if __name__ == "__main__":  # Prints round trips for each line, the share of bus
         return after
 
     pool._run = counted
-    done = [x for some in pool.search((), {i: requests[i] for i in order}, shape) for x in some]
-    assert all((found.tokens >= 0).sum() == requests[i].limit for i, found in done)
-    assert sorted(i for i, _ in done) == list(range(len(requests)))
-    busy = sum(request.limit for request in requests) / sum(8 * rows * n for rows, n in rounds)
-    print(len(rounds) / len(requests), busy, min(rounds)[0])
+    return pool, rounds
+
+
+def tickets(limits):
+    return collections.deque((n, Request([2] * min(n, 64), [0], n, 1)) for n in limits)
+
+
+def test_a_pool_grows_for_late_arrivals_and_gives_up_what_outgrows_it():
+    (pool, rounds), waiting, lengths = counting_pool(), tickets([3, 120]), []
+    late = tickets(range(2, 60))
+    for done in pool.search((), waiting, shapes.Shape(16, shapes.USUAL)):
+        lengths += [(n, found and (found.tokens >= 0).sum()) for (n, _), found in done]
+        while lengths and late:
+            waiting.append(late.pop())
+    assert sorted(lengths) == sorted([(3, 3), (120, None), *((n, n) for n in range(2, 60))])
+    assert rounds[0][0] < 16 == max(rounds)[0] > rounds[-1][0]
+
+
+def test_eight_devices_stay_full_with_few_round_trips():
+    environment = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "8"}
+    command = [sys.executable, "-m", "tests.test_pools"]
+    figures = subprocess.check_output(command, cwd=ROOT, env=environment, text=True)
+    trips_for_a_line, fullness = map(float, figures.split())
+    assert trips_for_a_line < 1 / 300 and fullness > 0.8
+
+
+if __name__ == "__main__":  # Prints the round trips for each line, and the share of busy rows.
+    devices.on_cpu = lambda: False
+    lengths = np.random.default_rng(0).gamma(4, 7, devices.lines_at_once()).astype(int) + 2
+    limits = sorted(lengths.clip(max=96).tolist(), reverse=True)
+    (pool, rounds), shape = counting_pool(), shapes.Shape(devices.decoding_rows(2048), shapes.USUAL)
+    done = [x for some in pool.search((), tickets(limits), shape) for x in some]
+    assert all((found.tokens >= 0).sum() == n for (n, _), found in done) and len(done) == len(
+        limits
+    )
+    print(len(rounds) / len(limits), sum(limits) / sum(8 * rows * n for rows, n in rounds))

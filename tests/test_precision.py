@@ -1,17 +1,20 @@
 """`decode.dtype`, and the weights that are prepared for it."""
 
+import gc
 import re
+import shutil
 from unittest.mock import Mock
 
 import jax
 import numpy as np
 import pytest
 
+import transformer
 from tests.helpers import TINY, random_params
 from transformer import InputError, Translator, kernels, models
-from transformer.inference import precision, preparing
+from transformer.inference import holding, precision
 from transformer.inference.pool import Request, task_for
-from transformer.kernels import hints, native
+from transformer.kernels import hints, native, prepared
 from transformer.runtime import devices, processor
 from transformer.storage.runs import Run
 
@@ -37,43 +40,68 @@ def test_in_int8_the_model_of_auto_has_the_same_logits_in_any_batch():
     model = TINY.replace(encoder_layers=1, decoder_layers=1, positions="rotary", lexicon=True)
     model = model.replace(width=32, cross_attention="diagonal")
     params, rng = random_params(model), np.random.default_rng(0)
-    matrices = preparing.Preparer().matrices([model], "int8", params, rows=1)
+    params = holding.Held(params).form("int8")
     requests = [Request(rng.integers(2, 11, 20).tolist(), [0], 4, 1) for _ in range(40)]
 
     @jax.jit
-    def logits(params, matrices, prompt):
-        with preparing.applied([model], "int8", params, matrices), hints.given(attention="native"):
+    def logits(params, prompt):
+        with prepared.using(params) as params, hints.given(attention="native"):
             bound = models.build(model).bind({"params": params})
             context, state = bound.start(prompt, 1)
             return bound.step(context, bound.grow(state, 1), prompt.target.ids)[0]
 
-    alone = [logits(params, matrices, task_for([one], (24, 1)).prompt)[0] for one in requests]
-    np.testing.assert_array_equal(
-        logits(params, matrices, task_for(requests, (64, 1)).prompt), alone
-    )
+    alone = [logits(params, task_for([one], (24, 1)).prompt)[0] for one in requests]
+    np.testing.assert_array_equal(logits(params, task_for(requests, (64, 1)).prompt), alone)
 
 
 def step_program(model, dtype, run=False):
     params = jax.device_get(random_params(model))
     prompt = task_for([Request([2, 1], [0], 4, 1)]).prompt
-    matrices = preparing.Preparer().matrices([model], dtype, params, rows=1000)
+    if (form := precision.form_for(model, dtype)) != "float32":
+        params = holding.Held(params).form(form)
 
-    def step(params, matrices):
-        with preparing.applied([model], dtype, params, matrices):
+    def step(params):
+        with precision.exact([model], dtype), prepared.using(params) as params:
             bound = models.build(model).bind({"params": params})
             context, state = bound.start(prompt, 1)
             return bound.step(context, bound.grow(state, 1), prompt.target.ids)[0]
 
-    return (jax.jit(step) if run else jax.jit(step).lower)(params, matrices)
+    return (jax.jit(step) if run else jax.jit(step).lower)(params)
 
 
 @pytest.mark.skipif(not devices.on_cpu(), reason="reads a CPU's program")
-def test_every_weight_is_narrow_and_those_that_share_an_input_are_one_product():
+def test_every_weight_is_narrow_and_none_is_widened_again():
     model = TINY.replace(encoder_layers=1, decoder_layers=1, gated=True, tie_embeddings=False)
     lowered = step_program(model, "int8")
-    # Self-attention has 4 weights and 2 products, as cross attention has 4 and 3, and so on.
     assert len(re.findall(r"dot_general.*xi8>", lowered.as_text())) == 7 + 11 + 1
-    assert len(re.findall(r"= s32\S* dot\(", lowered.compile().as_text())) == 4 + 7 + 1
+    assert not re.search(r"tensor<(24x16|16x24|16x11)xf32>", lowered.as_text())
+
+
+def bytes_on_devices():
+    gc.collect()
+    return sum(x.nbytes for x in jax.live_arrays())
+
+
+@pytest.mark.parametrize(("dtype", "each"), [("float32", 4), ("bfloat16", 2), ("int8", 1)])
+def test_each_weight_is_held_once(trained_run, dtype, each):
+    before, count = bytes_on_devices(), models.param_count(Run(trained_run).load().params)
+    model = transformer.load(trained_run, dtype=dtype)
+    model.translate([])
+    assert each <= (bytes_on_devices() - before) / count < each + 0.4  # With scales and biases.
+    assert model._held[0]._given is None
+
+
+def test_float32_weights_that_were_let_go_come_back_unless_they_have_changed(
+    trained_run, translator, tmp_path
+):
+    run = Run(shutil.copytree(trained_run, tmp_path / "run"))
+    first, second = (transformer.load(run.directory, dtype="int8") for _ in range(2))
+    first.translate([]), second.translate([])
+    pair = ["The dog sleeps."], ["Der Hund schläft."]
+    assert first.score(*pair) == translator.score(*pair)
+    run.best.save(901, {"params": jax.tree.map(lambda x: 2 * x, run.load().params)}, {}, keep=1)
+    with pytest.raises(InputError, match="changed since it was loaded"):
+        second.score(*pair)
 
 
 def test_float32_is_exact_on_an_accelerator(monkeypatch):

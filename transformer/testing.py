@@ -10,8 +10,9 @@ from transformer import models
 from transformer.config import DecodeConfig, ModelConfig
 from transformer.data import features
 from transformer.data.rows import lay_out, teacher_forcing
-from transformer.inference.generation import Member, generate
+from transformer.inference.generation import generate
 from transformer.inference.pool import Request
+from transformer.inference.searcher import Member
 from transformer.interface import Batch, Prompt, Tokens, Tree
 from transformer.models import protocol
 

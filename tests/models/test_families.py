@@ -12,8 +12,9 @@ from transformer import models
 from transformer.config import DecodeConfig
 from transformer.data.rows import teacher_forcing
 from transformer.inference import passes
-from transformer.inference.generation import Member, generate
+from transformer.inference.generation import generate
 from transformer.inference.pool import Request
+from transformer.inference.searcher import Member
 from transformer.testing import check_model
 
 SMALL = TINY.replace(vocab_size=4, encoder_layers=1)

@@ -22,7 +22,8 @@ COMMANDS = {
     "evaluate": "score translations against references, and compare systems",
     "compare": "make a table of runs, with means over seeds and a test",
     "plot": "draw attention, masks, positions, a beam or training curves",
-    "export": "write a run as a transformers folder",
+    "export": "write a model for transformers or CTranslate2",
+    "serve": "translate over HTTP, with the API of LibreTranslate",
 }
 _EXHAUSTED = r"RESOURCE_EXHAUSTED|Out of memory"  # XLA has no exception of its own for it.
 _TO_SAVE_MEMORY = {

@@ -94,20 +94,26 @@ def define_fields(values: flags.FlagValues, section: type[Section], names: Itera
         flags.DEFINE_string(name, None, f"{purpose} ({kind})", values)
 
 
-def given_fields(values: flags.FlagValues, section: type[Section]) -> dict[str, Any]:
+def given_fields(
+    values: flags.FlagValues, section: type[Section], skip: Collection[str] = ()
+) -> dict[str, Any]:
     """The values of those flags of `define_fields` that were given."""
     given = (name for name in section.kinds() if name in values and values[name].present)
-    return {name: section.parse(name, str(values[name].value)) for name in given}
+    return {
+        name: section.parse(name, str(values[name].value)) for name in given if name not in skip
+    }
 
 
 def repeated(flag: str, first: object, second: object) -> InputError:
     return InputError(f"{flag} is given twice, as {first!r} and as {second!r}. Keep one.")
 
 
-def define_model(values: flags.FlagValues) -> None:
-    flags.DEFINE_string(
-        "model", None, "a run directory, a transformers folder or a Hub name", values
-    )
+def define_model(values: flags.FlagValues, several: bool = False) -> None:
+    purpose = "a run directory, a transformers folder or a Hub name"
+    if several:
+        flags.DEFINE_multi_string("model", None, f"{purpose}; repeat the flag for more", values)
+    else:
+        flags.DEFINE_string("model", None, purpose, values)
     flags.DEFINE_string("revision", None, "a branch, tag or commit of a model on the Hub", values)
     which = (
         "best: a run's best weights on validation; average, last: those of its newest checkpoint"
@@ -143,8 +149,11 @@ def set_up_decoding(values: flags.FlagValues) -> None:
     process.announce_compilation()
 
 
-def load_model(values: flags.FlagValues, dtype: str | None = None) -> "Translator":
-    """The model that the flags of `define_model` name."""
+def load_model(
+    values: flags.FlagValues, dtype: str | None = None, name: str | None = None
+) -> "Translator":
+    """The model that the flags of `define_model` name, or the one of several that has `name`."""
+    name = name or values.model
     set_up_decoding(values)
 
     from transformer.runtime import devices
@@ -153,14 +162,14 @@ def load_model(values: flags.FlagValues, dtype: str | None = None) -> "Translato
 
     devices.warn_of_unused_gpu()
     model = load(
-        [values.model, *(getattr(values, "ensemble", None) or ())],
+        [name, *(getattr(values, "ensemble", None) or ())],
         weights=values.weights,
         encoding=getattr(values, "encoding", None),
         revision=values.revision,
         dtype=dtype,
         ignore_edits=values.ignore_edits,
     )
-    if seams.extensions(model.config.model) and "extensions" not in Run(values.model).description():
+    if seams.extensions(model.config.model) and "extensions" not in Run(name).description():
         from transformer import testing
 
         try:  # The run is from before training checked its extensions.

@@ -28,14 +28,8 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_LAYOUT = (
-    "source_column",
-    "target_column",
-    "header",
-    "delimiter",
-    "quotes",
-    "sheet",
-)  # A memory's.
+# The flags that say how a memory is read.
+_LAYOUT = ("source_column", "target_column", "header", "delimiter", "quotes", "sheet")
 
 
 def main(arguments: Sequence[str]) -> None:
@@ -152,7 +146,7 @@ def _decode_lines(
 
 def _loaded(values: flags.FlagValues, options: dict[str, Any]) -> "Translator":
     """It also puts any memory into `options`, since the model tells which column is which."""
-    translator = common.load_model(values)
+    translator = common.load_model(values, options.get("dtype"))
     if values.memory is not None:
         given = ((name, values[f"memory_{name}"].value) for name in _LAYOUT)
         layout = {name: Layout.parse(name, value) for name, value in given if value is not None}

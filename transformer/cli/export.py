@@ -1,22 +1,26 @@
-"""usage: transformer export --model RUN --output FOLDER
+"""usage: transformer export --model MODEL --output FOLDER [--format ctranslate2]
 
-Writes a run as a folder that Hugging Face transformers opens. The decoding flags take the place of
-the run's own settings in that folder.
+Writes a model as a folder that Hugging Face transformers or CTranslate2 opens. The decoding flags
+take the place of the model's own settings in that folder.
 """
 
 import dataclasses
 import logging
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from absl import flags
 
 from transformer.cli import common
-from transformer.config import DecodeConfig
+from transformer.config import DataConfig, DecodeConfig, Is
 from transformer.errors import InputError
+
+if TYPE_CHECKING:
+    from transformer.storage.runs import Trained
 
 log = logging.getLogger(__name__)
 
-# The model's own settings of which transformers may lack a counterpart.
+# The model's own settings of which another library may lack a counterpart.
 _SETTINGS = ("search", "rule", "length_form", "source_language", "target_language")
 
 
@@ -24,18 +28,29 @@ def main(arguments: Sequence[str]) -> None:
     values = flags.FlagValues()
     common.define_model(values)
     flags.DEFINE_string("output", None, "a new folder", values)
+    formats = ["transformers", "ctranslate2"]
+    flags.DEFINE_enum("format", formats[0], formats, f"default: {formats[0]}", values)
+    purpose = "of the weights for CTranslate2; default: float32"
+    flags.DEFINE_enum("dtype", "float32", ["float32", "int8"], purpose, values)
     common.define_fields(values, DecodeConfig, _SETTINGS)
     common.parse(values, arguments, __doc__, required=["model", "output"])
-
-    from transformer.inference.loading import open_model
-    from transformer.pretrained.exporting import export
-
     if values.ignore_edits:
         raise InputError("--ignore_edits has no effect: an edited model cannot be exported.")
+    if values.dtype != "float32" and values.format == "transformers":
+        raise InputError(f"--dtype {values.dtype} needs --format ctranslate2.")
+
+    from transformer.inference.loading import open_model
+
     # Only the weights are read, so the code need not have the run's edits to refuse them.
     trained = open_model(values.model, values.weights, values.revision, ignore_edits=True)
-    decode = trained.config.decode.replace(common.given_fields(values, DecodeConfig))
+    decode = trained.config.decode.replace(common.given_fields(values, DecodeConfig, ["dtype"]))
     trained = dataclasses.replace(trained, config=trained.config.replace(decode=decode))
+    (_for_transformers if values.format == "transformers" else _for_ctranslate2)(trained, values)
+
+
+def _for_transformers(trained: "Trained", values: flags.FlagValues) -> None:
+    from transformer.pretrained.exporting import export
+
     architecture = export(trained, values.output)
     log.info("Wrote %s, a %s.", values.output, architecture.class_name)
     if prefix := trained.config.data.source_prefix:
@@ -43,3 +58,31 @@ def main(arguments: Sequence[str]) -> None:
     if any(trained.tags):
         tags = " ".join(filter(None, trained.tags))
         log.info("In transformers, begin a source with its tag and a space. The tags are: %s", tags)
+
+
+def _for_ctranslate2(trained: "Trained", values: flags.FlagValues) -> None:
+    from transformer.export import folder
+
+    if not trained.config.model.has_encoder:
+        raise InputError("--format ctranslate2 is for translators, and this is a language model.")
+    if cause := folder.obstacle(trained):
+        raise InputError(
+            f"CTranslate2 cannot hold this model, since {cause}. {_student(trained, values)}"
+        )
+    folder.export(trained, values.output, values.dtype)
+    log.info("Wrote %s. Its README.md shows how to use it, and what it does not do.", values.output)
+
+
+def _student(trained: "Trained", values: flags.FlagValues) -> str:
+    """How to train one on the sources of the model's own corpus, if it has just one."""
+    data, tags = trained.config.data, [tag for tag in trained.tags if tag]
+    names = set(DataConfig.having(Is.OF_CORPUS)) - set(DataConfig.having(Is.RECORDED))
+    own = {x: v for x, v in data.values().items() if x in names and v != getattr(DataConfig, x)}
+    advice = "This command trains a student of it that can be exported"
+    if not own.keys() & {"train_source", "train_table", "corpus"}:
+        own = {"train_source": "SOURCES"} | ({"teacher_options": f"tag={tags[0]}"} if tags else {})
+        advice += ", where SOURCES is a file of sentences to translate"
+    arguments = ["--config", "auto", "--workdir", f"{values.model.rstrip('/')}-student"]
+    arguments += [f"--config.data.{x}={v}" for x, v in ({"teacher": values.model} | own).items()]
+    arguments += [f"--import={name}" for name in values["import"].value or ()]
+    return f"{advice}:\n  {common.command_line('train', *arguments)}"

@@ -10,6 +10,7 @@ from typing import Any
 
 from absl import flags
 
+from transformer import cli
 from transformer.cli import common
 from transformer.config import Config, Is, ModelConfig, presets, seams
 from transformer.config.schema import describe
@@ -50,7 +51,7 @@ def main(arguments: Sequence[str]) -> None:
     if not values.coordinator:
         process.split_cpu(config.train.cpu_devices)
 
-    from transformer.runtime import hosts
+    from transformer.runtime import hosts, programs
     from transformer.storage.runs import Run
     from transformer.training.loop import train
 
@@ -64,6 +65,8 @@ def main(arguments: Sequence[str]) -> None:
             raise InputError(f"{name} has no effect {unused[name]}.")
     if not hosts.is_leader():
         logging.getLogger("transformer").setLevel(logging.WARNING)
+    # As in `common.set_up_decoding`, so that decoding finds what validation has compiled.
+    programs.keep(cli.is_alone and not values["import"].value and values.config in presets.names())
     run = train(config, values.workdir)
     decode, (source, reference) = ["--model", run.directory], run.test_files(config.data)
     edits = run.description().get("edits")  # They may have been made by the config's file.

@@ -24,11 +24,14 @@ def padded_length(length: int) -> int:
     return 1 if length == 1 else max(_SHORTEST, power if 4 * length > 3 * power else power * 3 // 4)
 
 
-def fitting_rows(most: int, length: int, items: int) -> int:
+def coarse_length(length: int) -> int:
+    """The next of 32, 64, 256, 1024, ...: so few that all of them can be compiled beforehand."""
+    return 32 if length <= 32 else 4 ** -(-(length - 1).bit_length() // 2)
+
+
+def _fitting_rows(most: int, length: int, items: int) -> int:
     """The height of a batch for `items` of `length` tokens."""
-    needed = (
-        4 ** (items.bit_length() // 2) if items < 32 else most
-    )  # It is rounded up to 1, 4 or 16.
+    needed = 4 ** (items.bit_length() // 2) if items < 32 else most  # 1, 4, 16, or all.
     return min(most, max(1, most * _TOKENS_PER_ROW // length), needed)
 
 
@@ -42,7 +45,7 @@ def buckets(
     batches = []
     for shape, indices in groups.items():
         items = max(-(-len(indices) // devices), 32 * are_full)
-        rows = devices * fitting_rows(batch_size, max(shape), items)
+        rows = devices * _fitting_rows(batch_size, max(shape), items)
         batches += [
             Bucket(indices[i : i + rows], rows, shape) for i in range(0, len(indices), rows)
         ]

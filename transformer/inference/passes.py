@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 
 import jax
 
-from transformer import losses, models
+from transformer import kernels, losses, models
 from transformer.config import ModelConfig, user_code
-from transformer.data.buckets import buckets
+from transformer.data.buckets import buckets, coarse_length, power_of_two
 from transformer.data.rows import lay_out
 from transformer.inference import precision
 from transformer.interface import Batch, Tree
-from transformer.runtime import devices
+from transformer.kernels import prepared
+from transformer.runtime import devices, programs
 
 
 class Pair(NamedTuple):
@@ -50,21 +51,33 @@ def run(
     pairs: Sequence[Pair],
     batch_size: int | None,
     *constants: Hashable,
-    least: int = 0,
+    coarse: bool = False,
 ) -> list[Tree]:
     """Each pair's padded row of what `function(model, params, batch, *constants)` returns.
 
-    With a `least` length, batches are full and both sides equally long, so that few are compiled.
+    With `coarse`, batches are small and full, and both sides are equally long. There is then one
+    program for each of `coarse_lengths`, however many pairs there are.
     """
-    lengths = [[max(least, *x.lengths)] * len(x.lengths) if least else x.lengths for x in pairs]
+    lengths, on = [pair.lengths for pair in pairs], devices.decoders()
+    if coarse:
+        lengths = [[_coarse(max(own), model)] * len(own) for own in lengths]
+        batch_size = 2 if devices.on_cpu() else 16
     compiled = _compiled(function, model, constants, user_code.version(function, model))
     results: list[Tree] = [None] * len(pairs)
-    for indices, rows, shape in buckets(lengths, batch_size or 32, devices.count(), bool(least)):
+    for indices, rows, shape in buckets(lengths, batch_size or 32, len(on), coarse):
         batch = batch_of([pairs[i] for i in indices], rows, shape)
-        found = devices.unshard(compiled(params, devices.shard(batch)))
+        found = devices.unshard(compiled(params, devices.shard(batch, on=on)))
         for row, index in enumerate(indices):
             results[index] = jax.tree.map(lambda x, row=row: x[row], found)
     return results
+
+
+def coarse_lengths(model: ModelConfig, longest: int) -> list[int]:
+    return sorted({_coarse(n, model) for n in range(1, min(longest, model.max_length) + 1)})
+
+
+def _coarse(length: int, model: ModelConfig) -> int:
+    return min(coarse_length(length), power_of_two(max(length, model.max_length)))
 
 
 def batch_of(pairs: Sequence[Pair], rows: int, lengths: Sequence[int]) -> Batch:
@@ -79,13 +92,17 @@ def batch_of(pairs: Sequence[Pair], rows: int, lengths: Sequence[int]) -> Batch:
     )
 
 
-@functools.lru_cache(maxsize=8)
+@functools.lru_cache(maxsize=64)
 def _compiled(function: Any, model: ModelConfig, constants: tuple, version: Hashable) -> Any:
-    @precision.exact([model])
     def on_device(params: Tree, batch: Batch) -> Tree:
-        return function(model, params, batch, *constants)
+        with precision.exact([model]), prepared.using(params) as plain:
+            return function(model, plain, batch, *constants)
 
-    return devices.parallel(on_device, split=(False, True))
+    def key() -> object:
+        return function.__module__, function.__name__, model, constants, kernels.enabled()
+
+    mapped = devices.parallel(on_device, split=(False, True), on=devices.decoders())
+    return programs.Program(mapped, key, ())
 
 
 def _log_probs(model: ModelConfig, params: Tree, batch: Batch) -> jax.Array:

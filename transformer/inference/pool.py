@@ -4,6 +4,8 @@ In a fixed batch, a third of the arithmetic would go to rows that wait for the l
 """
 
 import collections
+import contextlib
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
@@ -15,14 +17,12 @@ import numpy as np
 from transformer import kernels
 from transformer.data.buckets import padded_length
 from transformer.data.rows import lay_out
+from transformer.inference import shapes
+from transformer.inference.shapes import Shape
 from transformer.interface import Prompt, Stepper, Tree
 from transformer.kernels import hints, native, scatter
 from transformer.runtime import devices, programs
-from transformer.search import guiding, loop
-
-_INTAKES = 8  # New lines are read in groups of this fraction of the rows.
-_SHRINKING = 4  # The last lines move to a pool of this fraction of the rows, and so on,
-_FEWEST = 4  # down to so many rows.
+from transformer.search import constrained, guiding, loop
 
 
 class Request(NamedTuple):
@@ -32,6 +32,7 @@ class Request(NamedTuple):
     line: int
     repeats: int = 1  # How often `no_repeat_ngram` lets a run of tokens occur.
     guide: guiding.Text | None = None  # None if the search has no memory at all.
+    terms: Sequence[constrained.Term] = ()
 
     @property
     def is_begun(self) -> bool:
@@ -42,13 +43,13 @@ class Request(NamedTuple):
     def lengths(self) -> list[int]:
         return [len(side) for side in (self.source, self.prompt) if side is not None]
 
+    def room(self, steps: int = 0) -> shapes.Room:
+        """The least that it is tried in, if it is known to need so many `steps`."""
+        guided = len(self.guide.tokens) if self.guide else 0
+        return shapes.room_for(self.lengths, self.limit, max(steps, guided))
 
-class Shape(NamedTuple):
-    """The size of a pool on each device. Each shape is compiled."""
 
-    rows: int
-    lengths: tuple[int, ...]  # Of the source, if there is one, and the prompt.
-    steps: int  # The room for output at first. It doubles as needed.
+Ticket = tuple[Any, Request]  # With whatever its caller knows it by.
 
 
 class Searches(NamedTuple):
@@ -58,7 +59,7 @@ class Searches(NamedTuple):
 
 def task_for(requests: Sequence[Request | None], lengths: Sequence[int] = ()) -> loop.Task:
     """The requests as arrays, padded to `lengths` or else as they need. None is an empty row."""
-    lengths = lengths or _padded([request for request in requests if request])
+    lengths = lengths or list(map(padded_length, _longest(requests)))
     rows = [request or Request([], [], limit=0, line=0) for request in requests]
     source = lay_out([[r.source or []] for r in rows], lengths[0]) if len(lengths) > 1 else None
     target = lay_out([[r.prompt] for r in rows], lengths[-1], pad_left=True)
@@ -70,8 +71,8 @@ def task_for(requests: Sequence[Request | None], lengths: Sequence[int] = ()) ->
     )
 
 
-def _padded(requests: Sequence[Request]) -> list[int]:
-    return [padded_length(max(side)) for side in zip(*(r.lengths for r in requests), strict=True)]
+def _longest(requests: Sequence[Request | None]) -> list[int]:
+    return [max(side) for side in zip(*(r.lengths for r in requests if r), strict=True)]
 
 
 class Pool:
@@ -83,10 +84,13 @@ class Pool:
         strategy: Callable[[Tree], loop.Strategy],
         tracing: Callable[[Tree], AbstractContextManager[Any]],
         key: object,
+        like: "Pool | None" = None,
     ) -> None:
-        """The three functions make the model, the search and a context to trace in, from `params`.
+        """`tracing(params)` is a context that gives the weights of which the other two functions
+        make the model and the search.
 
         The `repr` of `key` must tell this pool from any other, since its programs may be stored.
+        If another is `like` it in all but its steps, the two share their other programs.
         """
 
         def begin(params: Tree, task: loop.Task) -> Searches:
@@ -97,112 +101,145 @@ class Pool:
             return searches._replace(decoding=decoding)
 
         def empty(params: Tree, task: loop.Task, steps: int) -> Searches:
-            shapes = jax.eval_shape(lambda: with_room(params, begin(params, task), steps))
-            context, decoding = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), shapes)
-            progress = decoding.progress._replace(done=~decoding.progress.done)
-            return Searches(context, decoding._replace(progress=progress))
+            outline = jax.eval_shape(lambda: with_room(params, begin(params, task), steps))
+            return jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), outline)
 
-        def begin_like(params: Tree, task: loop.Task, context: Tree) -> Searches:
+        def begin_padded(params: Tree, task: loop.Task, sizes: tuple) -> Searches:
             # Padded here, so that one `place` serves sources of every length.
             new = begin(params, task)
-            return new._replace(context=jax.tree.map(_padded_like, new.context, context))
+            leaves, structure = jax.tree.flatten(new.context)
+            return new._replace(context=jax.tree.unflatten(structure, map(_padded, leaves, sizes)))
 
         def place(params: Tree, searches: Searches, new: Searches, rows: jax.Array) -> Searches:
             def set_rows(x: jax.Array, new: jax.Array, grown: jax.Array) -> jax.Array:
                 if not new.size and jnp.issubdtype(x.dtype, jnp.floating):
                     return x  # An empty cache. Its mask hides what the last line left there.
-                return _with_rows(x, rows, _padded_like(grown, x))
+                return _with_rows(x, rows, _padded(grown, x.shape[1:]))
 
             steps = searches.decoding.progress.live.tokens.shape[-1]
             return jax.tree.map(set_rows, searches, new, with_room(params, new, steps))
 
-        def run(params: Tree, task: loop.Task, context: Tree, *rest: Any) -> loop.Decoding:
-            return loop.run(bind(params), strategy(params), task, context, *rest)
+        def run(params: Tree, task: loop.Task, context: Tree, decoding: Any, until: Any) -> Any:
+            progress = decoding.progress  # A row without a request may hold one that has left.
+            progress = progress._replace(done=progress.done | (task.limits <= 0))
+            decoding = decoding._replace(progress=progress)
+            return loop.run(bind(params), strategy(params), task, context, decoding, until)
 
         def take(params: Tree, searches: Searches, rows: jax.Array) -> Searches:
             return jax.tree.map(lambda x: x[rows], searches)
 
         def program(function: Callable[..., Any], split: Sequence[bool], **options: Any) -> Any:
             def traced(params: Tree, *rest: Any) -> Any:
-                with tracing(params), hints.given(attention="native"):
-                    return function(params, *rest)
+                with tracing(params) as plain, hints.given(attention="native"):
+                    return function(plain, *rest)
 
             def whole_key() -> object:
                 return key, function.__name__, kernels.enabled() and (True, native.available())
 
-            mapped = devices.parallel(traced, split=(False, *split), **options)
+            mapped = devices.parallel(traced, split=(False, *split), on=self._on, **options)
             return programs.Program(mapped, whole_key, options.get("static", ()))
 
-        self._empty = program(empty, (True, False), static=(2,))
-        self._begin = program(begin_like, (True, True))
-        self._place = program(place, (True, True, True), donate=(1,))
+        self._on: list[Any] = devices.decoders()
         self._run = program(run, (True, True, True, True), donate=(3,))
-        self._take = program(take, (True, True))
-        self._with_room = program(with_room, (True, False), static=(2,))
+        self._empty: Any = like._empty if like else program(empty, (True, False), static=(2,))
+        self._begin: Any = (
+            like._begin if like else program(begin_padded, (True, False), static=(2,))
+        )
+        self._place: Any = like._place if like else program(place, (True, True, True), donate=(1,))
+        self._take: Any = like._take if like else program(take, (True, True))
 
     def search(
-        self,
-        params: Tree,
-        requests: dict[int, Request],
-        shape: Shape,
-        amend: Callable[[loop.Task, np.ndarray], Any] = lambda task, keys: task,
-    ) -> Iterator[list[tuple[int, loop.Hypotheses]]]:
-        """Starts the requests in order, and yields the keys and results of a few at a time.
+        self, params: Tree, waiting: collections.deque[Ticket], shape: Shape, sharers: int = 1
+    ) -> Iterator[list[tuple[Ticket, loop.Hypotheses | None]]]:
+        """Starts the requests in order, and yields a few results at a time, until none is left.
 
-        `amend` may add to a task what a strategy needs, given each row's key or -1.
+        More may join `waiting` meanwhile, and other `sharers` may take from it. A request that
+        outgrows its room has the result None.
         """
-        waiting, steps = collections.deque(requests), shape.steps
-        holds = np.full((devices.count(), shape.rows), -1)  # Each row's request.
-        intake = -(-shape.rows // _INTAKES)
 
-        def task(keys: np.ndarray, lengths: Sequence[int] = ()) -> loop.Task:
-            plain = task_for([requests.get(key) for key in keys.flat], lengths)
-            return devices.shard(amend(plain, keys.ravel()))
+        def wanted(live: int) -> int:
+            return shape.size_for(live + math.ceil(len(waiting) / (sharers * len(self._on))))
 
-        searches = self._empty(params, task(holds, shape.lengths), steps)
-        while waiting or (holds >= 0).any():
-            while waiting and ((holds < 0).sum(axis=1) >= intake).any():
-                keys, places = _admit(waiting, holds, intake)
-                new = self._begin(params, task(keys), searches.context)
-                searches = self._place(params, searches, new, places)
-                yield []  # A chance to stop, since either call may have compiled.
-
-            rows = holds.shape[1]
-            fewer = fewer_rows(rows)
-            if not waiting and (holds >= 0).sum(axis=1).max() <= fewer:
-                kept = np.argsort(holds < 0, axis=1, kind="stable")[:, :fewer].astype(np.int32)
-                searches = self._take(params, searches, kept)
+        holds = np.full((len(self._on), wanted(0)), None)  # Each row's ticket.
+        searches = self._opened(params, holds, shape)
+        while (busy := holds.astype(bool)).any() or waiting:
+            size, live = holds.shape[1], int(busy.sum(axis=1).max())
+            other = shape.towards(wanted(live), size)
+            if other != size and other >= live:
+                kept = np.argsort(~busy, axis=1, kind="stable")[:, np.arange(other) % size]
+                searches = self._take(params, searches, kept.astype(np.int32))
                 holds = np.take_along_axis(holds, kept, 1)
+                holds[:, size:] = None
                 continue
 
-            until_done = np.full(len(holds), intake if waiting else rows - fewer, np.int32)
-            decoding = self._run(params, task(holds, shape.lengths), *searches, until_done)
-            searches = searches._replace(decoding=decoding)
+            intake, free = shape.intake(size), size - busy.sum(axis=1, dtype=np.int32)
+            if waiting and (free >= intake).any():
+                new, rows = _admit(waiting, holds, intake)
+                if requests := [ticket[1] for ticket in new.flat if ticket]:
+                    lengths = shape.padded(_longest(requests), size)
+                    searches = self._entered(
+                        params, searches, self._task(new, shape, lengths), rows
+                    )
+                yield []  # A chance to stop, since that may have compiled.
+                continue
 
+            until = np.minimum(intake + free * (not waiting), size)
+            decoding = self._run(params, self._task(holds, shape), *searches, until)
+            searches = searches._replace(decoding=decoding)
             step, _, finished, done = devices.fetch(decoding.progress._replace(live=None))
-            ended = list(zip(*np.nonzero(done & (holds >= 0)), strict=True))
-            yield [(int(holds[at]), loop.Hypotheses(*(x[at] for x in finished))) for at in ended]
-            holds[done] = -1
-            if (step[~done] >= steps).any():
-                steps *= 2
-                searches = self._with_room(params, searches, steps)
+            leaving = busy & (done | (step >= shape.room.steps))
+            yield [
+                (holds[at], loop.Hypotheses(*(x[at] for x in finished)) if done[at] else None)
+                for at in zip(*np.nonzero(leaving), strict=True)
+            ]
+            holds[leaving] = None
+
+    def rehearse(self, params: Tree, shape: Shape, size: int) -> None:
+        """Calls, and so compiles, each program that `search` may need for sources at this size."""
+        holds = np.full((len(self._on), size), None)
+        searches, new = self._opened(params, holds, shape), holds[:, : shape.intake(size)]
+        source, prompt = shape.room.lengths
+        for lengths in sorted({shape.padded((n + 1, prompt), size) for n in range(source)}):
+            nowhere = np.full(new.shape, -1, np.int32)
+            searches = self._entered(params, searches, self._task(new, shape, lengths), nowhere)
+        for other in shape.neighbours(size):
+            self._take(params, searches, np.zeros((len(holds), other), np.int32))
+        until = np.zeros(len(holds), np.int32)
+        jax.block_until_ready(self._run(params, self._task(holds, shape), *searches, until))
+
+    def _opened(self, params: Tree, holds: np.ndarray, shape: Shape) -> Searches:
+        return self._empty(params, self._task(holds, shape, shape.room.lengths), shape.room.steps)
+
+    def _entered(self, params: Tree, searches: Searches, task: Any, rows: np.ndarray) -> Searches:
+        sizes = tuple(x.shape[2:] for x in jax.tree.leaves(searches.context))
+        return self._place(params, searches, self._begin(params, task, sizes), rows)
+
+    def _task(self, tickets: np.ndarray, shape: Shape, lengths: Sequence[int] = ()) -> Any:
+        """For the steps, or with `lengths` for reading the lines, which needs no guide."""
+        requests = [ticket and ticket[1] for ticket in tickets.flat]
+        task: Any = task_for(requests, lengths or shape.room.lengths)
+        if shape.is_guided and not lengths:
+            guides = [(request and request.guide) or guiding.Text() for request in requests]
+            task = task._replace(guide=guiding.lay_out(guides, shape.room.steps))
+        if shape.terms:
+            terms = [request.terms if request else () for request in requests]
+            task = constrained.Task(
+                **task._asdict(), terms=constrained.lay_out(terms, *shape.terms)
+            )
+        return devices.shard(task, on=self._on)
 
 
 def _admit(
-    waiting: collections.deque[int], holds: np.ndarray, intake: int
+    waiting: collections.deque[Ticket], holds: np.ndarray, intake: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Gives free rows to waiting requests. Returns both, [devices, intake], padded with -1."""
-    keys, rows = np.full((2, len(holds), intake), -1, np.int32)
-    for place, device in np.ndindex(intake, len(holds)):
-        if waiting and (holds[device] < 0).any():
-            rows[device, place] = row = np.argmax(holds[device] < 0)
-            keys[device, place] = holds[device, row] = waiting.popleft()
-    return keys, rows
-
-
-def fewer_rows(rows: int) -> int:
-    """The rows of the next smaller pool, or 0 if there is none."""
-    return rows // _SHRINKING if rows >= _SHRINKING * _FEWEST else 0
+    """Gives free rows to waiting tickets. Returns both, [devices, intake], with None and -1."""
+    tickets, rows = np.full((len(holds), intake), None), np.full((len(holds), intake), -1, np.int32)
+    with contextlib.suppress(IndexError):  # None is waiting any more.
+        for place, device in np.ndindex(intake, len(holds)):
+            if (free := ~holds[device].astype(bool)).any():
+                tickets[device, place] = holds[device, free.argmax()] = waiting.popleft()
+                rows[device, place] = free.argmax()
+    return tickets, rows
 
 
 @kernels.twin(scatter.with_rows)
@@ -211,7 +248,7 @@ def _with_rows(x: jax.Array, rows: jax.Array, new: jax.Array) -> jax.Array:
     return x.at[rows].set(new, mode="drop", wrap_negative_indices=False)
 
 
-def _padded_like(x: jax.Array, other: jax.Array) -> jax.Array:
-    """x with zeros after it, up to the size of `other` on all axes but the first."""
-    widths = [(0, size - have) for size, have in zip(other.shape[1:], x.shape[1:], strict=True)]
+def _padded(x: jax.Array, sizes: Sequence[int]) -> jax.Array:
+    """x with zeros after it, up to these `sizes` on all axes but the first."""
+    widths = [(0, size - have) for size, have in zip(sizes, x.shape[1:], strict=True)]
     return jnp.pad(x, [(0, 0), *widths])

@@ -25,6 +25,12 @@ def model_for(model: ModelConfig, dtype: str) -> ModelConfig:
     return model if dtype == "auto" else model.replace(dtype="float32")
 
 
+def form_for(model: ModelConfig, dtype: str) -> str:
+    """The type in which its matrices are held."""
+    name = model.compute_dtype.name if dtype == "auto" else dtype
+    return name if name in NARROW and kernels.enabled() else "float32"
+
+
 def check(dtype: str) -> None:
     if dtype in NARROW and not kernels.enabled():
         raise InputError(f"dtype={dtype} is computed by the kernels, which are switched off.")

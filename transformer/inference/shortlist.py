@@ -16,10 +16,11 @@ from transformer import models
 from transformer.config import DecodeConfig, ModelConfig
 from transformer.data.reading import text
 from transformer.errors import InputError
+from transformer.inference import holding, precision
 from transformer.interface import AnyArray, Prompt, Tree
-from transformer.layers.embeddings import Projection
+from transformer.layers.embeddings import Projection, rows
 from transformer.models import edits
-from transformer.runtime import devices, files, user_files
+from transformer.runtime import files, user_files
 from transformer.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)
@@ -49,7 +50,7 @@ class Shortlist(NamedTuple):
         log.info("The shortlist has %d of %d tokens.", len(listed), model.vocab_size)
         places = np.full(model.vocab_size, len(listed), np.int32)
         places[listed] = np.arange(len(listed))
-        return devices.replicate(cls(jax.tree.map(lambda x: x[listed], whole), places))
+        return cls(jax.tree.map(lambda x: x[listed], whole), places)
 
 
 class Shortlists:
@@ -60,19 +61,22 @@ class Shortlists:
         self._kept: dict[object, Shortlist] = {}
 
     def get(
-        self, model: ModelConfig, params: Tree, tokenizer: Tokenizer, config: DecodeConfig
+        self, model: ModelConfig, held: holding.Held, tokenizer: Tokenizer, config: DecodeConfig
     ) -> Shortlist | None:
         if not config.shortlist:
             return None
         path = user_files.readable(config.shortlist)
         version = files.version(path) if path.is_file() else None
         needed = (tokenizer.special.end, config.forced_first_token, config.forced_last_token)
-        key = (config.shortlist, version, needed)
+        form = precision.form_for(model, config.dtype)
+        key = (config.shortlist, version, needed, form)
         if key not in self._kept:
             lines = text.stream_lines(config.shortlist, self._encoding)
             counts = count_tokens(lines, tokenizer, model.vocab_size, config.shortlist)
             counts[[*tokenizer.opening, *(t for t in needed if t is not None)]] += 2
-            self._kept = {key: Shortlist.of(model, params, counts)}
+            self._kept = {
+                key: holding.placing(Shortlist.of(model, held.original(), counts), form)()
+            }
         return self._kept[key]
 
 
@@ -101,8 +105,8 @@ def widened(counts: np.ndarray, table: np.ndarray) -> np.ndarray:
     seen, once = counts > 0, counts == 1
     if once.sum() < _FEWEST:
         return seen
-    rows = table - table.mean(axis=0)
-    likeness = rows @ np.linalg.lstsq(rows.T @ rows, seen.astype(rows.dtype) @ rows)[0]
+    x = table - table.mean(axis=0)
+    likeness = x @ np.linalg.lstsq(x.T @ x, seen.astype(x.dtype) @ x)[0]
     return seen | (likeness >= np.quantile(likeness[once], 1 - _CLEARING))
 
 
@@ -122,8 +126,9 @@ class Shortlisted:
     def start(self, prompt: Prompt, beams: int) -> tuple[_Context, Tree]:
         inner, state = self.model.start(prompt, beams)
         ids, _, segments, _ = prompt.source or prompt.target
-        rows = jax.tree.map(lambda x: x[ids], self.model.embeddings.projection())
-        return _Context(inner, jnp.where(segments > 0, ids + 1, 0), rows), state
+        table, bias = self.model.embeddings.projection()
+        own = Projection(rows(table, ids), None if bias is None else bias[ids])
+        return _Context(inner, jnp.where(segments > 0, ids + 1, 0), own), state
 
     def step(self, context: _Context, state: Tree, tokens: jax.Array) -> tuple[jax.Array, Tree]:
         features, state = self.model.step_features(context.inner, state, tokens)

@@ -11,7 +11,7 @@ class Hints(NamedTuple):
     narrow: bool = False  # Whether the factors of products may be rounded to bfloat16.
     # A formula passes plain arrays, so these three know them by identity. An array that was changed
     # in any way is another one, and gets the plain path.
-    prepared: Mapping[int, Any] = {}  # For each weight, its matrix and its columns in that.
+    prepared: Mapping[int, Any] = {}  # For each weight, the matrix that it was made from.
     packings: dict[int, Any] | None = None  # For each mask, itself and what it was made from.
     computed: tuple[Any, Callable[..., Any]] | None = None  # A table, and what gives its rows.
 

@@ -1,43 +1,45 @@
-"""Products with weights that were laid out for decoding, once, and perhaps in a narrow type.
+"""Products with weights that were rounded to a narrow type and laid out for decoding, once.
 
-The formulas go on passing their plain weights. Within `using`, the twin of a product multiplies by
-the prepared matrix instead.
+The formulas go on passing plain weights. Within `using`, those are computed from the matrices, and
+the compiler drops that work wherever a twin uses the matrix instead.
 """
 
-import itertools
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
+from transformer.interface import Tree
 from transformer.kernels import hints, narrow
 from transformer.runtime import devices
 
-# A CPU copies the right factor of a product into blocks first. For so few rows that takes longer
-# than the arithmetic, so then the weight goes on the left, in the layout that it is stored in.
-FEW_ROWS = 64
 _LARGEST = 127
 _BLOCK = 16  # Rows that are normalised together.
 _FEWEST_ROWS = {"int8": 4, "bfloat16": narrow.THINNEST}  # XLA has no fast kernel for fewer.
 
 
 class Matrix(NamedTuple):
-    """One or more weights that multiply the same input, side by side."""
+    """A weight in bfloat16 or int8."""
 
     columns: jax.Array  # [inputs, outputs]
     scales: jax.Array | None = None  # [outputs]: what a unit of each column is worth, in int8.
     sums: jax.Array | None = None  # [outputs]: the sum of each column, in int8.
 
     @classmethod
-    def of(cls, weights: Sequence[jax.Array], dtype: str) -> "Matrix":
-        """From weights of the shape [outputs, inputs]."""
-        rows = jnp.concatenate(weights)
+    def of(cls, rows: jax.Array, dtype: str) -> "Matrix":
+        """From a weight of the shape [outputs, inputs]."""
         if dtype != "int8":
             return cls(rows.astype(dtype).T)
         scales = jnp.maximum(jnp.abs(rows).max(axis=1), 1e-30) / _LARGEST
         units = jnp.round(rows / scales[:, None])
         return cls(units.astype(jnp.int8).T, scales, units.sum(axis=1))
+
+    def rows(self, ids: Any = slice(None)) -> jax.Array:
+        """Those of the weight, as they were rounded, in float32."""
+        rows = jnp.moveaxis(self.columns[:, ids], 0, -1).astype(jnp.float32)
+        return rows if self.scales is None else _settled(rows * self.scales[ids][..., None])
 
     def times(self, x: jax.Array) -> jax.Array:
         """[rows, inputs] -> float32 [rows, outputs]."""
@@ -78,30 +80,31 @@ def _whole_product(units: jax.Array, columns: jax.Array, sums: jax.Array) -> jax
     return whole - 128 * sums.astype(jnp.int32)
 
 
-def using(groups: Sequence[Sequence[jax.Array]], matrices: Sequence[Matrix]) -> Any:
-    """Within this context, each matrix stands in for the group of weights that it was made of."""
+@contextlib.contextmanager
+def using(weights: Tree) -> Iterator[Tree]:
+    """A context to trace in. It gives `weights` with a plain array in the place of each matrix."""
     found = {}
-    for weights, matrix in zip(groups, matrices, strict=True):
-        for w, end in zip(weights, itertools.accumulate(map(len, weights)), strict=True):
-            found[id(w)] = matrix, slice(end - len(w), end)
-    return hints.given(prepared=found)
+
+    def plain(x: Any) -> Any:
+        if not isinstance(x, Matrix):
+            return x
+        found[id(rows := x.rows())] = x
+        return rows
+
+    weights = jax.tree.map(plain, weights, is_leaf=lambda x: isinstance(x, Matrix))
+    with hints.given(prepared=found):
+        yield weights
 
 
 def product(x: jax.Array, w: jax.Array) -> jax.Array | None:
-    """x W^T in float32, or None if W is not prepared, or is faster as it is for so few rows.
-
-    Each weight of a group asks for the whole group's product, which the compiler computes once.
-    """
-    if id(w) not in (found := hints.now().prepared):
+    """x W^T in float32, or None if W is not prepared."""
+    if not x.size or (matrix := hints.now().prepared.get(id(w))) is None:
         return None
-    (matrix, own), rows = found[id(w)], x.reshape(-1, x.shape[-1])
-    if not rows.size or (matrix.columns.dtype == jnp.float32 and len(rows) <= FEW_ROWS):
-        return None
-    return matrix.times(rows)[:, own].reshape(*x.shape[:-1], len(w))
+    return matrix.times(x.reshape(-1, x.shape[-1])).reshape(*x.shape[:-1], len(w))
 
 
 def in_int8() -> bool:
-    return any(one.scales is not None for one, _ in hints.now().prepared.values())
+    return any(one.scales is not None for one in hints.now().prepared.values())
 
 
 def normalise(plain: Callable[..., jax.Array], x: jax.Array, *rest: Any) -> jax.Array:

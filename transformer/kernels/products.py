@@ -11,6 +11,10 @@ from jax import lax
 from transformer.kernels import hints, narrow, prepared
 from transformer.runtime import devices
 
+# A CPU copies the right factor of a product into blocks first. For so few rows that takes longer
+# than the arithmetic, so then the weight goes on the left, in the layout that it is stored in.
+_FEW_ROWS = 64
+
 
 def transposed(x: jax.Array) -> jax.Array:
     """x^T as a factor of a product.
@@ -37,6 +41,8 @@ def logits(plain: Callable[..., jax.Array], projection: Any, features: jax.Array
 
 def rows(plain: Callable[..., jax.Array], table: jax.Array, ids: jax.Array) -> jax.Array:
     """Of a table that is computed, only the rows that are looked up are."""
+    if (matrix := hints.now().prepared.get(id(table))) is not None:
+        return matrix.rows(ids)
     known, compute = hints.now().computed or (None, plain)
     return compute(ids) if table is known else plain(table, ids)
 
@@ -53,7 +59,7 @@ def product(
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(2,))
 def _product(x: jax.Array, w: jax.Array, dtype: jnp.dtype | None) -> jax.Array:
-    if 1 < len(x) <= prepared.FEW_ROWS:
+    if 1 < len(x) <= _FEW_ROWS:
         return lax.optimization_barrier(jnp.dot(w, transposed(x), preferred_element_type=dtype)).T
     return jnp.dot(x, w.T, preferred_element_type=dtype)
 

@@ -20,10 +20,9 @@ def export(trained: Trained, directory: str | Path) -> Architecture:
     """Writes a new folder, whole or not at all, and returns the architecture that it is in."""
     import safetensors.numpy
 
-    directory, trained = files.locate(directory), _with_languages(_with_plain_embeddings(trained))
+    folder = files.new_export(files.locate(directory), last="config.json")
+    trained = _with_languages(_with_plain_embeddings(trained))
     config, tokenizer, decode = trained.config, trained.tokenizer, trained.config.decode
-    if directory.exists() and (not directory.is_dir() or any(directory.glob("*"))):
-        raise InputError(f"{directory} exists already. Choose another --output.")
     if trained.edits:
         raise InputError(f"transformers lacks this model's edit of {', '.join(trained.edits)}.")
     architecture = counterpart(config.model)
@@ -57,8 +56,7 @@ def export(trained: Trained, directory: str | Path) -> Architecture:
     tensors = weights.write(architecture, config.model, trained.params)
     contents["model.safetensors"] = safetensors.numpy.save(tensors, metadata={"format": "pt"})
 
-    destination = directory if files.is_remote(directory) else directory.resolve()
-    with files.new_directory(destination, last="config.json") as partial:
+    with folder as partial:
         for name, content in contents.items():
             files.write(partial / name, content)
     return architecture
@@ -71,7 +69,8 @@ def counterpart(config: ModelConfig) -> Architecture:
     if config.has_encoder and config.positions == "rotary":
         raise InputError(
             "transformers has no counterpart of this model: none of its translators has rotary "
-            "positions with our blocks. One trained with model.positions=sinusoidal has."
+            "positions with our blocks. Give --format ctranslate2, or train with "
+            "model.positions=sinusoidal."
         )
     if config.family == "lstm":
         raise InputError("transformers has no counterpart of this model: model.family is lstm.")

@@ -186,7 +186,7 @@ def version(*roots: Hashable) -> Hashable:
     return _remembered(*roots).version
 
 
-_remembered = functools.lru_cache(maxsize=16)(Definitions)
+_remembered = functools.lru_cache(maxsize=64)(Definitions)
 
 
 @functools.cache

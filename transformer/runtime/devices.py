@@ -26,6 +26,15 @@ def count() -> int:
     return jax.local_device_count()
 
 
+def decoders() -> list[Any]:
+    """The devices that decode. A CPU that was split for training decodes as one device.
+
+    Its programs are thus those of a later process that only decodes.
+    """
+    own = jax.local_devices()
+    return own[:1] if on_cpu() and process.has_split_cpu() else own
+
+
 def describe() -> str:
     hosts = f" in {jax.process_count()} processes" * (jax.process_count() > 1)
     return f"{jax.device_count()} x {jax.local_devices()[0].device_kind}{hosts}"
@@ -45,6 +54,11 @@ def memory() -> int:
     """The bytes that one device can use: an accelerator's own, or else all of the host's."""
     own = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
     return int(own or os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
+
+
+def free_memory() -> int:
+    """What this process has not taken of an accelerator's `memory`."""
+    return memory() - int((jax.local_devices()[0].memory_stats() or {}).get("bytes_in_use", 0))
 
 
 def on_cpu() -> bool:
@@ -68,7 +82,7 @@ def concurrent_batches() -> int:
     """
     if not on_cpu():
         return 1
-    return min(max(process.cores() // count(), 1), _MOST_CONCURRENT)
+    return min(max(process.cores() // len(decoders()), 1), _MOST_CONCURRENT)
 
 
 def decoding_rows(numbers: int) -> int:
@@ -79,7 +93,7 @@ def decoding_rows(numbers: int) -> int:
 
 def lines_at_once() -> int:
     """How many lines to read and sort together, so that every device's pool is refilled often."""
-    return max(1024, 4 * decoding_rows(1) * count())
+    return max(1024, 4 * decoding_rows(1) * len(decoders()))
 
 
 def compute_dtype(name: str) -> Any:
@@ -98,8 +112,9 @@ def parallel(
     together: bool = False,
     donate: Sequence[int] = (),
     static: Sequence[int] = (),
+    on: Sequence[Any] = (),
 ) -> Callable[..., Any]:
-    """Compiles `function` to run on all of this host's devices.
+    """Compiles `function` to run on all of this host's devices, or `on` some.
 
     An argument marked in `split` has a leading device axis (see `shard`). The others, such as
     weights, are the same everywhere and have none, so they never need to be unreplicated.
@@ -111,7 +126,7 @@ def parallel(
         axis_name=AXIS,
         in_axes=tuple(0 if is_split else None for is_split in split),
         out_axes=None if together else 0,
-        devices=None if together else jax.local_devices(),
+        devices=None if together else on or jax.local_devices(),
         donate_argnums=tuple(donate),
         static_broadcasted_argnums=tuple(static),
     )
@@ -141,18 +156,18 @@ def index() -> jax.Array:
     return jax.lax.axis_index(AXIS)
 
 
-def replicate(tree: Tree) -> Tree:
+def replicate(tree: Tree, on: Sequence[Any] = ()) -> Tree:
     """Puts a copy on every device once, so that calls to `parallel` need not."""
-    mesh = jax.sharding.Mesh(np.array(jax.local_devices()), (AXIS,))
+    mesh = jax.sharding.Mesh(np.array(on or jax.local_devices()), (AXIS,))
     return jax.device_put(tree, jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec()))
 
 
-def shard(tree: Tree, slices: int | None = None) -> Tree:
+def shard(tree: Tree, slices: int | None = None, on: Sequence[Any] = ()) -> Tree:
     """[batch, ...] -> [devices, rows, ...], or [devices, slices, rows, ...].
 
     Rows of zeros, which are padding, make up an uneven batch.
     """
-    leading = (count(),) if slices is None else (count(), slices)
+    leading = (len(on) or count(), *([] if slices is None else [slices]))
 
     def split(array: np.ndarray) -> np.ndarray:
         if missing := -len(array) % math.prod(leading):

@@ -128,6 +128,13 @@ def new_directory(path: Path, last: str = "") -> Iterator[Path]:
         shutil.rmtree(partial, ignore_errors=True)
 
 
+def new_export(path: Path, last: str) -> contextlib.AbstractContextManager[Path]:
+    """A `new_directory` that a user has named. Only an empty folder may be in its place."""
+    if path.exists() and (not path.is_dir() or any(path.glob("*"))):
+        raise InputError(f"{path} exists already. Choose another --output.")
+    return new_directory(path if is_remote(path) else path.resolve(), last)
+
+
 def renames_directories(folder: Path) -> bool:
     """Object stores cannot, nor can some of their mounts, such as gcsfuse by default."""
     if isinstance(folder, Url):

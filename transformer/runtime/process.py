@@ -32,6 +32,8 @@ _FEW_CORES = 8  # Training's threads share one heap on so many. More might queue
 _LARGE_HOLE = 2**18
 _HUGE_PAGES = 14  # MADV_HUGEPAGE
 _heap_start = 0  # About where the one heap begins, if there is only one.
+_has_split_cpu = False
+_NO_SHARING = " --xla_disable_hlo_passes=cpu-parallel-task-assigner"
 _UNREADABLE = re.compile("Error reading persistent compilation cache entry for '(?P<name>.+?)'")
 
 
@@ -108,13 +110,25 @@ def split_cpu(most: int) -> None:
     """
     import jax
 
+    global _has_split_cpu
     flags, count = os.environ.get("XLA_FLAGS", ""), min(most, 1 << (cores().bit_length() - 1))
     if jax.config.values["jax_num_cpu_devices"] >= 0 or "device_count" in flags:
         return
     with contextlib.suppress(RuntimeError):  # JAX is in use already.
         jax.config.update("jax_num_cpu_devices", count)
+        _has_split_cpu = True
         if 1 < count == cores() and "xla_disable_hlo_passes" not in flags:  # No core is spare.
-            os.environ["XLA_FLAGS"] = f"{flags} --xla_disable_hlo_passes=cpu-parallel-task-assigner"
+            os.environ["XLA_FLAGS"] = flags + _NO_SHARING
+
+
+def has_split_cpu() -> bool:
+    return _has_split_cpu
+
+
+def xla_flags() -> str:
+    """Those that the user has given, without that of `split_cpu`."""
+    flags = os.environ.get("XLA_FLAGS", "")
+    return flags.replace(_NO_SHARING, "") if _has_split_cpu else flags
 
 
 def cores() -> int:

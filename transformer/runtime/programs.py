@@ -8,6 +8,7 @@ An entry holds machine code and pickles. It lies where only the user can write, 
 """
 
 import contextlib
+import functools
 import hashlib
 import importlib
 import logging
@@ -24,13 +25,13 @@ from typing import Any, TypeVar
 import jax
 
 from transformer.errors import InputError
-from transformer.runtime import disk_cache, files, processor, sources
+from transformer.runtime import devices, disk_cache, files, process, processor, sources
 
 log = logging.getLogger(__name__)
 
 _T = TypeVar("_T")
 _LIBRARIES = ("jax", "jaxlib", "flax", "numpy")
-_VARIABLES = ("JAX_", "FLAX_", "XLA_FLAGS", "LIBTPU_")  # Prefixes of the libraries' settings.
+_VARIABLES = ("JAX_", "FLAX_", "LIBTPU_")  # Prefixes of the libraries' settings.
 
 _source: str | None = None  # What `source` gave, once programs are kept.
 _remarks: list[str] = []
@@ -44,6 +45,10 @@ def keep(on: bool = True) -> None:
     elif _source is None:
         with contextlib.suppress(InputError):  # The disk may be full.
             _source = source()
+
+
+def are_kept() -> bool:
+    return _source is not None and jax.process_count() == 1
 
 
 def source() -> str:
@@ -71,7 +76,10 @@ def remembered(key: object, make: Callable[[], _T]) -> _T:
 
 
 class Program:
-    """A jitted or pmapped function. The `repr` of `key()` must tell it from any other."""
+    """A function that is compiled for the devices that decode.
+
+    The `repr` of `key()` must tell it from any other.
+    """
 
     def __init__(self, function: Any, key: Callable[[], object], static: Sequence[int]) -> None:
         self._function, self._key, self._static = function, key, static
@@ -79,7 +87,7 @@ class Program:
         self._locks: dict[object, threading.Lock] = {}
 
     def __call__(self, *args: Any) -> Any:
-        if _source is None or jax.process_count() > 1:
+        if not are_kept():
             return self._function(*args)
         dynamic = [x for i, x in enumerate(args) if i not in self._static]
         leaves, structure = jax.tree.flatten(dynamic)
@@ -93,11 +101,12 @@ class Program:
     def _fetch(self, signature: object, args: Sequence[Any]) -> Any:
         from jax.experimental.serialize_executable import deserialize_and_load, serialize
 
+        load = functools.partial(deserialize_and_load, execution_devices=devices.decoders())
         return _kept(
             signature,
             lambda: _compile_anew(self._function.lower(*args)),
             serialize,
-            lambda parts: deserialize_and_load(*parts),
+            lambda parts: load(*parts),
         )
 
 
@@ -106,7 +115,7 @@ def _compile_anew(lowered: Any) -> Any:
 
     Switching off a pass that does not exist changes nothing but the key in that cache.
     """
-    chosen = re.findall(r"--xla_disable_hlo_passes=(\S+)", os.environ.get("XLA_FLAGS", ""))
+    chosen = re.findall(r"--xla_disable_hlo_passes=(\S+)", process.xla_flags())
     return lowered.compile({"xla_disable_hlo_passes": ",".join([*chosen, uuid.uuid4().hex])})
 
 
@@ -138,11 +147,11 @@ def _kept(
 
 
 def _surroundings() -> object:
-    own = jax.local_devices()
+    own = devices.decoders()
     return (
         [sys.version, *(importlib.import_module(name).__version__ for name in _LIBRARIES)],
         [own[0].client.platform_version, *((one.id, one.device_kind) for one in own)],
-        sorted(processor.features()),
+        [process.xla_flags(), *sorted(processor.features())],
         sorted(item for item in os.environ.items() if item[0].startswith(_VARIABLES)),
         [jax.config.values[name] for name in ("jax_enable_x64", "jax_default_matmul_precision")],
     )

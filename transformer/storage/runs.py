@@ -9,7 +9,7 @@ import subprocess
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import jax
 
@@ -37,6 +37,14 @@ _LONGEST_LAG = 90  # In seconds.
 Weights = Literal["best", "average", "last"]
 
 
+class Direction(NamedTuple):
+    """What one corpus has taught. A side is named by its language, its column or its suffix."""
+
+    tag: str | None
+    source: str | None
+    target: str | None
+
+
 @dataclasses.dataclass(frozen=True)
 class Trained:
     """All that decoding needs, whether it came from a run or from a published checkpoint."""
@@ -52,6 +60,8 @@ class Trained:
     language: str | None = None  # Of its sources: a code, a name, or what may be one.
     columns: Mapping[str, str] = dataclasses.field(default_factory=dict)  # As `Run.columns`.
     memory: Path | None = None  # The file of its training pairs, if it keeps them.
+    directions: tuple[Direction, ...] = ()  # Of its corpora, if they are on record.
+    read: Callable[[], Tree] | None = None  # Gives `params` again, so that they need not be kept.
 
     def prefix(self, tag: str | None = None, prefix: str | None = None) -> str:
         """What is put before a source: a tag if the model has any, and `prefix` or else its own."""
@@ -129,6 +139,8 @@ class Run:
             and isinstance(corpora := description.get("corpora", {}), dict)
             and all(isinstance(value, dict) for value in corpora.values())
             and all(isinstance(description.get(name, {}), dict) for name in _MAPPINGS)
+            and isinstance(directions := description.get("directions", []), list)
+            and all(isinstance(one, list) and len(one) == 3 for one in directions)
             and isinstance(text, dict)
             and all(isinstance(value, int | float) for value in text.values())
         ):
@@ -225,6 +237,7 @@ class Run:
             language or None,
             self.columns(),
             path if (path := self.directory / MEMORY).is_file() else None,
+            tuple(Direction(*one) for one in description.get("directions", ())),
         )
 
     def _guessed_rules(self, config: Config, tags: Iterable[str]) -> dict[str, list[str]]:
@@ -304,7 +317,7 @@ class Run:
         self,
         corpus_hashes: Mapping[str, str],
         vocabulary: Tokenizer,
-        **facts: Mapping[str, Any],
+        **facts: object,
     ) -> None:
         """`facts` are further entries of run.json."""
         libraries = ("jax", "flax", "optax", "orbax-checkpoint", "sentencepiece", "sacrebleu")

@@ -75,14 +75,6 @@ class Chooser:
             log.info("The recipe is chosen %s. You can set any of these fields:", self._basis)
         for _, own in sorted(sections.items()):
             log.info("  %s", " ".join(own))
-        if (
-            self.choices.get("model.positions") == "rotary"
-            and "model.encoder_layers" in self.choices
-        ):
-            log.info(
-                "This model cannot be exported to transformers. With model.positions=sinusoidal it "
-                "can, but it learns much more slowly."
-            )
 
     def choose_in(self, config: Config) -> recipe.Choose:
         """The function by which the rules set a field of `config`, unless the user has."""

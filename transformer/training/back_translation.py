@@ -6,10 +6,8 @@ each line of `data.target_text`, and these pairs are a further corpus.
 
 import dataclasses
 import functools
-import gzip
 import itertools
 import logging
-import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -20,9 +18,9 @@ from transformer.data.parallel import Pair, Splits
 from transformer.data.reading import text
 from transformer.data.survey import survey
 from transformer.errors import InputError
-from transformer.runtime import devices, disk_cache, files, hosts, user_files
+from transformer.runtime import disk_cache, files, hosts, user_files
 from transformer.storage.runs import BACK_TRANSLATIONS, REVERSE, Run
-from transformer.training import distillation
+from transformer.training import portions
 from transformer.training.budget import Budget
 from transformer.translation.translator import Translator
 
@@ -32,7 +30,6 @@ log = logging.getLogger(__name__)
 _TRAINING, _BOTH = 0.3, 0.45
 LEFT = 0.6  # About what the run itself then has.
 _FAULTS = {"loop", "cut off", "too short", "too long", "not translated"}
-_QUIET_SECONDS = 20
 
 
 @dataclasses.dataclass(frozen=True)
@@ -71,27 +68,19 @@ def prepare(
 
     log.info("It translates the %s lines of data.target_text.", f"{count:,}")
     trained = reverse.load(ignore_edits=True)
-    translator, identity = Translator(trained, quiet=True), distillation.fingerprint(trained)
+    translator = Translator(trained, quiet=True)
+    key = portions.identity([trained], translator.decode_config(raw=True, long_lines="cut"))
 
-    def write(window: list[str], folder: Path) -> None:
+    def translate(window: list[str], first: int) -> Iterator[str]:
         found = (own[0] for own in translator.search(window, raw=True, long_lines="cut"))
-        lines = ("" if _FAULTS & {*x.doubts} else " ".join(x.text.split()) for x in found)
-        content = "".join(line + "\n" for line in lines).encode()
-        files.write(folder / BACK_TRANSLATIONS, gzip.compress(content, mtime=0))
+        return ("" if _FAULTS & {*one.doubts} else one.text for one in found)
 
-    # Each portion is kept in the cache, so that the same command goes on where it was stopped.
-    written: list[bytes] = []
-    done, kept, shown = 0, 0, time.monotonic()
-    for window in text.windows(_lines(real), 4 * devices.lines_at_once()):
-        folder = disk_cache.entry("teachers", (identity, window), functools.partial(write, window))
-        written.append((folder / BACK_TRANSLATIONS).read_bytes())
-        done += len(window)
-        kept += sum(map(bool, text.stream_lines(folder / BACK_TRANSLATIONS)))
+    written, done, kept = list[bytes](), 0, 0
+    for path, so_far in portions.translated(translate, _lines(real), count, (key, sorted(_FAULTS))):
+        written.append(path.read_bytes())
+        done, kept = so_far, kept + sum(map(bool, text.stream_lines(path)))
         if config.train.minutes and budget.seconds() > _BOTH * 60 * config.train.minutes:
             break
-        if time.monotonic() > shown + _QUIET_SECONDS:
-            shown = time.monotonic()
-            log.info("%s", f"  {done:,} of {count:,} are translated.")
     if not kept:
         raise InputError(
             "The reverse model is too weak: all its translations loop, or have a wrong length. "

@@ -23,6 +23,7 @@ class Budget:
         self.before = 0.0  # Seconds that went to back-translation. The schedule begins after them.
         self.reserve = 0.0  # Seconds kept back for the last validation.
         self.afterwards = 0.0  # Time for the work after it, as a multiple of the longest one.
+        self.at_last = 0.0  # Seconds kept back for what follows even that.
         self._longest_reserve = 0.0
 
     def limit(self, config: TrainConfig) -> None:
@@ -30,7 +31,7 @@ class Budget:
         self._config = config
 
     def has_time(self) -> bool:
-        return self.seconds() < 60 * (self._config.minutes or math.inf)
+        return self.seconds() + self.at_last < 60 * (self._config.minutes or math.inf)
 
     def is_much(self, seconds: float) -> bool:
         """Whether they are worth a warning: over a minute, and over a quarter of the budget."""
@@ -90,7 +91,7 @@ class Budget:
         """What follows the last validation may take a tenth of the budget."""
         self._longest_reserve = max(self._longest_reserve, self.reserve)
         more = self.afterwards * self._longest_reserve
-        return self.reserve + min(more, 6 * (self._config.minutes or 0))
+        return self.reserve + min(more, 6 * (self._config.minutes or 0)) + self.at_last
 
     def _foreseen(self, step: int) -> float:
         last_step, then = self._mark

@@ -4,8 +4,6 @@ They are more regular than human ones, so a small model can learn to find them b
 """
 
 import dataclasses
-import functools
-import gzip
 import hashlib
 import itertools
 import logging
@@ -15,10 +13,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import jax
-import numpy as np
-
-from transformer.config import DataConfig, DecodeConfig, seams
+from transformer.config import DataConfig, DecodeConfig
 from transformer.data import sources
 from transformer.data.corpus import Corpus
 from transformer.data.parallel import Pair, Splits
@@ -27,14 +22,14 @@ from transformer.errors import InputError
 from transformer.inference import ensemble
 from transformer.inference.loading import open_model
 from transformer.metrics import reported
-from transformer.runtime import definitions, devices, disk_cache, files, programs, user_files
-from transformer.storage.runs import Run, Trained
+from transformer.runtime import files, user_files
+from transformer.storage.runs import Run
+from transformer.training import portions
 from transformer.translation.translator import Translator
 
 log = logging.getLogger(__name__)
 
 TRANSLATIONS = "teacher.txt.gz"
-_QUIET_SECONDS = 20
 _TRIAL = 200  # Lines on which the teacher is tried first.
 
 
@@ -109,11 +104,7 @@ def splits(
 def _translated(
     data: DataConfig, lines: Iterable[str], count: int, trial: Sequence[Pair], ignore_edits: bool
 ) -> tuple[tuple[Path, ...], int]:
-    """The files of the translations, and the teacher's width.
-
-    Each portion is kept in the cache, so that the same command goes on where it was stopped.
-    """
-    shown = time.monotonic()
+    """The files of the translations, and the teacher's width."""
     options = {"n_best": 1, "own_memory": False, **_options(data)}
     try:
         members = [open_model(name, ignore_edits=ignore_edits) for name in data.teacher]
@@ -124,30 +115,15 @@ def _translated(
     except InputError as error:
         raise InputError(f"data.teacher: {error}") from None
     teacher = Translator(members[0], quiet=True, others=members[1:])
-    search = teacher.decode_config(**options)
-    code = seams.entries(search, *(member.config.model for member in members))
-    identity = (
-        *(list(map(fingerprint, members)), data.teacher_prefix, options, programs.source()),
-        definitions.Definitions(Translator, *code).digest(),
-        search.shortlist and files.version(user_files.readable(search.shortlist)),
-        scores,  # These also show a change in any other code of the user's.
-    )
+    # The scores also show a change in any other code of the user's.
+    key = portions.identity(members, teacher.decode_config(**options)), data.teacher_prefix, scores
 
-    def write(window: list[str], first: int, folder: Path) -> None:
-        outputs = teacher.translate(window, prefix=data.teacher_prefix, first_line=first, **options)
-        content = "".join(" ".join(output.split()) + "\n" for output in outputs)
-        files.write(folder / TRANSLATIONS, gzip.compress(content.encode(), mtime=0))
+    def translate(window: list[str], first: int) -> list[str]:
+        return teacher.translate(window, prefix=data.teacher_prefix, first_line=first, **options)
 
     log.info("The teacher translates %s sources, unless the cache has them.", f"{count:,}")
-    paths, done = [], 0
-    for window in text.windows(lines, 2 * devices.lines_at_once()):
-        build = functools.partial(write, window, done + 1)
-        paths.append(disk_cache.entry("teachers", (identity, done, window), build) / TRANSLATIONS)
-        done += len(window)
-        if time.monotonic() > shown + _QUIET_SECONDS:
-            shown = time.monotonic()
-            log.info("%s", f"  {done:,} of {count:,} are translated.")
-    return tuple(paths), max(member.config.model.width for member in members)
+    paths = tuple(path for path, _ in portions.translated(translate, lines, count, key))
+    return paths, max(member.config.model.width for member in members)
 
 
 def _try_out(
@@ -173,10 +149,3 @@ def _options(data: DataConfig) -> dict[str, Any]:
         except InputError as error:
             raise InputError(f"data.teacher_options: {error}") from None
     return options
-
-
-def fingerprint(model: Trained) -> str:
-    digest = hashlib.sha256(repr((model.config, model.tokenizer.fingerprint, model.tags)).encode())
-    for leaf in jax.tree.leaves(model.params):
-        digest.update(np.ravel(leaf).data)
-    return digest.hexdigest()

@@ -134,8 +134,8 @@ def _check_local(name: str | None) -> None:
 
 def _is_alike(old: Corpus, new: Corpus, whatever_the_language: bool) -> bool:
     """A model that is taught other languages is meant to leave its old ones behind."""
-    before, now = (Parallel.of(one.sample(_SAMPLE)).sides for one in (old, new))
-    return old.task == new.task and (whatever_the_language or all(map(_is_familiar, before, now)))
+    samples = (Parallel.of(one.sample(_SAMPLE)).sides for one in (old, new))
+    return old.task == new.task and (whatever_the_language or all(map(_is_familiar, *samples)))
 
 
 def _is_familiar(before: Sequence[str], now: Sequence[str]) -> bool:

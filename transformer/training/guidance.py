@@ -41,6 +41,11 @@ def alignment(batch: Batch, links: Tree) -> jax.Array:
     return scores / (scores.sum(-1, keepdims=True) + _UNSURE)
 
 
+def weights(sown: Tree, config: ModelConfig) -> jax.Array:
+    """Those of the last layer's attention to the source, among a model's intermediates."""
+    return sown["decoder"][f"layers_{config.decoder_layers - 1}"]["cross_attention"]["weights"][0]
+
+
 def loss(weights: jax.Array, batch: Batch, links: Tree) -> jax.Array:
     """The summed cross-entropy of the first head's `weights`, [batch, heads, queries, keys]."""
     return -jnp.sum(alignment(batch, links) * jnp.log(jnp.abs(weights[:, 0]) + 1e-6))

@@ -3,12 +3,13 @@
 import contextlib
 import functools
 import logging
+import math
 from pathlib import Path
 
 from transformer import models
 from transformer.config import Config
 from transformer.data.packing import Cursor
-from transformer.runtime import devices, hosts, process, sharding
+from transformer.runtime import devices, hosts, process, programs, sharding
 from transformer.storage import locks
 from transformer.storage.runs import Run
 from transformer.training import back_translation, corpora, distillation, phases, signals, tuning
@@ -20,14 +21,19 @@ from transformer.training.objective import Schedule
 from transformer.training.plan import Plan, make_plan
 from transformer.training.profiling import Profiler
 from transformer.training.progress import Progress
+from transformer.translation import warming
+from transformer.translation.translator import Translator
 
 log = logging.getLogger(__name__)
 
+_COMPILING = 10.0  # About the seconds that the programs of decoding take, after tuning.
 
-def train(config: Config, workdir: str | Path, *, with_loggers: bool = True) -> Run:
+
+def train(config: Config, workdir: str | Path, *, is_auxiliary: bool = False) -> Run:
     """Trains until the budget is spent, from the latest checkpoint in `workdir` if it has one.
 
     On SIGINT or SIGTERM it saves a checkpoint first, and then lets the signal take its course.
+    A run that `is_auxiliary` serves another one, and so calls no loggers.
     """
     run, budget = Run(workdir), Budget(config.train)
     run.check_usable()
@@ -36,11 +42,12 @@ def train(config: Config, workdir: str | Path, *, with_loggers: bool = True) -> 
     )
     with lock as check_lock:
         if config.data.target_text and not run.has_begun():
-            reverse = functools.partial(train, with_loggers=False)
+            reverse = functools.partial(train, is_auxiliary=True)
             back_translation.prepare(config, corpora.read(config)[0], run, budget, reverse)
             budget.before = budget.seconds()
         plan = make_plan(config, run)
         _fit_budget(budget, plan, is_new=not run.has_begun())
+        budget.at_last = _COMPILING * (_compiles_decoding(plan) and not is_auxiliary)
         progress = Progress(plan, run, budget, check_lock)
         if progress.begin():
             _announce(progress)
@@ -48,13 +55,16 @@ def train(config: Config, workdir: str | Path, *, with_loggers: bool = True) -> 
                 signals.deferred() as stop,
                 contextlib.closing(progress.writer),
                 contextlib.closing(
-                    Journal(run, progress.notes.step, progress.writer, with_loggers)
+                    Journal(run, progress.notes.step, progress.writer, not is_auxiliary)
                 ) as journal,
                 contextlib.closing(Profiler(run, config.train.profile_steps)) as profiler,
             ):
                 _loop(progress, journal, profiler, stop)
         del progress  # Tuning needs the memory of its state.
         tuning.tune(plan, run, budget.has_time)
+        if budget.at_last:
+            log.info("Compiling what decoding needs, unless the cache has it.")
+            warming.usual(Translator(run.load(ignore_edits=True), quiet=True))
     if run.best.steps() == [0]:
         log.warning(
             "No validation has beaten the weights that fine-tuning began with, so decoding and "
@@ -115,6 +125,13 @@ def _fit_budget(budget: Budget, plan: Plan, is_new: bool) -> None:
             "the corpus, so the same command with another --workdir would train for longer.",
             *(seconds / 60, plan.config.train.minutes),
         )
+
+
+def _compiles_decoding(plan: Plan) -> bool:
+    """Where a later process will find the programs, and they take a small share of the time."""
+    train = plan.config.train
+    is_long = (train.minutes or math.inf) >= 1 and (train.steps or math.inf) >= 100
+    return programs.are_kept() and plan.config.model.has_encoder and is_long
 
 
 def _announce(progress: Progress) -> None:

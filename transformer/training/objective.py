@@ -90,19 +90,15 @@ def summed_loss(config: Config) -> SummedLoss:
         counted = batch.target.segments > 0
         loss, further = _checked(result, counted, may_be_sum=not seams.extensions(train))
         terms = {}
-        if sown := _sown(
-            variables
-        ):  # A value for each source token is known by its growing with the source.
+        if sown := _sown(variables):
+            # A value for each source token is known by its growing with the source.
             _, longer = jax.eval_shape(forward, params, _longer(batch), key, schedule.step)
             terms = _terms(sown, _sown(longer), batch, per_source)
         _check_names([*further, *terms])
         sums = Sums(loss + sum(terms.values()), counted.sum(dtype=jnp.float32), further | terms)
         total = sums.loss
         if train.guided_attention:  # The log leaves it out, so that its loss can be compared.
-            layer = variables["intermediates"]["decoder"][
-                f"layers_{config.model.decoder_layers - 1}"
-            ]
-            weights = layer["cross_attention"]["weights"][0][: len(counted)]
+            weights = guidance.weights(variables["intermediates"], config.model)[: len(counted)]
             total += schedule.guidance * guidance.loss(weights, batch, params[linking.LINKS])
         return jax.tree.map(lambda x: jnp.where(is_empty, 0, x), (total, sums))
 

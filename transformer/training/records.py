@@ -10,7 +10,7 @@ from transformer.data.parallel import Parallel
 from transformer.errors import InputError
 from transformer.interface import Tree
 from transformer.runtime import files
-from transformer.storage.runs import FILTERED, Run
+from transformer.storage.runs import FILTERED, Direction, Run
 from transformer.training import corpora, distillation, earlier
 from transformer.training.plan import Plan
 
@@ -53,6 +53,7 @@ def _create(plan: Plan, run: Run) -> None:
         extensions=seams.origins(plan.config),
         **plan.edits,
         columns=_columns([one for one in plan.corpora if one.role == "own"]),
+        directions=[_direction(one) for one in plan.corpora if one.role == "own"],
         corpora=corpora.described(plan.corpora),
         earlier=earlier.described(plan.corpora),
         choices=plan.choices,
@@ -77,3 +78,9 @@ def _columns(texts: Sequence[Corpus]) -> dict[str, str]:
     """The names of those sides that are called alike in all corpora."""
     first, *others = (sources.column_names(one.data, one.train) for one in texts)
     return {side: name for side, name in first.items() if all(o.get(side) == name for o in others)}
+
+
+def _direction(corpus: Corpus) -> Direction:
+    data, names = corpus.data, sources.column_names(corpus.data, corpus.train)
+    source, target = names.get("source"), names.get("target")
+    return Direction(data.tag, data.source_language or source, data.target_language or target)

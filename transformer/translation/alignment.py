@@ -23,7 +23,6 @@ from transformer.translation.requests import Requester
 from transformer.translation.results import Hypothesis, Line, Part
 
 Units = Sequence[regex.Match[str]]  # The words of a text, or any other pieces of it.
-_ROWS = 8
 _WORD = regex.compile(r"\S+")
 
 
@@ -35,7 +34,11 @@ def check(model: ModelConfig) -> None:
 def attention(cases: Sequence[tuple[Part, Hypothesis]], job: Job) -> list[np.ndarray]:
     """[output tokens, source tokens] for each part and an output as the model wrote it."""
     pairs = [passes.Pair(*part.request[:2], one.tokens) for part, one in cases if part.request]
-    return passes.run(_attention, *job.members[0], pairs, _ROWS, least=64) if pairs else []
+    return attention_of(pairs, job)
+
+
+def attention_of(pairs: Sequence[passes.Pair], job: Job) -> list[np.ndarray]:
+    return passes.run(_attention, *job.members[0], pairs, None, coarse=True) if pairs else []
 
 
 def _attention(model: ModelConfig, params: Tree, batch: Batch) -> jax.Array:

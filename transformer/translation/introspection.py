@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from transformer import models
-from transformer.inference import generation
+from transformer.inference import searcher
 from transformer.inference.pool import task_for
 from transformer.interface import Tree
 from transformer.search import loop
@@ -90,7 +90,7 @@ def beam_trace(
         return loop.take_step(module.bind({"params": params}), strategy, task, context, decoding)
 
     def spelled(hypotheses: loop.Hypotheses) -> list[tuple[tuple[str, ...], float]]:
-        outputs = generation.outputs_of(jax.tree.map(lambda x: np.asarray(x)[0], hypotheses))
+        outputs = searcher.outputs_of(jax.tree.map(lambda x: np.asarray(x)[0], hypotheses))
         return [(tuple(spell(translator.tokenizer, o.tokens)), o.score) for o in outputs]
 
     context, decoding = begin(translator.params)

@@ -4,8 +4,7 @@ import dataclasses
 from collections.abc import Callable, Collection, Sequence
 
 from transformer.config import DecodeConfig
-from transformer.inference.generation import Member
-from transformer.inference.preparing import Preparer
+from transformer.inference.searcher import Member, Output
 from transformer.inference.shortlist import Shortlist
 from transformer.translation.doubts import Expectations
 from transformer.translation.glossary import Glossary
@@ -30,9 +29,9 @@ class Job:
     rules: Collection[str]  # Those of `habits.RULES` that hold for the model, unless it is raw.
     language: str | None  # Of the input, as far as that is known.
     expectations: Expectations
-    # The translator keeps these from call to call.
-    preparer: Preparer
-    speller: Speller
+    speller: Speller  # The translator keeps it from call to call.
+    # Takes the place of `generation.generate`. A server has its requests share pools that way.
+    generate: Callable[..., list[list[Output]]] | None = None
 
     @property
     def config(self) -> DecodeConfig:

@@ -7,8 +7,8 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from transformer.config import DecodeConfig
-from transformer.inference.generation import Output
 from transformer.inference.pool import Request
+from transformer.inference.searcher import Output
 from transformer.tokenizer import Tokenizer
 from transformer.translation import sentences
 from transformer.translation.memory import Match

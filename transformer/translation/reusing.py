@@ -26,7 +26,7 @@ _KEPT, _KEPT_BY_ONE = 0.3, 0.85
 # The line says something more where other tokens gain this much beyond thrice their probability.
 _RISEN = 0.05
 _STEM = 4  # Letters by which a name is known in another language or case.
-_RIVALS, _ROWS = 8, 16
+_RIVALS = 8
 
 
 class Case(NamedTuple):
@@ -49,7 +49,7 @@ def safe_tokens(cases: Sequence[Case], job: Job) -> Iterator[list[int]]:
     pairs = [
         x for case in cases for x in (case.pair, case.pair._replace(source=case.request.source))
     ]
-    found = passes.run(_expected, *job.members[0], pairs, _ROWS, least=64) if pairs else []
+    found = expected(pairs, job)
     for case, *both in zip(cases, found[::2], found[1::2], strict=True):
         ids, words = case.pair.target, list(memory.WORD.finditer(case.match.target))
         then, now = (_Expected(*(x[: len(ids)] for x in own)) for own in both)
@@ -61,6 +61,10 @@ def safe_tokens(cases: Sequence[Case], job: Job) -> Iterator[list[int]]:
         is_unsafe |= _risen(np.array(ids), then, now) > _RISEN
         is_unsafe |= np.exp(change) < _KEPT  # For the end token, which is in no word.
         yield np.where(is_unsafe, guiding.GAP, ids).tolist()
+
+
+def expected(pairs: Sequence[passes.Pair], job: Job) -> list[_Expected]:
+    return passes.run(_expected, *job.members[0], pairs, None, coarse=True) if pairs else []
 
 
 def _expected(model: ModelConfig, params: Tree, batch: Batch) -> _Expected:

@@ -13,7 +13,7 @@ from transformer.errors import InputError
 from transformer.inference import generation
 from transformer.inference.pool import Request
 from transformer.search import guiding
-from transformer.search.constrained import Term
+from transformer.search.constrained import Letters
 from transformer.translation import results, standins, terms
 from transformer.translation.job import Job
 from transformer.translation.results import Hypothesis, Line, Part, parts_of, with_parts
@@ -51,10 +51,9 @@ def search(lines: list[Line], job: Job) -> list[Line]:
 def try_again(lines: list[Line], job: Job) -> list[Line]:
     """Searches anew, with other stand-ins, where the best output has lost one or a number."""
     job, parts = dataclasses.replace(job, on_progress=lambda _: None), parts_of(lines)
-    earlier = [part.request for part in parts if part.request]
     for _ in range(2):
         again = {i: new for i, part in enumerate(parts) if (new := _next_attempt(part, job))}
-        for i, part in zip(again, _searched(list(again.values()), job, earlier), strict=True):
+        for i, part in zip(again, _searched(list(again.values()), job), strict=True):
             parts[i] = part
     return with_parts(lines, parts)
 
@@ -63,13 +62,20 @@ def spell_all(lines: list[Line], job: Job) -> list[Line]:
     """Searches anew where the model wrote its unknown token, as t5-small does for an Ö."""
     parts, unknown = parts_of(lines), job.requester.tokenizer.unknown_token
     again = {i: x for i, x in enumerate(parts) if x.rules and unknown in x.hypotheses[0].tokens}
-    if not again or job.config.keep_special_tokens:
+    if not (again and (config := without_unknown(job))):
         return lines
-    config = job.config.replace(banned_tokens=(*job.config.banned_tokens, unknown))
     requester = dataclasses.replace(job.requester, config=config)
     job = dataclasses.replace(job, requester=requester, on_progress=lambda _: None)
     found = dict(zip(again, _searched(list(again.values()), job), strict=True))
     return with_parts(lines, (found.get(i, part) for i, part in enumerate(parts)))
+
+
+def without_unknown(job: Job) -> DecodeConfig | None:
+    """The settings of that search, if the job may need it."""
+    unknown, config = job.requester.tokenizer.unknown_token, job.config
+    if unknown is None or config.keep_special_tokens or not job.rules:
+        return None
+    return config.replace(banned_tokens=(*config.banned_tokens, unknown))
 
 
 def _next_attempt(part: Part, job: Job) -> Part | None:
@@ -85,14 +91,12 @@ def _next_attempt(part: Part, job: Job) -> Part | None:
     return None
 
 
-def _searched(parts: Sequence[Part], job: Job, earlier: Sequence[Request] = ()) -> list[Part]:
+def _searched(parts: Sequence[Part], job: Job) -> list[Part]:
     """Parts with no terms, and those whose terms are out of reach, get the plain search."""
     requests = {i: part.request for i, part in enumerate(parts) if part.request}
     found = _with_terms({i: (parts[i].shown.text, requests[i]) for i in requests}, job)
     rest = {i: request for i, request in requests.items() if i not in found}
-    for i, own in zip(
-        rest, _generate(list(rest.values()), job, earlier=earlier) if rest else [], strict=True
-    ):
+    for i, own in zip(rest, _generate(list(rest.values()), job) if rest else [], strict=True):
         _check_found(rest[i].line, own, job.config)
         found[i] = own
     return [x._replace(hypotheses=found[i]) if x.request else x for i, x in enumerate(parts)]
@@ -101,7 +105,7 @@ def _searched(parts: Sequence[Part], job: Job, earlier: Sequence[Request] = ()) 
 def _with_terms(
     sources: Mapping[int, tuple[str, Request]], job: Job
 ) -> dict[int, list[Hypothesis]]:
-    bound: dict[int, tuple[Request, list[Term]]] = {}
+    bound: dict[int, Request] = {}
     for i, (text, request) in sources.items():
         begun = job.target_prefix if request.is_begun else ""
         targets = job.glossary.targets(text, begun) if job.glossary else []
@@ -109,29 +113,23 @@ def _with_terms(
             room = job.config.max_length or request.limit + sum(len(x[0]) for x in wanted if x)
             room = min(room, job.requester.model.max_length - len(request.prompt) + 1)
             if placeable := terms.placeable(wanted, room, job.config):
-                bound[i] = request._replace(limit=room), placeable
+                bound[i] = request._replace(limit=room, terms=placeable)
     if not bound:
         return {}
-    requests, own_terms = zip(*bound.values(), strict=True)
     letters = job.speller.letters(min(member.config.vocab_size for member in job.members))
-    outputs = _generate(requests, job, generation.Constraints(own_terms, letters))
+    outputs = _generate(list(bound.values()), job, letters)
     return {i: own for i, own in zip(bound, outputs, strict=True) if own}
 
 
 def _generate(
-    requests: Sequence[Request],
-    job: Job,
-    constraints: generation.Constraints | None = None,
-    earlier: Sequence[Request] = (),
+    requests: Sequence[Request], job: Job, letters: Letters | None = None
 ) -> list[list[Hypothesis]]:
     tokenizer = job.requester.tokenizer
-    outputs = generation.generate(
+    outputs = (job.generate or generation.generate)(
         *(job.members, job.config, tokenizer.special.end, requests),
         on_done=job.on_progress,
         shortlist=job.shortlist,
-        constraints=constraints,
-        preparer=job.preparer,
-        earlier=earlier,
+        letters=letters,
     )
     return [
         [results.hypothesis(tokenizer, job.config, request, x, job.target_prefix) for x in own]

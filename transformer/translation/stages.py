@@ -2,6 +2,7 @@
 
 import functools
 import re
+from collections.abc import Sequence
 
 from transformer.translation import (
     alignment,
@@ -177,3 +178,10 @@ STAGES: list[Stage] = [
     note_unplaced,
     recalling.note_matches,
 ]
+
+
+def run(texts: Sequence[str], job: Job, first_line: int = 1) -> list[list[Hypothesis]]:
+    lines = [Line(n, x, [Part(x)] if x else []) for n, x in enumerate(texts, first_line)]
+    for stage in STAGES:
+        lines = stage(lines, job)
+    return [list(line.hypotheses) for line in lines]

@@ -15,12 +15,11 @@ from transformer.data import features
 from transformer.data.reading import text
 from transformer.data.rows import lay_out
 from transformer.errors import InputError
-from transformer.inference import ensemble, passes, precision, preparing, probing
-from transformer.inference.generation import Member
+from transformer.inference import ensemble, holding, passes, precision, probing
 from transformer.inference.loading import open_model
+from transformer.inference.searcher import Member
 from transformer.inference.shortlist import Shortlists
-from transformer.interface import Tokens
-from transformer.runtime import devices
+from transformer.interface import Tokens, Tree
 from transformer.storage.runs import Trained, Weights
 from transformer.translation import alignment, doubts, learned, prose, sentences, stages, terms
 from transformer.translation import options as settings
@@ -28,7 +27,7 @@ from transformer.translation.glossary import Glossary
 from transformer.translation.job import Job
 from transformer.translation.memory import Layout, Memory
 from transformer.translation.requests import Requester
-from transformer.translation.results import Activations, Encoding, Hypothesis, Line, Part, Score
+from transformer.translation.results import Activations, Encoding, Hypothesis, Score
 
 
 class Translator:
@@ -49,15 +48,23 @@ class Translator:
         `longest` takes the place of the model's own limit on a line's tokens.
         """
         self.config, self.tokenizer = trained.config, trained.tokenizer
-        self.params = devices.replicate(trained.params)
-        self._others = [Member(one.config.model, devices.replicate(one.params)) for one in others]
+        self._models = [one.config.model for one in (trained, *others)]
+        self._held = [self._holder(one) for one in (trained, *others)]
         self._prefixes = [
             dataclasses.replace(one, params=None).prefix for one in (trained, *others)
         ]
         self._encoding, self._quiet, self._longest = encoding, quiet, longest
-        self._trained = dataclasses.replace(trained, params=None)
+        self.trained = dataclasses.replace(trained, params=None)  # All else that is known of it.
         self._shortlists, self._speller = Shortlists(encoding), terms.Speller(trained.tokenizer)
-        self._preparer = preparing.Preparer()
+
+    @property
+    def params(self) -> Tree:
+        """The float32 weights, on the devices."""
+        return self._held[0].form(holding.WHOLE)
+
+    @params.setter
+    def params(self, params: Tree) -> None:
+        self._held[0] = self._holder(dataclasses.replace(self.trained, params=params, read=None))
 
     def translate(self, lines: Iterable[str], **options: Any) -> list[str]:
         """The best output for each line. It takes the options of `search`."""
@@ -105,39 +112,53 @@ class Translator:
             on_progress: Called with the number of lines that were just finished.
             **options: Fields of `DecodeConfig`, in place of the model's own settings.
         """
+        given = (target_prefix, glossary, memory, alignments, on_progress)
+        job = self.job(prefix, *given, **options)
+        return stages.run(checked(lines), job, first_line)
+
+    def job(
+        self,
+        prefix: str | None = None,
+        target_prefix: str = "",
+        glossary: object = None,
+        memory: object = None,
+        alignments: bool = False,
+        on_progress: Callable[[int], object] = lambda lines: None,
+        **options: Any,
+    ) -> Job:
+        """All that `search` settles before it looks at a line."""
         requester = self.requester(self.decode_config(**options), prefix)
-        config, texts = requester.config, _checked(lines)
-        _checked([requester.prefix, target_prefix, config.system_prompt or ""], "A prefix")
+        config = requester.config
+        checked([requester.prefix, target_prefix, config.system_prompt or ""], "A prefix")
         settings.check_fit(config, self.config, self.tokenizer)
         settings.check_chat_is_settled(config)
         if alignments:
             alignment.check(self.config.model)
         if glossary is not None:
             terms.check(config, options)
-        if config.shortlist and self._others:
+        if config.shortlist and self._models[1:]:
             raise InputError("An ensemble cannot use a shortlist.")
         sentences.check(config.source_language)
-        rules = learned.rules(self._trained, config, requester.prefix)
+        rules = learned.rules(self.trained, config, requester.prefix)
         applied = set() if config.raw else rules - ({"sentences"} & options.keys())
-        job = Job(
-            self._members(config.dtype),
+        # First, while the float32 weights are at hand.
+        shortlist = self._shortlists.get(
+            self._models[0], self._held[0], requester.tokenizer, config
+        )
+        return Job(
+            self._members(config.dtype, whole=config.search == "exhaustive"),
             requester,
             target_prefix,
             self._glossary(glossary),
             self._memories(memory, requester, target_prefix),
-            self._shortlists.get(self.config.model, self.params, requester.tokenizer, config),
+            shortlist,
             alignments,
             on_progress,
             applied,
-            learned.language(self._trained, config, requester.prefix),
-            learned.expectations(self._trained, bool(rules)),
-            self._preparer,
+            learned.language(self.trained, config, requester.prefix),
+            learned.expectations(self.trained, bool(rules)),
             self._speller,
         )
-        found = [Line(n, x, [Part(x)] if x else []) for n, x in enumerate(texts, first_line)]
-        for stage in stages.STAGES:
-            found = stage(found, job)
-        return [list(line.hypotheses) for line in found]
 
     def score(
         self,
@@ -153,15 +174,16 @@ class Translator:
         For a language model the sources are prompts, and may be None. The options that count are
         `tag`, `source_language`, `target_language`, `chat` and `system_prompt`.
         """
-        requester, targets = self._reader(prefix, options), _checked(targets)
+        requester, targets = self._reader(prefix, options), checked(targets)
         if sources is None and self.config.model.has_encoder:
             raise InputError("This model translates, so scoring needs a source for each target.")
         if sources is not None:
             settings.check_chat_is_settled(requester.config)
-        sources = [""] * len(targets) if sources is None else _checked(sources)
+        sources = [""] * len(targets) if sources is None else checked(sources)
         pairs = _pairs(requester, sources, _tokenised(requester, targets), first_line)
         batch_size = self.config.decode.batch_size
-        each = [passes.log_probs(*member, pairs, batch_size) for member in self._members()]
+        members = self._members(whole=self.config.decode.dtype != "auto")
+        each = [passes.log_probs(*member, pairs, batch_size) for member in members]
         results = map(ensemble.mean_of_scores, zip(*each, strict=True))
         unknown = list(map(requester.unknown, sources, targets))
         if not self._quiet:
@@ -185,13 +207,13 @@ class Translator:
         `names` are such as "encoder.layers_0" or "decoder.layers_*.cross_attention.weights". It
         takes the options of `score`.
         """
-        requester, lines, member = self._reader(prefix, options), _checked(lines), self._only()
+        requester, lines, member = self._reader(prefix, options), checked(lines), self._only()
         if targets is None:
             found = self.search(lines, prefix=prefix, raw=True, long_lines="fail", **options)
             outputs = [own[0].tokens or [self.tokenizer.special.end] for own in found]
         else:
-            outputs = _tokenised(requester, _checked(targets))
-        pairs, patterns = _pairs(requester, lines, outputs, 1), _checked(names, "A name")
+            outputs = _tokenised(requester, checked(targets))
+        pairs, patterns = _pairs(requester, lines, outputs, 1), checked(names, "A name")
         values = probing.activations(*member, pairs, patterns, self.config.decode.batch_size)
         return [
             Activations(own, features.split(source or [])[0].tolist(), prompt + target)
@@ -226,11 +248,11 @@ class Translator:
     def rules(self, *, prefix: str | None = None, **options: Any) -> set[str]:
         """Those rules of translating that hold for this model. It takes the options of `score`."""
         config = self.decode_config(**{name: x for name, x in options.items() if x is not None})
-        return learned.rules(self._trained, config, self._prefixes[0](config.tag, prefix))
+        return learned.rules(self.trained, config, self._prefixes[0](config.tag, prefix))
 
     def read_memory(self, path: str | Path, *, prefix: str | None = None, **layout: Any) -> Memory:
         """For many searches, or with a `source_column`, `header` or the like."""
-        columns = learned.columns(self._trained, prefix or "")
+        columns = learned.columns(self.trained, prefix or "")
         return Memory.read(path, Layout(encoding=self._encoding, **layout), columns)
 
     def decode_config(self, **options: Any) -> DecodeConfig:
@@ -255,7 +277,7 @@ class Translator:
             raise InputError("This is a language model, which has no encoder.")
         if self.tokenizer.languages:  # The encoder does not see which is to be written.
             options = {"target_language": next(iter(self.tokenizer.languages)), **options}
-        requester, lines = self._reader(prefix, options), _checked(lines)
+        requester, lines = self._reader(prefix, options), checked(lines)
         sources = [requester.inputs(line)[0] or [] for line in lines]
         for number, ids in enumerate(sources, 1):
             _check_length(number, len(ids), min(most or len(ids), requester.model.max_length))
@@ -263,15 +285,25 @@ class Translator:
             doubts.warn_of_unknown({n: requester.unknown(x, "") for n, x in enumerate(lines, 1)})
         return sources
 
-    def _members(self, dtype: str | None = None) -> list[Member]:
-        members = [Member(self.config.model, self.params), *self._others]
+    def _holder(self, trained: Trained) -> holding.Held:
+        usual = precision.form_for(trained.config.model, self.config.decode.dtype)
+        return holding.Held(trained.params, usual, trained.read)
+
+    def _members(self, dtype: str | None = None, whole: bool = False) -> list[Member]:
+        """With `whole`, they have their float32 weights in any case."""
         dtype = dtype or self.config.decode.dtype
-        return [Member(precision.model_for(model, dtype), params) for model, params in members]
+        return [
+            Member(
+                precision.model_for(model, dtype),
+                held.form(holding.WHOLE if whole else precision.form_for(model, dtype)),
+            )
+            for model, held in zip(self._models, self._held, strict=True)
+        ]
 
     def _only(self) -> Member:
-        if self._others:
+        if self._models[1:]:
             raise InputError("An ensemble has several encoders and decoders. Load one model alone.")
-        return self._members()[0]
+        return self._members(whole=True)[0]
 
     def _glossary(self, given: object) -> Glossary | None:
         if isinstance(given, str | Path):
@@ -282,7 +314,7 @@ class Translator:
 
     def _memories(self, given: Any, requester: Requester, target_prefix: str) -> list[Memory]:
         """The run's own serves only the task that it was trained on."""
-        config, trained = requester.config, self._trained
+        config, trained = requester.config, self.trained
         obstacle = settings.against_memory(config, self.config, target_prefix)
         if given is not None and obstacle:
             raise InputError(f"A memory cannot be used with {obstacle}.")
@@ -299,8 +331,8 @@ class Translator:
 
     @functools.cached_property
     def _own_memory(self) -> Memory:
-        assert self._trained.memory
-        return Memory.of_run(self._trained.memory)
+        assert self.trained.memory
+        return Memory.of_run(self.trained.memory)
 
     def _reader(self, prefix: str | None, options: Mapping[str, Any]) -> Requester:
         """For work without a search, which takes only the options that shape the input."""
@@ -323,9 +355,9 @@ class Translator:
                 f"The ensemble's models were trained with different prefixes, {first!r} and "
                 f"{others[0]!r}. Give the one to use as prefix."
             )
-        longest = self._longest or min(member.config.max_length for member in self._members())
+        longest = self._longest or min(model.max_length for model in self._models)
         model = self.config.model.replace(max_length=longest)
-        by_sentences = "sentences" in learned.rules(self._trained, config, first)
+        by_sentences = "sentences" in learned.rules(self.trained, config, first)
         sentence = self.config.data.max_length if by_sentences else None
         return Requester(model, tokenizer, config, first, self._quiet, sentence)
 
@@ -353,8 +385,14 @@ def load(
     names = [model] if isinstance(model, str | os.PathLike) else list(model)
     if not names:
         raise InputError("An ensemble needs at least one model.")
-    members = [open_model(names[0], weights, revision, ignore_edits)]
-    members += [open_model(name, weights, ignore_edits=ignore_edits) for name in names[1:]]
+
+    def opened(name: str | Path, revision: str | None = None) -> Trained:
+        place = Path(name).absolute() if Path(name).is_dir() else name
+        trained = open_model(name, weights, revision, ignore_edits)
+        read = functools.partial(open_model, place, weights, revision, ignore_edits)
+        return dataclasses.replace(trained, read=lambda: read().params)
+
+    members = [opened(names[0], revision), *map(opened, names[1:])]
     ensemble.check(members, names)
     if dtype:
         config = members[0].config.replace({"decode.dtype": dtype})
@@ -385,7 +423,7 @@ def _check_length(number: int, length: int, most: int) -> None:
         raise InputError(f"Line {number} has {length} tokens, and the model takes {most}.")
 
 
-def _checked(lines: Iterable[str], name: str = "") -> list[str]:
+def checked(lines: Iterable[str], name: str = "") -> list[str]:
     """The lines as a file's would be read."""
     if isinstance(lines, str):
         raise TypeError("Pass a list of strings, not one string.")

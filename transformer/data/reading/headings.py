@@ -57,6 +57,13 @@ def possible_heading(name: str) -> Heading | None:
     return heading(name)
 
 
+def language(name: str) -> str | None:
+    """The code of the language that a name such as `swa`, `eng_Latn` or `text_de` stands for."""
+    others = _GENERIC.union(*ROLES.values(), _OF_TASKS) - {"id"}  # That is Indonesian too.
+    rest = [word for word in re.split(r"[ _.():-]+", name) if word and normal(word) not in others]
+    return _language(*rest) if rest else None
+
+
 @functools.lru_cache(maxsize=256)
 def _language(*parts: str) -> str | None:
     import langcodes

@@ -1,0 +1,74 @@
+import dataclasses
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from transformer import InputError
+from transformer.inference import shapes
+from transformer.inference.pool import Request
+from transformer.serving import batching, languages, sockets
+from transformer.storage.runs import Direction
+
+ANY = Direction(None, None, None)
+TAGGED = (Direction("<2de>", "English", "deu_Latn"), Direction("<2sw>", "text_en", "swa"))
+
+
+@pytest.mark.parametrize(
+    ("known", "wanted", "prefix", "expected"),
+    [
+        ({}, ANY, None, [(None, "en", "de")]),
+        ({}, Direction(None, "en-GB", "gsw"), None, [(None, "en-GB", "gsw")]),
+        ({}, ANY, "translate English to French: ", [(None, "en", "fr")]),
+        ({"directions": TAGGED}, ANY, None, [("<2de>", "en", "de"), ("<2sw>", "en", "sw")]),
+        ({"directions": TAGGED}, Direction(None, None, "swa"), None, [("<2sw>", "en", "swa")]),
+        ({"directions": TAGGED}, Direction("<2de>", None, None), None, [("<2de>", "en", "de")]),
+        ({"columns": {"source": "id", "target": "hsb"}}, ANY, None, [(None, "id", "hsb")]),
+    ],
+)
+def test_the_languages_come_from_the_run_or_the_flags(translator, known, wanted, prefix, expected):
+    found = languages.pairs(dataclasses.replace(translator.trained, **known), "m", wanted, prefix)
+    assert [(x.direction.tag, x.source.code, x.target.code) for x in found] == expected
+
+
+@pytest.mark.parametrize("names", [("src", "tgt"), ("txt", "txt"), ("word", "ipa")])
+def test_sides_that_name_no_languages_need_the_flags(translator, names):
+    trained = dataclasses.replace(translator.trained, directions=(Direction(None, *names),))
+    with pytest.raises(InputError, match="Give --source_language and --target_language"):
+        languages.pairs(trained, "m", ANY, None)
+
+
+def test_any_address_but_loopback_needs_a_key(monkeypatch):
+    monkeypatch.setattr(sockets.socket, "socket", None)  # It is refused before there is one.
+    for host in ("0.0.0.0", "::"):
+        with pytest.raises(InputError, match="needs an API key"):
+            sockets.bound(host, 0, has_key=False)
+
+
+def test_no_connection_is_accepted_before_serving():
+    with sockets.bound("127.0.0.1", 0, has_key=False) as own, pytest.raises(ConnectionRefusedError):
+        sockets.socket.create_connection(own.getsockname())
+
+
+class Searcher:
+    """It takes two requests at a time, and fails on the line numbered 0."""
+
+    def rehearse(self, shape):
+        pass
+
+    def search(self, waiting, shape, sharers):
+        while len(waiting) < 2:
+            yield []
+        tickets = [waiting.popleft() for _ in range(2)]
+        yield [(ticket, [1 / ticket[1].line]) for ticket in tickets]
+
+
+def test_requests_share_a_search_and_its_failure_spares_later_ones():
+    lane = batching.Lane(Searcher(), shapes.Shape(2, shapes.USUAL), 1)
+
+    def ask(*lines):
+        with ThreadPoolExecutor() as clients:
+            return list(clients.map(lambda n: lane.submit(Request([1], [0], 1, n)), lines))
+
+    assert all(isinstance(one.exception(10), ZeroDivisionError) for one in ask(0, 1))
+    assert [one.result(10) for one in ask(2, 4)] == [[0.5], [0.25]]
+    lane.close()

@@ -1,0 +1,203 @@
+"""The real command, on loopback, as clients meet it."""
+
+import contextlib
+import http.client
+import json
+import os
+import re
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import time
+import urllib.parse
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+import pytest
+from libretranslatepy import LibreTranslateAPI
+
+import transformer
+from tests.helpers import ROOT
+from transformer.storage.runs import MEMORY, Run
+from transformer.translation.memory import Memory
+
+DOG, HUND = "The dog sleeps.", "Der Hund schläft."
+KEY = "s3cret"
+
+
+class Server(NamedTuple):
+    process: subprocess.Popen
+    port: int
+    log: object
+
+    def send(self, body, kind="application/json", path="/translate", method="POST", **headers):
+        with contextlib.closing(http.client.HTTPConnection("127.0.0.1", self.port)) as connection:
+            connection.request(method, path, body, {"Content-Type": kind, **headers})
+            response = connection.getresponse()
+            return response.status, json.loads(response.read())
+
+    def ask(self, q, **fields):
+        return self.send(json.dumps({"q": q, "source": "en", "target": "de", **fields}))
+
+    def since_start(self):
+        return self.log.read_text().partition("Listening on")[2].partition("\n")[2]
+
+
+@contextlib.contextmanager
+def serving(folder, *flags, **environment):
+    log, command = (
+        folder / "log",
+        [sys.executable, "-m", "transformer", "serve", "--port=0", *flags],
+    )
+    with log.open("w") as stream:
+        environment = os.environ | {"JAX_LOG_COMPILES": "1"} | environment
+        process = subprocess.Popen(command, stdout=stream, stderr=stream, cwd=ROOT, env=environment)
+    try:
+        while not (port := re.search(r"Listening on http://127.0.0.1:(\d+)", log.read_text())):
+            assert process.poll() is None, log.read_text()[-3000:]
+            time.sleep(0.1)
+        yield Server(process, int(port[1]), log)
+    finally:
+        process.kill()
+        process.wait()
+
+
+@pytest.fixture(scope="module")
+def run(trained_run, tmp_path_factory):
+    """It has a memory, and takes lines of 128 tokens, which is twice the usual room."""
+    run = Run(shutil.copytree(trained_run, tmp_path_factory.mktemp("served") / "run"))
+    run.save_config(run.config().replace({"model.max_length": 128, "decode.batch_size": 4}))
+    Memory({"The old dog sees a cat.": "Der alte Hund erblickt eine Katze."}).save(
+        run.directory / MEMORY
+    )
+    return run.directory
+
+
+@pytest.fixture(scope="module")
+def server(run):
+    with serving(run.parent, f"--model={run}", "--max_characters=3000", "--max_requests=8") as own:
+        yield own
+
+
+def test_the_real_client_works(server):
+    client = LibreTranslateAPI(f"http://127.0.0.1:{server.port}")
+    assert client.translate(DOG, "en", "de") == client.translate(DOG, "auto", "de") == HUND
+    assert client.languages() == [
+        {"code": "en", "name": "English", "targets": ["de"]},
+        {"code": "de", "name": "German", "targets": []},
+    ]
+
+
+def test_concurrent_requests_get_what_decoding_gives_and_compile_nothing(server, run, corpus):
+    lines = [*corpus.test.sources[:20], "The old dog sees a cat.", "Today the old dog sees a cat."]
+    lines += ["The <b>dog</b> sees {0} cats at https://example.org/a. THE CAT SLEEPS.", " ", "12"]
+    lines += ["the <i>old</i> dog " * n for n in (9, 30, 70)]
+    with ThreadPoolExecutor(8) as clients:
+        answers = list(clients.map(server.ask, lines))
+    expected = [
+        {
+            "translatedText": x.text,
+            "confidence": pytest.approx(x.confidence, abs=1e-3),
+            "doubts": x.doubts,
+        }
+        for (x,) in transformer.load(run).search(lines)
+    ]
+    assert answers == [(200, one) for one in expected]
+    assert "Compiling" in server.log.read_text() and server.since_start() == ""
+
+
+def test_lists_line_ends_alternatives_and_html(server, run):
+    model = transformer.load(run)
+    best, *others = [one.text for one in model.search([DOG], n_best=3)[0]]
+    _, found = server.ask([DOG, f"{DOG}\r\n\n{DOG}\n", ""], alternatives=2, source="auto")
+    assert found["translatedText"] == [best, f"{best}\r\n\n{best}\n", ""]
+    assert found["alternatives"] == [others, [f"{x}\r\n\n{x}\n" for x in others], []]
+    assert [one["language"] for one in found["detectedLanguage"]] == ["en"] * 3
+    assert len(server.ask(DOG, alternatives=99)[1]["alternatives"]) == 3
+    page = f'<p title="{DOG}">The <b>dog</b> sleeps.</p><pre>{DOG} &lt;script&gt;</pre>'
+    assert server.ask(page, format="html")[1]["translatedText"] == (
+        model.translate_document(page, "html")
+    )
+    assert server.since_start() == ""
+
+
+def test_each_kind_of_form_is_read(server):
+    fields, text = {"source": "en", "target": "de", "q": "{ö} ❤"}, "{ö} ❤"
+    parts = "".join(
+        f'--b\r\nContent-Disposition: form-data; name="{k}"\r\n\r\n{v}\r\n'
+        for k, v in fields.items()
+    )
+    plain = "application/x-www-form-urlencoded"
+    for answer in (
+        server.send(urllib.parse.urlencode(fields), plain),
+        server.send(f"source=en&target=de&q={text}".encode(), plain),
+        server.send(f"{parts}--b--\r\n".encode(), "multipart/form-data; boundary=b"),
+        server.send("", plain, f"/translate?{urllib.parse.urlencode(fields)}"),
+    ):
+        assert answer[0] == 200 and answer[1]["translatedText"] == text
+    assert server.since_start() == ""
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ({"q": ""}, "missing q parameter"),
+        ({"target": None}, "missing target parameter"),
+        ({"q": [DOG, 5]}, "must be text"),
+        ({"q": "\ud800"}, "must be text"),
+        ({"target": "fr"}, "fr is not supported"),
+        ({"source": "de", "target": "en"}, "not available as a target language"),
+        ({"format": "pdf"}, "pdf format is not supported"),
+        ({"alternatives": "many"}, "not a number"),
+        ({"q": ["a" * 1501] * 2}, "(3002) exceeds text limit (3000)"),
+        ({"q": "<p", "format": "html"}, "never ends"),
+    ],
+)
+def test_a_bad_request_gets_libretranslates_error(server, fields, message):
+    status, answer = server.ask(**{"q": DOG} | fields)
+    assert status == 400 and list(answer) == ["error"] and message in answer["error"]
+
+
+def test_broken_requests_and_clients_that_hang_up_disturb_no_other(server):
+    for body in ("{", "[1]", b"\xff", "[" * 9999):
+        assert server.send(body) == (400, {"error": "Invalid JSON format"})
+    assert server.send(b"q=\xff", "application/x-www-form-urlencoded")[0] == 400
+    assert server.send("--b\r\nsecret", "multipart/form-data; boundary=b")[0] == 400
+    assert server.send("", **{"Content-Length": str(10**9)})[0] == 413
+    assert server.send(iter([b" " * 60_000] * 2))[0] == 413
+    assert server.send("", method="GET") == (405, {"error": "Method Not Allowed"})
+    assert server.send("{}", Host="example.org")[0] == 403
+    body = json.dumps({"q": [DOG] * 50, "source": "en", "target": "de"})
+    head = "POST /translate HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n"
+    whole = f"{head}Content-Length: {len(body)}\r\n\r\n{body}"
+    for sent in (whole, whole[:-9], "nonsense\r\n\r\n"):
+        with socket.create_connection(("127.0.0.1", server.port)) as connection:
+            connection.sendall(sent.encode())
+    assert server.ask(DOG)[1]["translatedText"] == HUND and server.since_start() == ""
+
+
+def test_a_full_queue_refuses_and_sigterm_finishes_what_is_under_way(server):
+    """It ends the server, so it is the last that uses it."""
+    with ThreadPoolExecutor(9) as clients:
+        asked = [clients.submit(server.ask, [DOG] * 150) for _ in range(9)]
+        while not any(one.done() for one in asked):
+            time.sleep(0.01)
+        server.process.send_signal(signal.SIGTERM)
+        answers = [one.result() for one in asked]
+    assert {status for status, _ in answers} == {200, 429}
+    assert all(x["translatedText"] == [HUND] * 150 for status, x in answers if status == 200)
+    assert server.process.wait(60) == 0
+
+
+@pytest.mark.slow
+def test_several_models_behind_a_key(run, tmp_path):
+    flags = [f"--model={run}", f"--model={run}", "--target_language=de", "--target_language=nl"]
+    with serving(tmp_path, *flags, TRANSFORMER_API_KEY=KEY) as server:
+        client = LibreTranslateAPI(f"http://127.0.0.1:{server.port}", KEY)
+        assert client.languages()[0]["targets"] == ["de", "nl"]
+        assert client.translate(DOG, "en", "nl") == HUND
+        assert server.ask(DOG)[0] == 400
+        assert server.ask(DOG, api_key="ü") == (403, {"error": "Invalid API key"})
+        assert KEY not in server.log.read_text()

@@ -1,0 +1,114 @@
+"""usage: transformer serve --model MODEL [--model MODEL ...] [--port N] [FLAGS]
+
+Translates over HTTP, with the API of LibreTranslate. With several models, give each of
+--source_language, --target_language, --tag and --prefix once for all, or once for each model, where
+"" leaves a model's own.
+"""
+
+import contextlib
+import dataclasses
+import importlib.util
+import logging
+import os
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from absl import flags
+
+from transformer.cli import common
+from transformer.config import DecodeConfig
+from transformer.errors import InputError
+
+if TYPE_CHECKING:
+    from transformer.serving.routes import Route
+    from transformer.translation.translator import Translator
+
+log = logging.getLogger(__name__)
+
+_SETTINGS = ("beam_size", "length_penalty", "max_length", "no_repeat_ngram", "dtype", "batch_size")
+_SETTINGS_OF_TEXT = ("raw", "own_memory")
+_OF_EACH = {
+    "tag": "serve only this tag of a model",
+    "source_language": "the code of the language that a model reads; default: as in training",
+    "target_language": "the code of the language that a model writes; default: as in training",
+    "prefix": "text put before each input line",
+}
+_SAMPLE = "A line is read. So is <b>this</b> one, with {0} and 1234567."
+
+
+def main(arguments: Sequence[str]) -> None:
+    values = _flags()
+    common.parse(values, arguments, __doc__, required=["model"])
+    if not all(map(importlib.util.find_spec, ("starlette", "uvicorn", "python_multipart"))):
+        raise InputError('The server needs the "serve" extra: pip install ".[serve]" in the clone.')
+    common.set_up_decoding(values)
+
+    from transformer.serving import batching, sockets, web
+
+    key = values.api_key or os.environ.get("TRANSFORMER_API_KEY") or None
+    with contextlib.ExitStack() as stack:
+        socket = stack.enter_context(sockets.bound(values.host, values.port, bool(key)))
+        routes, batchers = list(_routes(values)), dict[object, batching.Batcher]()
+        for index, route in enumerate(routes):
+            log.info("Preparing %s to %s.", route.source.code, route.target.code)
+            job = route.job  # The tags of one model share their batches.
+            alike = (id(job.members[0].params), job.config.forced_first_token, frozenset(job.rules))
+            if (kind := (*alike, bool(job.memories))) not in batchers:
+                batchers[kind] = stack.enter_context(contextlib.closing(batching.Batcher(job)))
+            routes[index] = route._replace(job=dataclasses.replace(job, generate=batchers[kind]))
+            with contextlib.suppress(InputError):  # It loads the libraries, and indexes a memory.
+                routes[index].texts([_SAMPLE])
+        rules = web.Rules(key, values.max_characters, values.max_requests)
+        sockets.serve(web.application(routes, rules), socket)
+
+
+def _routes(values: flags.FlagValues) -> Iterator["Route"]:
+    from transformer.serving import languages, routes
+    from transformer.storage.runs import Direction
+
+    options, count = common.given_fields(values, DecodeConfig, skip=_OF_EACH), len(values.model)
+    given = [values[name].value or [""] for name in _OF_EACH]
+    for name, own in zip(_OF_EACH, given, strict=True):
+        if len(own) not in (1, count):
+            raise InputError(f"--{name} is given {len(own)} times, and --model {count} times.")
+    loaded: dict[str, Translator] = {}
+    served: dict[tuple[str, str], str] = {}
+    for index, name in enumerate(values.model):
+        tag, source, target, prefix = (own[index % len(own)] or None for own in given)
+        if name not in loaded:
+            loaded[name] = common.load_model(values, options.get("dtype"), name)
+        model = loaded[name]
+        if not model.config.model.has_encoder:
+            raise InputError(f"{name} is a language model, and only translators are served.")
+        for pair in languages.pairs(model.trained, name, Direction(tag, source, target), prefix):
+            codes, own_name = (
+                (pair.source.code, pair.target.code),
+                f"{name} {pair.direction.tag or ''}",
+            )
+            if codes in served:
+                raise InputError(
+                    f"Both {served[codes]} and {own_name.strip()} translate {' to '.join(codes)}. "
+                    "Choose one with --tag, or give one another --source_language or "
+                    "--target_language."
+                )
+            served[codes] = own_name.strip()
+            yield routes.Route(
+                pair.source, pair.target, routes.job_for(model, pair, prefix, options)
+            )
+
+
+def _flags() -> flags.FlagValues:
+    values = flags.FlagValues()
+    common.define_model(values, several=True)
+    flags.DEFINE_string("host", "127.0.0.1", "any but loopback needs an API key", values)
+    flags.DEFINE_integer("port", 5000, "default: 5000; 0 takes a free one", 0, 65535, values)
+    secret = "what clients must send as api_key; default: TRANSFORMER_API_KEY, which ps hides"
+    flags.DEFINE_string("api_key", None, secret, values)
+    for name, purpose in _OF_EACH.items():
+        flags.DEFINE_multi_string(name, None, purpose, values)
+    size = "the most in one request; default: 20,000"
+    flags.DEFINE_integer("max_characters", 20_000, size, 1, 5_000_000, values)
+    queue = "the most that are open at once; default: 128"
+    flags.DEFINE_integer("max_requests", 128, queue, 1, 4096, values)
+    common.define_fields(values, DecodeConfig, (*_SETTINGS, *_SETTINGS_OF_TEXT))
+    return values

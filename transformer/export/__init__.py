@@ -1,0 +1,1 @@
+"""Writes a translator for CTranslate2. `pretrained/` does so for transformers."""

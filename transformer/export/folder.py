@@ -1,0 +1,57 @@
+"""Writes a folder that `ctranslate2.Translator` opens, with the tokenizer and a card."""
+
+import importlib.util
+from pathlib import Path
+
+from transformer.errors import InputError
+from transformer.export import card, specification
+from transformer.runtime import files
+from transformer.storage.runs import Trained
+
+
+def obstacle(trained: Trained) -> str | None:
+    """Why CTranslate2 cannot run this model, if it cannot."""
+    if trained.edits:
+        return f"it has an edit of {', '.join(trained.edits)}"
+    if trained.tokenizer.kind not in card.READERS:
+        return "it reads bytes"
+    return specification.obstacle(trained.config.model)
+
+
+def export(trained: Trained, directory: str | Path, dtype: str = "float32") -> None:
+    """Writes a new folder, whole or not at all."""
+    if cause := obstacle(trained):
+        raise InputError(f"CTranslate2 cannot hold this model, since {cause}.")
+    if not importlib.util.find_spec("ctranslate2"):
+        raise InputError(
+            'This needs the "ctranslate2" extra: pip install ".[ctranslate2]" in the clone.'
+        )
+    config, tokenizer = trained.config, trained.tokenizer
+    if tokenizer.languages:
+        source = config.decode.source_language or config.data.source_language
+        target = config.decode.target_language or config.data.target_language
+        tokenizer = tokenizer.between(source, target)
+    with files.new_export(files.locate(directory), last="model.bin") as partial:
+        spec, pieces = specification.of(config.model, trained.params), _pieces(trained)
+        spec.register_source_vocabulary(pieces)
+        spec.register_target_vocabulary(pieces)
+        spec.config.bos_token = spec.config.decoder_start_token = pieces[tokenizer.special.start]
+        spec.config.eos_token = pieces[tokenizer.special.end]
+        # CTranslate2 would add an unknown token to a vocabulary that has none.
+        spec.config.unk_token = "<unk>" if "<unk>" in pieces else spec.config.eos_token
+        spec.config.add_source_eos = tokenizer.source_frame[1] == [tokenizer.special.end]
+        spec.validate()
+        spec.optimize(quantization=dtype)
+        spec.save(str(partial))
+        for name in tokenizer.file_names:
+            files.write(partial / name, tokenizer.contents[name])
+        files.write(partial / "README.md", card.text(trained, tokenizer, dtype))
+
+
+def _pieces(trained: Trained) -> list[str]:
+    """CTranslate2 knows a token by its spelling, so a table's spare rows need one of their own."""
+    tokenizer, pieces = trained.tokenizer, dict[str, None]()
+    for token in range(trained.config.model.vocab_size):
+        piece = tokenizer.piece(token) if token < tokenizer.vocab_size else None
+        pieces[f"<spare {token}>" if piece is None or piece in pieces else piece] = None
+    return list(pieces)

@@ -1,0 +1,116 @@
+"""Has concurrent requests share pools, all of whose programs are compiled beforehand.
+
+Each request goes through the stages of translating in a thread of its own, and so can fail alone.
+Only its searches come here. They take the rows of a running pool as those become free.
+"""
+
+import collections
+import contextlib
+import threading
+from collections.abc import Sequence
+from concurrent.futures import Future, InvalidStateError
+from typing import Any
+
+from transformer.config import DecodeConfig
+from transformer.data.buckets import power_of_two
+from transformer.inference import shapes
+from transformer.inference.pool import Request, Ticket
+from transformer.inference.searcher import Output, Searcher
+from transformer.runtime import devices
+from transformer.translation import searching, warming
+from transformer.translation.job import Job
+
+Answer = Future[list[Output] | None]  # None if the output has outgrown its room.
+
+
+class Lane:
+    """A queue of requests, and the threads that search for them in pools of one shape."""
+
+    def __init__(self, searcher: Searcher, shape: shapes.Shape, pools: int) -> None:
+        searcher.rehearse(shape)
+        self._searcher, self._shape = searcher, shape
+        self._waiting = collections.deque[Ticket]()
+        self._open = set[Answer]()
+        self._changed, self._is_closed = threading.Condition(), False
+        self._threads = [threading.Thread(target=self._work, daemon=True) for _ in range(pools)]
+        for thread in self._threads:
+            thread.start()
+
+    def submit(self, request: Request) -> Answer:
+        answer: Answer = Future()
+        answer.add_done_callback(self._open.discard)
+        with self._changed:
+            self._open.add(answer)
+            self._waiting.append((answer, request))
+            self._changed.notify()
+        return answer
+
+    def close(self) -> None:
+        with self._changed:
+            self._is_closed = True
+            self._changed.notify_all()
+            self._fail(RuntimeError("The server has stopped."))
+        for thread in self._threads:
+            thread.join()
+
+    def _work(self) -> None:
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._waiting or self._is_closed)
+                if self._is_closed:
+                    return
+            try:
+                for done in self._searcher.search(self._waiting, self._shape, len(self._threads)):
+                    for (answer, _), found in done:
+                        with contextlib.suppress(InvalidStateError):  # It has failed meanwhile.
+                            answer.set_result(found)
+            except Exception as error:  # Such as a lack of memory. The pool's lines are lost.
+                self._fail(error)
+
+    def _fail(self, error: Exception) -> None:
+        with self._changed:
+            self._waiting.clear()
+            for answer in self._open.copy():
+                with contextlib.suppress(InvalidStateError):
+                    answer.set_exception(error)
+
+
+class Batcher:
+    """Stands in for `generation.generate`, for one model and the search of one job.
+
+    Lines of the usual length share a lane. The rare others, and searches that ban the unknown
+    token, go one at a time through a lane that has room for anything.
+    """
+
+    def __init__(self, job: Job) -> None:
+        def searcher(config: DecodeConfig) -> Searcher:
+            return Searcher(job.members, config, job.requester.tokenizer.special.end, job.shortlist)
+
+        longest, is_guided = job.requester.model.max_length, bool(job.memories)
+        steps = longest if is_guided else min(job.config.max_length or longest, longest)
+        largest = shapes.Shape(1, shapes.Room((power_of_two(longest), 1), steps), is_guided)
+        own, self._banned = searcher(job.config), job.config.banned_tokens
+        self._usual = Lane(own, own.shape(shapes.USUAL, is_guided), devices.concurrent_batches())
+        configs = filter(None, (job.config, searching.without_unknown(job)))
+        self._roomy = {one.banned_tokens: Lane(searcher(one), largest, 1) for one in configs}
+        warming.of_passes(job, longest)
+
+    def __call__(
+        self, members: object, config: DecodeConfig, end: int, requests: Sequence[Request], **_: Any
+    ) -> list[list[Output]]:
+        roomy = self._roomy[config.banned_tokens]
+
+        def submit(request: Request) -> Answer:
+            is_usual = config.banned_tokens == self._banned and shapes.USUAL.holds(request.room())
+            return (self._usual if is_usual else roomy).submit(request)
+
+        def outputs(request: Request, answer: Answer) -> list[Output]:
+            found = answer.result()
+            return (roomy.submit(request).result() if found is None else found) or []
+
+        answers = list(map(submit, requests))
+        return [found[: config.n_best] for found in map(outputs, requests, answers)]
+
+    def close(self) -> None:
+        for lane in (self._usual, *self._roomy.values()):
+            lane.close()

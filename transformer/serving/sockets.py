@@ -1,0 +1,60 @@
+"""Where the server listens, and how it starts and stops."""
+
+import contextlib
+import ipaddress
+import logging
+import signal
+import socket
+import urllib.parse
+from typing import Any
+
+import uvicorn
+
+from transformer.errors import InputError
+
+log = logging.getLogger(__name__)
+
+_GRACE = 300  # The seconds that open requests get after a signal.
+
+
+def bound(host: str, port: int, has_key: bool) -> socket.socket:
+    """It takes the port at once, but accepts no connection until it is given to `serve`."""
+    try:
+        family, kind, protocol, _, address = socket.getaddrinfo(
+            host, port, type=socket.SOCK_STREAM
+        )[0]
+        if not (has_key or ipaddress.ip_address(address[0]).is_loopback):
+            raise InputError(
+                f"--host {host} can be reached from other machines, so it needs an API key. Set "
+                "TRANSFORMER_API_KEY, or give --api_key."
+            )
+        own = socket.socket(family, kind, protocol)
+        own.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        own.bind(address)
+    except (OSError, UnicodeError) as error:
+        raise InputError(f"Cannot listen on --host {host} --port {port}: {error}.") from None
+    return own
+
+
+def is_local_name(host: str) -> bool:
+    """Whether the Host header of a request names this machine's loopback."""
+    with contextlib.suppress(ValueError):
+        name = urllib.parse.urlsplit(f"//{host}").hostname or ""
+        return name == "localhost" or ipaddress.ip_address(name).is_loopback
+    return False
+
+
+def serve(application: Any, own: socket.socket) -> None:
+    """Returns after SIGTERM, once the requests that are under way have their answers."""
+    # Their messages may quote a request.
+    for name in ("uvicorn.error", "python_multipart"):
+        logging.getLogger(name).setLevel(logging.CRITICAL)
+    settings: dict[str, Any] = {"log_config": None, "access_log": False, "lifespan": "off"}
+    settings |= {"ws": "none", "timeout_graceful_shutdown": _GRACE}
+    server = uvicorn.Server(uvicorn.Config(application, **settings))
+    # uvicorn raises the signal again when it is done, which would make a failure of that.
+    signal.signal(signal.SIGTERM, lambda *_: setattr(server, "should_exit", True))
+    own.listen(server.config.backlog)
+    host, port, *_ = own.getsockname()
+    log.info("Listening on http://%s:%d", f"[{host}]" if ":" in host else host, port)
+    server.run([own])
