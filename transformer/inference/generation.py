@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import itertools
 import threading
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -26,6 +27,9 @@ from transformer.inference.shortlist import Shortlist
 from transformer.runtime import devices, process
 from transformer.search import constrained
 from transformer.search.exhaustive import Best, ExhaustiveSearch
+
+_Share = tuple[collections.deque[Ticket], Shape]
+_DRAINING = 8  # A pool's last steps, with few lines left, cost about as much as so many lines.
 
 
 def generate(
@@ -67,13 +71,13 @@ def _in_pools(
     outputs: list[list[Output]] = [[] for _ in requests]
     rooms, abandoned = {i: x.room() for i, x in enumerate(requests)}, threading.Event()
 
-    def work(waiting: collections.deque[Ticket], shape: Shape) -> None:
-        for done in searcher.search(waiting, shape):
+    def work(shares: list[_Share]) -> None:
+        for done in itertools.chain.from_iterable(itertools.starmap(searcher.search, shares)):
             if abandoned.is_set():
                 return
             for (index, request), found in done:
                 if found is None:
-                    rooms[index] = request.room(shape.room.steps + 1)
+                    rooms[index] = request.room(rooms[index].steps + 1)
                 else:
                     outputs[index] = found[: searcher.config.n_best]
                     del rooms[index]
@@ -82,7 +86,7 @@ def _in_pools(
     workers = ThreadPoolExecutor(devices.concurrent_batches())
     try:
         while rooms:
-            for job in [workers.submit(work, *x) for x in _shares(searcher, requests, rooms)]:
+            for job in [workers.submit(work, x) for x in _shares(searcher, requests, rooms)]:
                 job.result()
     finally:  # After Ctrl-C or an error, the others stop at their next pause.
         abandoned.set()
@@ -93,8 +97,8 @@ def _in_pools(
 
 def _shares(
     searcher: Searcher, requests: Sequence[Request], rooms: Mapping[int, Room]
-) -> list[tuple[collections.deque[Ticket], Shape]]:
-    """Deals the requests out to pools, longest first, so that the last to finish are short.
+) -> list[list[_Share]]:
+    """Deals the requests out to each thread's pools, longest first, so that the last to finish are short.
 
     The deal does not depend on timing, so neither does the rounding of any score.
     """
@@ -102,12 +106,21 @@ def _shares(
     for i in sorted(rooms, key=lambda i: -max(requests[i].lengths)):
         groups[rooms[i]].append((i, requests[i]))
     is_guided, terms = any(x.guide is not None for x in requests), _room_for_terms(requests)
-    shares = []
-    for room, tickets in groups.items():
-        pools = min(devices.concurrent_batches(), -(-len(tickets) // len(devices.decoders())))
+    shares: list[list[_Share]] = [[] for _ in range(devices.concurrent_batches())]
+    loads = [0] * len(shares)  # In tokens.
+    for room, tickets in sorted(groups.items(), key=lambda group: len(group[1])):
         shape = searcher.shape(room, is_guided, terms)
-        shares += [(collections.deque(tickets[first::pools]), shape) for first in range(pools)]
-    return shares
+        # A few long lines share one pool, while the other threads begin with the rest.
+        rows = len(devices.decoders()) * (shape.rows if 2 * len(tickets) < len(rooms) else 1)
+        threads = sorted(range(len(shares)), key=loads.__getitem__)[: -(-len(tickets) // rows)]
+        for thread in threads:
+            shares[thread].append((collections.deque(), shape))
+            loads[thread] += _DRAINING * max(tickets[0][1].lengths)
+        for ticket in tickets:
+            thread = min(threads, key=loads.__getitem__)
+            shares[thread][-1][0].append(ticket)
+            loads[thread] += max(ticket[1].lengths)
+    return [[share for share in own if share[0]] for own in shares if own]
 
 
 def _room_for_terms(requests: Sequence[Request]) -> tuple[int, int] | None:

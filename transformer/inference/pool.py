@@ -141,6 +141,7 @@ class Pool:
 
         self._on: list[Any] = devices.decoders()
         self._run = program(run, (True, True, True, True), donate=(3,))
+        self._foresee = self._run.foresee
         self._empty: Any = like._empty if like else program(empty, (True, False), static=(2,))
         self._begin: Any = (
             like._begin if like else program(begin_padded, (True, False), static=(2,))
@@ -162,6 +163,7 @@ class Pool:
 
         holds = np.full((len(self._on), wanted(0)), None)  # Each row's ticket.
         searches = self._opened(params, holds, shape)
+        self._foresee(params, self._task(holds, shape), *searches, np.zeros(len(holds), np.int32))
         while (busy := holds.astype(bool)).any() or waiting:
             size, live = holds.shape[1], int(busy.sum(axis=1).max())
             other = shape.towards(wanted(live), size)

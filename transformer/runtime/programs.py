@@ -89,14 +89,36 @@ class Program:
     def __call__(self, *args: Any) -> Any:
         if not are_kept():
             return self._function(*args)
-        dynamic = [x for i, x in enumerate(args) if i not in self._static]
-        leaves, structure = jax.tree.flatten(dynamic)
+        return self._program(self._signature(args), args)(*self._dynamic(args))
+
+    def foresee(self, *args: Any) -> None:
+        """Has another thread compile it for a call like this, while the caller compiles others."""
+        if not are_kept() or (signature := self._signature(args)) in self._locks:
+            return
+
+        def outline(x: Any) -> Any:  # The array itself may be donated meanwhile.
+            return jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=x.sharding)
+
+        def fetch() -> None:
+            with contextlib.suppress(Exception):  # The call itself will raise it again.
+                self._program(signature, like)
+
+        like = jax.tree.map(lambda x: outline(x) if isinstance(x, jax.Array) else x, args)
+        threading.Thread(target=fetch).start()
+
+    def _dynamic(self, args: Sequence[Any]) -> list[Any]:
+        return [x for i, x in enumerate(args) if i not in self._static]
+
+    def _signature(self, args: Sequence[Any]) -> object:
+        leaves, structure = jax.tree.flatten(self._dynamic(args))
         types = tuple((x.shape, x.dtype) if hasattr(x, "shape") else type(x) for x in leaves)
-        signature = (self._key(), structure, types, *(args[i] for i in self._static))
+        return (self._key(), structure, types, *(args[i] for i in self._static))
+
+    def _program(self, signature: object, args: Sequence[Any]) -> Any:
         with self._locks.setdefault(signature, threading.Lock()):  # Two threads need one program.
             if signature not in self._compiled:
                 self._compiled[signature] = self._fetch(signature, args)
-        return self._compiled[signature](*dynamic)
+        return self._compiled[signature]
 
     def _fetch(self, signature: object, args: Sequence[Any]) -> Any:
         from jax.experimental.serialize_executable import deserialize_and_load, serialize
