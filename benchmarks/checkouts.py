@@ -5,6 +5,7 @@ It shows that a change costs no time and alters no translation. Each checkout ru
 
 import argparse
 import contextlib
+import json
 import os
 import statistics
 import subprocess
@@ -40,11 +41,11 @@ def race(name: str, turns: Sequence[Callable[[], tuple[float, Any]]], rounds: in
 
 
 def training(checkouts: list[Path], flags: argparse.Namespace) -> Row:
-    job = {"system": "ours", "config": "multi30k", "changes": {"data.dir": flags.data_dir}}
+    job = {"system": "ours", "config": "multi30k"}
     with contextlib.ExitStack() as stack:
         workers = [_worker(stack, "benchmarks.trainers", checkout) for checkout in checkouts]
-        for worker in workers:
-            worker.ask(job)
+        for worker, own in zip(workers, (flags.ours, flags.theirs), strict=True):
+            worker.ask(job | {"changes": {"data.dir": flags.data_dir, **flags.both, **own}})
         turns = [lambda w=w: (w.ask({"seconds": 6})["tokens/s"], None) for w in workers]
         return race("training multi30k", turns, flags.rounds)
 
@@ -84,18 +85,24 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("other", type=Path, help="the other checkout")
     parser.add_argument("--data_dir", help="as data.dir; default: download Multi30k")
-    parser.add_argument("--run", type=Path, required=True, help="a multi30k_raw run that both open")
-    parser.add_argument("--source", required=True, help="English text for t5-small")
+    for side in ("both", "ours", "theirs"):
+        purpose = 'changes to the preset multi30k, such as {"model.width": 192}'
+        parser.add_argument(f"--{side}", type=json.loads, default={}, help=purpose)
+    parser.add_argument("--run", type=Path, help="a multi30k_raw run that both open")
+    parser.add_argument("--source", help="English text for t5-small")
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--only", nargs="+", choices=["train", "batches", "start"])
     flags = parser.parse_args()
-    harness.describe_machine()
-    checkouts, run = [Path(__file__).parents[1], flags.other.resolve()], flags.run.resolve()
-    news = [PREFIX + line for line in text.read_lines(flags.source)[:100]]
-    captions, rows = text.read_lines(run / "test.en"), []
     wanted = flags.only or ["train", "batches", "start"]
-    if "train" in wanted:
-        rows.append(training(checkouts, flags))
+    if wanted != ["train"] and not (flags.run and flags.source):
+        parser.error("Decoding needs --run and --source.")
+    harness.describe_machine()
+    checkouts = [Path(__file__).parents[1], flags.other.resolve()]
+    rows = [training(checkouts, flags)] if "train" in wanted else []
+    if wanted != ["train"]:
+        run = flags.run.resolve()
+        news = [PREFIX + line for line in text.read_lines(flags.source)[:100]]
+        captions = text.read_lines(run / "test.en")
     if "batches" in wanted:
         for name, model, lines, beam in (
             ("t5-small, beam 4", T5, news, 4),

@@ -124,6 +124,7 @@ class Trainer:
         # Enough for PyTorch to have met, and compiled for, each kind of shape.
         for _, wait in itertools.islice(self.steps, 32 if job.get("compiled") else 4):
             wait()
+        process.fill_holes()  # As training does. PyTorch gains from it too.
         _release_gpu_memory()
         return {
             "flops": flops_per_token(config.model, examples.lengths),

@@ -37,6 +37,11 @@ def test_sides_that_name_no_languages_need_the_flags(translator, names):
         languages.pairs(trained, "m", ANY, None)
 
 
+def test_flags_that_name_the_reverse_direction_are_refused(translator):
+    with pytest.raises(InputError, match="en to de, and not the reverse"):
+        languages.pairs(translator.trained, "m", Direction(None, "de", "en"), None)
+
+
 def test_any_address_but_loopback_needs_a_key(monkeypatch):
     monkeypatch.setattr(sockets.socket, "socket", None)  # It is refused before there is one.
     for host in ("0.0.0.0", "::"):

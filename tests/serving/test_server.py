@@ -117,9 +117,9 @@ def test_lists_line_ends_alternatives_and_html(server, run):
     assert [one["language"] for one in found["detectedLanguage"]] == ["en"] * 3
     assert len(server.ask(DOG, alternatives=99)[1]["alternatives"]) == 3
     page = f'<p title="{DOG}">The <b>dog</b> sleeps.</p><pre>{DOG} &lt;script&gt;</pre>'
-    assert server.ask(page, format="html")[1]["translatedText"] == (
-        model.translate_document(page, "html")
-    )
+    assert server.ask([page, "<br>", DOG], format="html")[1]["translatedText"] == [
+        *(model.translate_document(page, "html"), "<br>", HUND)
+    ]
     assert server.since_start() == ""
 
 

@@ -6,7 +6,6 @@ Translates over HTTP, with the API of LibreTranslate. With several models, give 
 """
 
 import contextlib
-import dataclasses
 import importlib.util
 import logging
 import os
@@ -46,20 +45,16 @@ def main(arguments: Sequence[str]) -> None:
     from transformer.serving import batching, sockets, web
 
     key = values.api_key or os.environ.get("TRANSFORMER_API_KEY") or None
-    with contextlib.ExitStack() as stack:
-        socket = stack.enter_context(sockets.bound(values.host, values.port, bool(key)))
-        routes, batchers = list(_routes(values)), dict[object, batching.Batcher]()
-        for index, route in enumerate(routes):
-            log.info("Preparing %s to %s.", route.source.code, route.target.code)
-            job = route.job  # The tags of one model share their batches.
-            alike = (id(job.members[0].params), job.config.forced_first_token, frozenset(job.rules))
-            if (kind := (*alike, bool(job.memories))) not in batchers:
-                batchers[kind] = stack.enter_context(contextlib.closing(batching.Batcher(job)))
-            routes[index] = route._replace(job=dataclasses.replace(job, generate=batchers[kind]))
-            with contextlib.suppress(InputError):  # It loads the libraries, and indexes a memory.
-                routes[index].texts([_SAMPLE])
-        rules = web.Rules(key, values.max_characters, values.max_requests)
-        sockets.serve(web.application(routes, rules), socket)
+    rules = web.Rules(key, values.max_characters, values.max_requests)
+    with sockets.bound(values.host, values.port, bool(key)) as socket:
+        routes = list(_routes(values))
+        log.info("Preparing %s.", ", ".join(f"{x.source.code} to {x.target.code}" for x in routes))
+        with batching.batched([route.job for route in routes]) as jobs:
+            routes = [route._replace(job=job) for route, job in zip(routes, jobs, strict=True)]
+            for route in routes:
+                with contextlib.suppress(InputError):  # This loads libraries, and indexes a memory.
+                    route.texts([_SAMPLE])
+            sockets.serve(web.application(routes, rules), socket)
 
 
 def _routes(values: flags.FlagValues) -> Iterator["Route"]:

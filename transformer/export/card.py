@@ -1,5 +1,6 @@
 """The README of a model for CTranslate2. It names no file, and quotes no training text."""
 
+import re
 from typing import NamedTuple
 
 from transformer import __version__, models
@@ -32,6 +33,7 @@ READERS = {
         "pieces.decode([pieces.token_to_id(x) for x in result.hypotheses[0]])",
     ),
 }
+_MARIAN_TAG = re.compile(">>[^<]+<<")
 # Settings that CTranslate2 has no counterpart of.
 _LACKING = ("rule", "forced_last_token", "other_end_tokens", "renormalize")
 
@@ -42,12 +44,21 @@ def text(trained: Trained, tokenizer: Tokenizer, dtype: str) -> str:
     tags = [tag for tag in trained.tags if tag]
     tag = decode.tag or (tags[0] if tags and "" not in trained.tags else None)
     trained.prefix(tag)  # It refuses a tag that the model lacks.
-    before, after = (list(map(tokenizer.piece, ids)) for ids in tokenizer.source_frame)
-    before += [tag] * bool(tag)  # type: ignore[list-item]
     prefix = trained.config.data.source_prefix
+    if tokenizer.kind == "marian" and not tags:  # A multilingual one has tags of its own.
+        tags = list(
+            filter(_MARIAN_TAG.fullmatch, map(tokenizer.piece, range(tokenizer.vocab_size)))
+        )
+        if own := _MARIAN_TAG.match(prefix):
+            tag, prefix = own[0], prefix[own.end() :]
+    before, after = (list(map(tokenizer.piece, ids)) for ids in tokenizer.source_frame)
+    before += [tag] if tag else []
     tokens = reader.encoding.format(f"{prefix!r} + " * bool(prefix) + "line")
     tokens = f"{before!r} + " * bool(before) + tokens + f" + {after!r}" * bool(after[1:])
-    about_tags = f"\nA source begins with one of these tags, as one token:\n\n    {tags!r}\n"
+    about_tags = (
+        "\nA source may begin with one of these tags. Put it into `tokens` as it is, before the "
+        f"pieces:\n\n    {tags!r}\n"
+    )
     differences = "".join(f"- {one}\n" for one in _differences(decode))
     return f"""---
 library_name: ctranslate2
@@ -88,6 +99,7 @@ def _options(trained: Trained, tokenizer: Tokenizer, after: list[str]) -> str:
     beams = 1 if decode.search in ("greedy", "sample") else decode.beam_size
     length = "len(tokens)" if after[1:] else "(len(tokens) + 1)"
     limit = f"int({decode.length_ratio:g} * {length}) + {decode.length_margin}"
+    limit = f"max({limit}, {decode.min_length + 1})" if decode.min_length else limit
     first = (
         decode.forced_first_token
         if tokenizer.special.opening is None

@@ -43,8 +43,8 @@ def export(trained: Trained, directory: str | Path, dtype: str = "float32") -> N
         spec.validate()
         spec.optimize(quantization=dtype)
         spec.save(str(partial))
-        for name in tokenizer.file_names:
-            files.write(partial / name, tokenizer.contents[name])
+        for name, content in tokenizer.plain_files().items():
+            files.write(partial / name, content)
         files.write(partial / "README.md", card.text(trained, tokenizer, dtype))
 
 

@@ -98,9 +98,10 @@ def _in_pools(
 def _shares(
     searcher: Searcher, requests: Sequence[Request], rooms: Mapping[int, Room]
 ) -> list[list[_Share]]:
-    """Deals the requests out to each thread's pools, longest first, so that the last to finish are short.
+    """Deals the requests out to each thread's pools, longest first, so that the last are short.
 
-    The deal does not depend on timing, so neither does the rounding of any score.
+    Each goes to the thread that has the least work so far. The deal does not depend on timing, so
+    neither does the rounding of any score.
     """
     groups = collections.defaultdict(list)
     for i in sorted(rooms, key=lambda i: -max(requests[i].lengths)):

@@ -50,9 +50,11 @@ class Held:
                 if dtype not in (WHOLE, self._usual):
                     self.form(WHOLE)
                 place = placing(self.original(), dtype)
-                self._given = None if self._read_again else self._given
+                if self._read_again:  # So that `place` holds the only reference to each array.
+                    self._given = None
                 self._forms[dtype] = place()
-                self._given = None if dtype == WHOLE else self._given
+            if WHOLE in self._forms:
+                self._given = None
             return self._forms[dtype]
 
 

@@ -142,12 +142,12 @@ class Pool:
         self._on: list[Any] = devices.decoders()
         self._run = program(run, (True, True, True, True), donate=(3,))
         self._foresee = self._run.foresee
-        self._empty: Any = like._empty if like else program(empty, (True, False), static=(2,))
-        self._begin: Any = (
-            like._begin if like else program(begin_padded, (True, False), static=(2,))
-        )
-        self._place: Any = like._place if like else program(place, (True, True, True), donate=(1,))
-        self._take: Any = like._take if like else program(take, (True, True))
+        self._empty = program(empty, (True, False), static=(2,))
+        self._begin = program(begin_padded, (True, False), static=(2,))
+        self._place = program(place, (True, True, True), donate=(1,))
+        self._take = program(take, (True, True))
+        for name in ("_empty", "_begin", "_place", "_take") if like else ():
+            setattr(self, name, getattr(like, name))
 
     def search(
         self, params: Tree, waiting: collections.deque[Ticket], shape: Shape, sharers: int = 1

@@ -70,9 +70,12 @@ class Searcher:
         version = user_code.version(_pool, *typed, config)
         self._pool = _pool(typed, compiled_part(config).replace(stand_ins), end_token, version)
 
-    def shape(self, room: Room, is_guided: bool, terms: tuple[int, int] | None = None) -> Shape:
+    def shape(
+        self, room: Room, is_guided: bool, terms: tuple[int, int] | None = None, searches: int = 1
+    ) -> Shape:
+        """The largest that suits it, if so many `searches` may run at once."""
         weights = models.param_count(self._weights.params)
-        rows = shapes.rows_for(room, self._models, self.config, weights)
+        rows = shapes.rows_for(room, self._models, self.config, weights, searches)
         return Shape(rows, room, is_guided, terms)
 
     def search(

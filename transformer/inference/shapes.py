@@ -9,6 +9,7 @@ from transformer.data.buckets import coarse_length, padded_length, power_of_two
 from transformer.runtime import devices
 
 _SHORT, _BRIEF = 64, 16  # The least room for an input, and for an output that has a low limit.
+_ANSWER = 512  # The most room that a language model is given at first.
 _INTAKES = 8  # A large pool reads new lines in groups of this fraction of its rows.
 _SMALL = 16  # The most rows of a pool that reads them one by one.
 _THRIFTY = 200 * 2**20  # The bytes that a pool may take on a CPU, if the weights take fewer.
@@ -73,18 +74,20 @@ def room_for(lengths: Sequence[int], limit: int, steps: int = 0) -> Room:
     *source, prompt = (power_of_two(max(length, _SHORT)) for length in lengths)
     most = power_of_two(max(limit, steps, _BRIEF))
     if not source:
-        return Room((prompt,), most)
+        return Room((prompt,), min(most, power_of_two(max(steps, _ANSWER))))
     longest = power_of_two(max(*source, math.ceil(steps / 1.5)))
     steps = most if most == _BRIEF else min(3 * longest // 2, max(most, 2 * USUAL.steps))
     return Room((longest, prompt if lengths[-1] > 1 else 1), steps)
 
 
-def rows_for(room: Room, models: Sequence[ModelConfig], config: DecodeConfig, weights: int) -> int:
-    """As many as keep the products at full speed, and fit beside so many `weights`."""
+def rows_for(
+    room: Room, models: Sequence[ModelConfig], config: DecodeConfig, weights: int, searches: int = 1
+) -> int:
+    """As many as keep products at full speed, and fit beside the `weights` and other `searches`."""
     width = max(model.width for model in models)
     wanted = config.batch_size or devices.decoding_rows(width * config.hypotheses)
     # A pool is copied when its size changes, and a step needs scratch memory.
-    spare = devices.free_memory() // (3 * devices.concurrent_batches())
+    spare = devices.free_memory() // (3 * searches * devices.concurrent_batches())
     if devices.on_cpu() and not config.batch_size:  # Each step reads all weights anyway.
         spare = min(spare, max(4 * weights, _THRIFTY))
     fitting = spare // sum(row_bytes(room, model, config.hypotheses) for model in models)

@@ -101,8 +101,10 @@ class Program:
 
         def fetch() -> None:
             with contextlib.suppress(Exception):  # The call itself will raise it again.
-                self._program(signature, like)
+                if self._key() == key:  # This thread may lack a setting of the caller's.
+                    self._program(signature, like)
 
+        key = self._key()
         like = jax.tree.map(lambda x: outline(x) if isinstance(x, jax.Array) else x, args)
         threading.Thread(target=fetch).start()
 

@@ -59,7 +59,7 @@ def answer(query: Query) -> dict[str, Any]:
 
     def translated(route: Route) -> list[Translation]:
         if query.is_html:
-            return list(map(route.page, query.texts))
+            return route.pages(query.texts)
         return route.texts(query.texts, query.alternatives)
 
     def sureness(found: Sequence[Translation]) -> float:

@@ -6,8 +6,9 @@ Only its searches come here. They take the rows of a running pool as those becom
 
 import collections
 import contextlib
+import dataclasses
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, InvalidStateError
 from typing import Any
 
@@ -16,7 +17,7 @@ from transformer.data.buckets import power_of_two
 from transformer.inference import shapes
 from transformer.inference.pool import Request, Ticket
 from transformer.inference.searcher import Output, Searcher
-from transformer.runtime import devices
+from transformer.runtime import devices, process
 from transformer.translation import searching, warming
 from transformer.translation.job import Job
 
@@ -82,22 +83,22 @@ class Batcher:
     token, go one at a time through a lane that has room for anything.
     """
 
-    def __init__(self, job: Job) -> None:
-        def searcher(config: DecodeConfig) -> Searcher:
-            return Searcher(job.members, config, job.requester.tokenizer.special.end, job.shortlist)
-
+    def __init__(self, job: Job, batchers: int) -> None:
+        """So many `batchers` share the device's memory."""
         longest, is_guided = job.requester.model.max_length, bool(job.memories)
         steps = longest if is_guided else min(job.config.max_length or longest, longest)
         largest = shapes.Shape(1, shapes.Room((power_of_two(longest), 1), steps), is_guided)
-        own, self._banned = searcher(job.config), job.config.banned_tokens
-        self._usual = Lane(own, own.shape(shapes.USUAL, is_guided), devices.concurrent_batches())
+        own, self._banned = job.searcher(job.config), job.config.banned_tokens
+        usual = own.shape(shapes.USUAL, is_guided, searches=batchers)
+        self._usual = Lane(own, usual, devices.concurrent_batches())
         configs = filter(None, (job.config, searching.without_unknown(job)))
-        self._roomy = {one.banned_tokens: Lane(searcher(one), largest, 1) for one in configs}
+        self._roomy = {one.banned_tokens: Lane(job.searcher(one), largest, 1) for one in configs}
         warming.of_passes(job, longest)
 
     def __call__(
         self, members: object, config: DecodeConfig, end: int, requests: Sequence[Request], **_: Any
     ) -> list[list[Output]]:
+        assert not any(request.terms for request in requests), "Terms have no shapes of their own."
         roomy = self._roomy[config.banned_tokens]
 
         def submit(request: Request) -> Answer:
@@ -114,3 +115,21 @@ class Batcher:
     def close(self) -> None:
         for lane in (self._usual, *self._roomy.values()):
             lane.close()
+
+
+@contextlib.contextmanager
+def batched(jobs: Sequence[Job]) -> Iterator[list[Job]]:
+    """The jobs, each with a batcher. Those that differ only in a tag or a prefix share theirs."""
+
+    def kind(job: Job) -> object:
+        weights, first = id(job.members[0].params), job.config.forced_first_token
+        return weights, first, frozenset(job.rules), bool(job.memories)
+
+    kinds = {kind(job): job for job in jobs}
+    with contextlib.ExitStack() as stack:
+        batchers = {
+            key: stack.enter_context(contextlib.closing(Batcher(job, len(kinds))))
+            for key, job in kinds.items()
+        }
+        process.release_freed_memory()  # Compiling has taken more than any request will.
+        yield [dataclasses.replace(job, generate=batchers[kind(job)]) for job in jobs]

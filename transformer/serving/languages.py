@@ -27,6 +27,11 @@ def pairs(trained: Trained, name: str, wanted: Direction, prefix: str | None) ->
     known = [x for x in _directions(trained, prefix) if wanted.tag in (None, x.tag)]
     chosen = [x for x in known if all(map(_agrees, wanted[1:], x[1:]))]
     if not chosen:  # The flags give other names.
+        swapped = (x for x in known if all(map(_agrees, wanted[1:], (x.target, x.source))))
+        for one in () if trained.tokenizer.languages else swapped:
+            raise InputError(
+                f"{name} translates {one.source} to {one.target}, and not the reverse."
+            )
         chosen = known or [wanted]
     found = []
     for tag, *own in dict.fromkeys(chosen):
@@ -66,7 +71,10 @@ def _code(name: str) -> str | None:
 
 
 def _language(name: str | None, is_given: bool, is_models: bool) -> Language | None:
-    """A user's own code is listed as it is, and any other name as its standard code."""
+    """A code that `is_given` by a flag is listed as it is, and any other name as its standard code.
+
+    So `swa` from a file's name is listed as `sw`, and so is mBART's `sw_KE`, which `is_models`.
+    """
     if name and is_models:  # The regions in mBART's codes say nothing.
         code = _code(name[:-3] if name[-3:-2] == "_" and name[-2:].isupper() else name)
     else:

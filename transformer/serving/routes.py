@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from transformer import documents
@@ -15,6 +15,7 @@ from transformer.translation.results import Hypothesis
 from transformer.translation.translator import Translator, checked
 
 _LINE_END = re.compile(r"(\r\n|\n|\r)")
+_LONGEST = 1024  # A sentence of more tokens is split. Room for the longest is compiled beforehand.
 
 
 class Translation(NamedTuple):
@@ -46,16 +47,27 @@ class Route(NamedTuple):
 
         return [joined([*own[1::2], ""]) for own in pieces]
 
-    def page(self, html: str) -> Translation:
+    def pages(self, pages: Sequence[str]) -> list[Translation]:
+        """The paragraphs of all these texts of HTML are searched together."""
         if "items" not in self.job.rules:
             raise InputError("This model cannot keep tags, so it takes no html.")
-        best: list[Hypothesis] = []
 
-        def translate(paragraphs: list[str]) -> list[str]:
-            best.extend(own[0] for own in self._search(paragraphs, 1))
-            return [one.text for one in best]
+        def rewritten(html: str, translate: Callable[[list[str]], list[str]]) -> str:
+            return documents.translate(html, "html", translate, name="The html")
 
-        return _judged(documents.translate(html, "html", translate, name="The html"), [], best)
+        def paragraphs(html: str) -> list[str]:
+            found: dict[str, list[str]] = {}
+            rewritten(html, lambda lines: found.setdefault(html, lines))
+            return found.get(html, [])
+
+        def translated(html: str, own: list[Hypothesis]) -> Translation:
+            return _judged(rewritten(html, lambda _: [one.text for one in own]), [], own)
+
+        each = list(map(paragraphs, pages))
+        best = (own[0] for own in self._search([x for lines in each for x in lines], 1))
+        return [
+            translated(x, [next(best) for _ in own]) for x, own in zip(pages, each, strict=True)
+        ]
 
     def _search(self, lines: Sequence[str], count: int) -> list[list[Hypothesis]]:
         """A beam has no more hypotheses than its size, and greedy search has one."""
@@ -79,7 +91,9 @@ def job_for(
     job = translator.job(prefix, **own, **options)
     if job.config.search not in ("beam", "greedy"):
         raise InputError(f"search={job.config.search} cannot be served. Give a --beam_size.")
-    return dataclasses.replace(job, requester=dataclasses.replace(job.requester, quiet=True))
+    model = job.requester.model.replace(max_length=min(job.requester.model.max_length, _LONGEST))
+    requester = dataclasses.replace(job.requester, model=model, quiet=True)
+    return dataclasses.replace(job, requester=requester)
 
 
 def _judged(text: str, alternatives: list[str], lines: Sequence[Hypothesis]) -> Translation:

@@ -156,6 +156,10 @@ class Tokenizer(abc.ABC):
     def opening(self) -> list[int]:
         return [] if self.special.opening is None else [self.special.opening]
 
+    def plain_files(self) -> dict[str, bytes]:
+        """Those from which its library alone tokenises as we do."""
+        return {name: self.contents[name] for name in self.file_names}
+
     def save(self, directory: Path) -> None:
         for name, content in self.contents.items():
             files.write(directory / name, content)

@@ -104,6 +104,9 @@ class JsonTokenizer(Tokenizer):
         made = {"tokenizer.json": result.to_str(), SETTINGS: json.dumps(settings, indent=2)}
         return type(self)(self.contents | {k: v.encode() for k, v in made.items()}, self.special)
 
+    def plain_files(self) -> dict[str, bytes]:
+        return {"tokenizer.json": self._backend.to_str().encode()}
+
     def frame(self) -> list[int]:
         """The special tokens that the file itself puts around a text."""
         return list(self._backend.encode("").ids)

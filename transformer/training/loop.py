@@ -63,8 +63,7 @@ def train(config: Config, workdir: str | Path, *, is_auxiliary: bool = False) ->
         del progress  # Tuning needs the memory of its state.
         tuning.tune(plan, run, budget.has_time)
         if budget.at_last:
-            log.info("Compiling what decoding needs, unless the cache has it.")
-            warming.usual(Translator(run.load(ignore_edits=True), quiet=True))
+            _compile_decoding(run)
     if run.best.steps() == [0]:
         log.warning(
             "No validation has beaten the weights that fine-tuning began with, so decoding and "
@@ -132,6 +131,14 @@ def _compiles_decoding(plan: Plan) -> bool:
     train = plan.config.train
     is_long = (train.minutes or math.inf) >= 1 and (train.steps or math.inf) >= 100
     return programs.are_kept() and plan.config.model.has_encoder and is_long
+
+
+def _compile_decoding(run: Run) -> None:
+    log.info("Compiling what decoding needs, unless the cache has it.")
+    try:
+        warming.usual(Translator(run.load(ignore_edits=True), quiet=True))
+    except (ValueError, RuntimeError, MemoryError) as error:  # The run itself is complete.
+        log.info("That is left to decoding: %s", error)
 
 
 def _announce(progress: Progress) -> None:

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable, Collection, Sequence
 
 from transformer.config import DecodeConfig
-from transformer.inference.searcher import Member, Output
+from transformer.inference.searcher import Member, Output, Searcher
 from transformer.inference.shortlist import Shortlist
 from transformer.translation.doubts import Expectations
 from transformer.translation.glossary import Glossary
@@ -36,6 +36,9 @@ class Job:
     @property
     def config(self) -> DecodeConfig:
         return self.requester.config
+
+    def searcher(self, config: DecodeConfig) -> Searcher:
+        return Searcher(self.members, config, self.requester.tokenizer.special.end, self.shortlist)
 
 
 Stage = Callable[[list[Line], Job], list[Line]]

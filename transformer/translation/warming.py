@@ -4,7 +4,6 @@ import contextlib
 
 from transformer.errors import InputError
 from transformer.inference import passes, shapes
-from transformer.inference.searcher import Searcher
 from transformer.translation import alignment, reusing
 from transformer.translation.job import Job
 from transformer.translation.translator import Translator
@@ -13,11 +12,8 @@ from transformer.translation.translator import Translator
 def usual(translator: Translator) -> None:
     """All programs of its own search for lines of the usual length, however many there are."""
     tag = translator.config.decode.tag or next(iter(translator.trained.tags), None) or None
-    try:
-        job = translator.job(tag=tag)
-    except InputError:  # It waits to be told its languages, say. Decoding will ask for them.
-        return
-    searcher = Searcher(job.members, job.config, job.requester.tokenizer.special.end, job.shortlist)
+    job = translator.job(tag=tag)
+    searcher = job.searcher(job.config)
     searcher.rehearse(searcher.shape(shapes.USUAL, bool(job.memories)))
     of_passes(job, shapes.USUAL.lengths[0])
 
