@@ -1,4 +1,5 @@
 import dataclasses
+import functools
 import json
 import os
 import subprocess
@@ -13,7 +14,7 @@ from hypothesis import strategies as st
 from tests.helpers import ROOT, write_lines
 from transformer import InputError, Translator, models
 from transformer.data.rows import teacher_forcing
-from transformer.inference import shortlist
+from transformer.inference import generation, shortlist
 from transformer.inference.pool import Pool, task_for
 from transformer.runtime import devices
 from transformer.search import loop
@@ -35,6 +36,16 @@ def tokens(results):
 def test_an_output_depends_on_neither_batch_size_nor_neighbours(translator, lines):
     together = tokens(translator.search(lines, n_best=4))
     assert tokens(translator.search(lines[::-1], n_best=4, batch_size=1))[::-1] == together
+
+
+def test_pools_of_one_shape_give_the_same_outputs(translator, trained_run, lines, monkeypatch):
+    lines, shapes, real = [*lines, " ".join(lines * 2)], set(), Pool.search
+    expected = tokens(translator.search(lines, raw=True))
+    monkeypatch.setattr(Pool, "search", lambda *args: shapes.add(args[3]) or real(*args))
+    generate = functools.partial(generation.generate, one_shape=True)
+    own = Translator(Run(trained_run).load(), generate=generate)
+    assert tokens(own.search(lines, raw=True)) == expected
+    assert [len(shape.sizes) for shape in shapes] == [1]
 
 
 def test_the_best_is_the_same_whatever_n_best(translator, lines):

@@ -72,9 +72,9 @@ def step_program(model, dtype, run=False):
 @pytest.mark.skipif(not devices.on_cpu(), reason="reads a CPU's program")
 def test_every_weight_is_narrow_and_none_is_widened_again():
     model = TINY.replace(encoder_layers=1, decoder_layers=1, gated=True, tie_embeddings=False)
-    lowered = step_program(model, "int8")
+    lowered = step_program(model.replace(width=32), "int8")  # No input has as many rows.
     assert len(re.findall(r"dot_general.*xi8>", lowered.as_text())) == 7 + 11 + 1
-    assert not re.search(r"tensor<(24x16|16x24|16x11)xf32>", lowered.as_text())
+    assert not re.search(r"tensor<(24x32|32x24|32x11)xf32>", lowered.as_text())
 
 
 def bytes_on_devices():

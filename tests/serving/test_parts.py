@@ -1,4 +1,5 @@
 import dataclasses
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -6,6 +7,7 @@ import pytest
 from transformer import InputError
 from transformer.inference import shapes
 from transformer.inference.pool import Request
+from transformer.runtime import devices
 from transformer.serving import batching, languages, sockets
 from transformer.storage.runs import Direction
 
@@ -71,9 +73,30 @@ def test_requests_share_a_search_and_its_failure_spares_later_ones():
     lane = batching.Lane(Searcher(), shapes.Shape(2, shapes.USUAL), 1)
 
     def ask(*lines):
+        requests = [[Request([1], [0], 1, n)] for n in lines]
         with ThreadPoolExecutor() as clients:
-            return list(clients.map(lambda n: lane.submit(Request([1], [0], 1, n)), lines))
+            return [clients.submit(lane.search, own, lambda _: None) for own in requests]
 
     assert all(isinstance(one.exception(10), ZeroDivisionError) for one in ask(0, 1))
-    assert [one.result(10) for one in ask(2, 4)] == [[0.5], [0.25]]
+    assert [one.result(10) for one in ask(2, 4)] == [[[0.5]], [[0.25]]]
     lane.close()
+
+
+def test_a_long_text_queues_no_more_than_a_pool_holds_and_ends_if_its_client_leaves():
+    queued = []
+
+    class Counting(Searcher):
+        def search(self, waiting, shape, sharers):
+            time.sleep(0.002)
+            queued.append(len(waiting))
+            yield [(waiting.popleft(), [])]
+
+    def leave_soon(lines):
+        if len(queued) > 20:
+            raise ConnectionError
+
+    lane = batching.Lane(Counting(), shapes.Shape(2, shapes.USUAL), 1)
+    with pytest.raises(ConnectionError):
+        lane.search([Request([1], [0], 1, 1)] * 1000, leave_soon)
+    lane.close()
+    assert max(queued) <= 2 * len(devices.decoders()) and len(queued) < 100

@@ -62,7 +62,7 @@ def test_everything_at_once_resumes_bit_for_bit(train, cli, tmp_path, monkeypatc
     assert code == 0, err
     sizes = np.array([1, 2, 1]) * np.sqrt([72, 18, 40])
     assert f"is {100 * sizes[2] / sizes.sum():.1f}% of what is drawn" in err
-    assert "From step 4: one direction, with the consistency loss" in err
+    assert "From here on: one direction, with the consistency loss" in err
     removed = read_rows(tmp_path / "straight" / "filtered.jsonl")
     assert [(r["corpus"], r["pair"], r["reason"]) for r in removed] == [("german", 81, "duplicate")]
     *rows, last = read_rows(tmp_path / "straight" / "metrics.jsonl")

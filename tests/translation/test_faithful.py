@@ -166,6 +166,9 @@ def test_tags_stay_nested_and_items_stay_single_whatever_is_written(translator, 
         ("1,999,942 or 19.99", "1 999 942 oder 19,99", []),
         ("1,250.5 on 12/03/2019", "1.250,5 am 12.03.2019", []),
         ("3 dogs at 9 p.m. in 2019", "drei Hunde um 21 Uhr im Jahr ٢٠١٩", []),
+        ("at 14:00 or 6:30", "saa 8 au halb 7", []),
+        ("um 18 Uhr", "w 184", ["18"]),
+        ("um 18 Uhr", "w 17", ["18"]),
         ("1.5 million", "150만", []),
         ("1,999,942", "999 942", ["1,999,942"]),
         ("19.99", "1,999", ["19.99"]),
@@ -264,12 +267,27 @@ def test_a_doubtful_line_says_why_and_is_less_sure(
     trained_run, corpus, writes, line, output, reason
 ):
     own = open_model(trained_run)
-    text = doubts.profile(list(corpus.train)[:300], own.tokenizer)
+    text = doubts.profile(list(corpus.train)[:300], own.tokenizer, False)
     translator = Translator(dataclasses.replace(own, training_text=text))
     writes(lambda text: HUND if text == "The old cat sees the dog." else output)
     (good,), (bad,) = translator.search(["The old cat sees the dog.", line])
     assert not good.doubts and reason in bad.doubts
     assert 0 <= bad.confidence < 0.7 * good.confidence <= 0.7
+
+
+def test_an_empty_output_is_doubted(translator, writes):
+    writes(lambda text: "")
+    assert "too short" in translator.search(["a"])[0][0].doubts
+
+
+def test_a_model_of_words_doubts_an_output_that_has_lost_letters(trained_run, writes):
+    own, words = open_model(trained_run), ["dog", "horse", "children", "sleeps"]
+    text = doubts.profile([(x, x) for x in words], own.tokenizer, True)
+    config = own.config.replace({"data.subwords": "characters"})
+    own = dataclasses.replace(own, config=config, training_text=text, rules={"": []})
+    writes(lambda text: text[:5])
+    (whole,), (part,) = Translator(own).search(["horse", "the horse"])
+    assert not whole.doubts and part.doubts == ["too short"] and part.confidence < whole.confidence
 
 
 def test_a_lone_word_gives_a_short_phrase(translator, writes):

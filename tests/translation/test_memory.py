@@ -1,5 +1,6 @@
 """Exact matches are answers, and near ones guide without bringing their differences along."""
 
+import dataclasses
 import json
 import shutil
 
@@ -8,10 +9,11 @@ import pytest
 
 import transformer
 from tests.helpers import TINY_FLAGS, own_files, write_lines
+from transformer import InputError, Translator
 from transformer.search import guiding
-from transformer.storage.runs import MEMORY, Run
+from transformer.storage.runs import MEMORY, Direction, Run
 from transformer.training import validation
-from transformer.translation import reusing
+from transformer.translation import results, reusing
 from transformer.translation.memory import Memory
 
 DOG, HUND = "The old dog sees the cat.", "Der alte Hund sieht die Katze."
@@ -77,6 +79,35 @@ def test_a_near_match_guides_and_other_lines_stay_as_they_are(translator):
     (near,), (far,) = translator.search(lines, memory=memory)
     assert near.text == "Der junge Hund sieht die Maus." and far.matches is None
     assert far.text == translator.translate(lines)[1]
+
+
+def test_the_guides_reward_is_in_no_score_and_no_confidence(translator):
+    line, memory = "The young dog sees the cat.", {DOG: "Der alte Hund sieht die Maus."}
+    ((near,),), ((own,),) = translator.search([line], memory=memory), translator.search([line])
+    (truth,) = translator.score([line], [near.text])
+    divisor = results.length_divisor(near, translator.config.decode)
+    assert "Maus" in near.text and near.score == pytest.approx(truth.score / divisor, abs=1e-4)
+    assert near.confidence < own.confidence
+
+
+def test_the_target_of_a_source_with_other_words_is_doubted(translator):
+    lines = ["The dog sleeps.", "The dog sleeps!"]
+    memory = {"The dog sleeps not.": translator.translate(lines)[0]}
+    assert translator.search(lines[:1], memory=memory)[0][0].doubts == ["same as another line"]
+    memory = {lines[1]: translator.translate(lines)[0]}
+    assert translator.search(lines[:1], memory=memory)[0][0].doubts == []
+
+
+def test_a_tag_chooses_the_columns_and_another_language_is_refused(translator, tmp_path):
+    directions = (Direction("<2de>", "en", "de"), Direction("<2fr>", "en", "fr"))
+    own = Translator(dataclasses.replace(translator.trained, directions=directions))
+    three = write_lines(tmp_path / "three.tsv", ["fr\ten\tde", "un chien\ta dog\tein Hund"])
+    assert own.read_memory(three, tag="<2fr>").pairs == {"a dog": "un chien"}
+    assert own.read_memory(three, tag="<2de>").pairs == {"a dog": "ein Hund"}
+    two = write_lines(tmp_path / "two.tsv", ["English\tGerman", "a dog\tein Hund"])
+    with pytest.raises(InputError, match="none for the model's fr.*--memory_target_column"):
+        own.read_memory(two, tag="<2fr>")
+    assert own.read_memory(two, tag="<2fr>", target_column="2").pairs == {"a dog": "ein Hund"}
 
 
 @pytest.mark.parametrize(

@@ -150,7 +150,9 @@ def _loaded(values: flags.FlagValues, options: dict[str, Any]) -> "Translator":
     if values.memory is not None:
         given = ((name, values[f"memory_{name}"].value) for name in _LAYOUT)
         layout = {name: Layout.parse(name, value) for name, value in given if value is not None}
-        options["memory"] = translator.read_memory(values.memory, prefix=values.prefix, **layout)
+        options["memory"] = translator.read_memory(
+            values.memory, prefix=values.prefix, tag=values.tag, **layout
+        )
     return translator
 
 

@@ -58,6 +58,7 @@ _GROUPED = regex.compile(r"(\d+|\d{1,3}(?:\D\d{2,3})*\D\d{3})(?:[.,](\d{1,2}|\d{
 _TIME = regex.compile(
     r"(?i)\d\d?(?::\d\d(?![\d:])|(?:\.\d\d)?(?= ?(?:[ap]\.?m\b|uhr\b|o.clock|h\b)))"
 )
+_CLOCK = regex.compile(r"([01]?\d|2[0-4])(?:\D?([0-5]\d))?")
 _MYRIADS = regex.compile(r"\d ?[千万萬亿億兆천만억조]|\d (?:lakh|crore|लाख|करोड़)")
 _SMALL = 12  # Up to here, many languages write a number as a word.
 _BOUND = regex.compile(  # None does in a price, a score, a name or a measurement.
@@ -82,11 +83,22 @@ def compare_numbers(source: str, output: str) -> Numbers:
         else:
             lost.append(number)
     stray = [found.span() for found in NUMBER.finditer(rest)]
-    # Each of these may have become one of the stray numbers.
-    free = [x for x in lost if counts_in_myriads or _TIME.match(x.string, x.start())][: len(stray)]
-    lost, stray = [number for number in lost if number not in free], stray[len(free) :]
+    for number in list(lost):  # It may have become one of the stray numbers.
+        for place in stray:
+            if counts_in_myriads or _is_same_time(number, rest[slice(*place)]):
+                lost.remove(number)
+                stray.remove(place)
+                break
     lost = [x for x in lost if stray or not _may_be_a_word(x)]
     return Numbers(sorted(number.span() for number in lost), stray)
+
+
+def _is_same_time(number: regex.Match[str], other: str) -> bool:
+    """A clock may count 12 hours, begin at six as in Swahili, or say "half to" the next hour."""
+    clocks = [_CLOCK.fullmatch(x) for x in (number[0], other)]
+    if not (_TIME.match(number.string, number.start()) and clocks[0] and clocks[1]):
+        return False
+    return (int(clocks[1][1]) - int(clocks[0][1])) % 6 <= bool(int(clocks[0][2] or 0))
 
 
 def _may_be_a_word(number: regex.Match[str]) -> bool:

@@ -55,11 +55,14 @@ def text(trained: Trained, tokenizer: Tokenizer, dtype: str) -> str:
     before += [tag] if tag else []
     tokens = reader.encoding.format(f"{prefix!r} + " * bool(prefix) + "line")
     tokens = f"{before!r} + " * bool(before) + tokens + f" + {after!r}" * bool(after[1:])
+    need = "may" if "" in trained.tags else "must"
+    unit = "word" if trained.config.data.subwords == "characters" else "sentence"
     about_tags = (
-        "\nA source may begin with one of these tags. Put it into `tokens` as it is, before the "
-        f"pieces:\n\n    {tags!r}\n"
+        f"\nA source {need} begin with one of these tags. Put it "
+        f"into `tokens` as it is, before the pieces:\n\n    {tags!r}\n"
     )
-    differences = "".join(f"- {one}\n" for one in _differences(decode))
+    rounded = ["Rounding to int8 changes the wording of many lines."] * (dtype == "int8")
+    differences = "".join(f"- {one}\n" for one in rounded + _differences(decode))
     return f"""---
 library_name: ctranslate2
 pipeline_tag: translation
@@ -82,7 +85,7 @@ print({reader.decoding})
 {about_tags * bool(tags)}
 ## What it does not do
 
-This is the model alone, as with `decode.py --raw`. Give it one sentence at a time, in Unicode's \
+This is the model alone, as with `decode.py --raw`. Give it one {unit} at a time, in Unicode's \
 form NFC and with plain spaces.
 
 - It does not protect placeholders, links, tags, numbers or emoji, and may change or drop them.

@@ -11,7 +11,7 @@ import numpy as np
 
 from transformer.config import DecodeConfig, user_code
 from transformer.data.buckets import power_of_two
-from transformer.inference import precision
+from transformer.inference import precision, shapes
 from transformer.inference.pool import Request, Ticket, task_for
 from transformer.inference.searcher import (
     Member,
@@ -41,20 +41,22 @@ def generate(
     on_done: Callable[[int], object] = lambda lines: None,
     shortlist: Shortlist | None = None,
     letters: constrained.Letters | None = None,
+    one_shape: bool = False,
 ) -> list[list[Output]]:
     """Each request's `n_best` outputs, or for mbr its candidates.
 
     There are fewer only if the limit and the rules allow no more. Terms need the `letters`.
+    With `one_shape`, the last lines take longer, but a quarter as many programs are compiled.
     """
     searcher = Searcher(members, config, end_token, shortlist, letters)
     if config.search != "exhaustive":
-        return _in_pools(searcher, requests, on_done)
+        return _in_pools(searcher, requests, on_done, one_shape)
 
     typed = tuple(member.config for member in members)
     weights = Weights(tuple(member.params for member in members), shortlist)
     version = user_code.version(_exhaustive_search, *typed)
     exhaust, outputs = _exhaustive_search(typed, compiled_part(config), end_token, version), []
-    starts = _in_pools(searcher, requests, lambda lines: None)
+    starts = _in_pools(searcher, requests, lambda lines: None, one_shape)
     for request, found in zip(requests, starts, strict=True):
         tokens, score, _ = found[0] if found else Output([], -np.inf)
         with precision.exact(typed):
@@ -65,11 +67,20 @@ def generate(
 
 
 def _in_pools(
-    searcher: Searcher, requests: Sequence[Request], on_done: Callable[[int], object]
+    searcher: Searcher,
+    requests: Sequence[Request],
+    on_done: Callable[[int], object],
+    one_shape: bool,
 ) -> list[list[Output]]:
     """The few requests that outgrow their room begin again, in a larger one."""
     outputs: list[list[Output]] = [[] for _ in requests]
     rooms, abandoned = {i: x.room() for i, x in enumerate(requests)}, threading.Event()
+    if one_shape and requests:
+        lengths = [max(side) for side in zip(*(x.lengths for x in requests), strict=True)]
+        most = max(max(x.limit, len(x.guide.tokens) if x.guide else 0) for x in requests)
+        rooms = dict.fromkeys(
+            rooms, Room(shapes.room_for(lengths, most).lengths, power_of_two(most))
+        )
 
     def work(shares: list[_Share]) -> None:
         for done in itertools.chain.from_iterable(itertools.starmap(searcher.search, shares)):
@@ -86,7 +97,8 @@ def _in_pools(
     workers = ThreadPoolExecutor(devices.concurrent_batches())
     try:
         while rooms:
-            for job in [workers.submit(work, x) for x in _shares(searcher, requests, rooms)]:
+            shares = _shares(searcher, requests, rooms, one_shape)
+            for job in [workers.submit(work, own) for own in shares]:
                 job.result()
     finally:  # After Ctrl-C or an error, the others stop at their next pause.
         abandoned.set()
@@ -96,7 +108,7 @@ def _in_pools(
 
 
 def _shares(
-    searcher: Searcher, requests: Sequence[Request], rooms: Mapping[int, Room]
+    searcher: Searcher, requests: Sequence[Request], rooms: Mapping[int, Room], is_fixed: bool
 ) -> list[list[_Share]]:
     """Deals the requests out to each thread's pools, longest first, so that the last are short.
 
@@ -111,6 +123,9 @@ def _shares(
     loads = [0] * len(shares)  # In tokens.
     for room, tickets in sorted(groups.items(), key=lambda group: len(group[1])):
         shape = searcher.shape(room, is_guided, terms)
+        if is_fixed:
+            each = len(tickets) // (len(shares) * len(devices.decoders()))
+            shape = shape._replace(rows=shape.size_for(each // 4), is_fixed=True)
         # A few long lines share one pool, while the other threads begin with the rest.
         rows = len(devices.decoders()) * (shape.rows if 2 * len(tickets) < len(rooms) else 1)
         threads = sorted(range(len(shares)), key=loads.__getitem__)[: -(-len(tickets) // rows)]

@@ -36,15 +36,17 @@ class Shape(NamedTuple):
     room: Room
     is_guided: bool = False
     terms: tuple[int, int] | None = None  # How many a line may have, and of how many tokens.
+    is_fixed: bool = False  # Whether it has all its rows at all times.
 
     @property
     def sizes(self) -> list[int]:
-        return [4**n for n in range(self.rows.bit_length() // 2)] + [self.rows]
+        smaller = () if self.is_fixed else range(self.rows.bit_length() // 2)
+        return [4**n for n in smaller] + [self.rows]
 
     def size_for(self, lines: int) -> int:
         """An empty row costs an accelerator little, and a CPU as much as a full one."""
         if devices.on_cpu():
-            return max(size for size in self.sizes if size <= max(2 * lines - 1, 1))
+            return max((size for size in self.sizes if size < 2 * lines), default=self.sizes[0])
         return next((size for size in self.sizes if size >= lines), self.rows)
 
     def neighbours(self, size: int) -> list[int]:

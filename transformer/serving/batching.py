@@ -8,9 +8,8 @@ import collections
 import contextlib
 import dataclasses
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, InvalidStateError
-from typing import Any
 
 from transformer.config import DecodeConfig
 from transformer.data.buckets import power_of_two
@@ -30,6 +29,7 @@ class Lane:
     def __init__(self, searcher: Searcher, shape: shapes.Shape, pools: int) -> None:
         searcher.rehearse(shape)
         self._searcher, self._shape = searcher, shape
+        self._rows = shape.rows * pools * len(devices.decoders())
         self._waiting = collections.deque[Ticket]()
         self._open = set[Answer]()
         self._changed, self._is_closed = threading.Condition(), False
@@ -37,14 +37,27 @@ class Lane:
         for thread in self._threads:
             thread.start()
 
-    def submit(self, request: Request) -> Answer:
-        answer: Answer = Future()
-        answer.add_done_callback(self._open.discard)
-        with self._changed:
-            self._open.add(answer)
-            self._waiting.append((answer, request))
-            self._changed.notify()
-        return answer
+    def search(
+        self, requests: Iterable[Request], on_done: Callable[[int], object]
+    ) -> list[list[Output] | None]:
+        """No caller queues more than the pools hold, so a long text lets others have their turn.
+
+        Whatever `on_done` raises leaves the rest unsearched.
+        """
+        places, answers = threading.Semaphore(self._rows), []
+        for request in requests:
+            places.acquire()
+            on_done(0)
+            answers.append(answer := Answer())
+            answer.add_done_callback(self._open.discard)
+            answer.add_done_callback(lambda _: places.release())
+            with self._changed:
+                if self._is_closed:
+                    raise RuntimeError("The server has stopped.")
+                self._open.add(answer)
+                self._waiting.append((answer, request))
+                self._changed.notify()
+        return [answer.result() for answer in answers]
 
     def close(self) -> None:
         with self._changed:
@@ -96,21 +109,24 @@ class Batcher:
         warming.of_passes(job, longest)
 
     def __call__(
-        self, members: object, config: DecodeConfig, end: int, requests: Sequence[Request], **_: Any
+        self,
+        members: object,
+        config: DecodeConfig,
+        end: int,
+        requests: Sequence[Request],
+        on_done: Callable[[int], object],
+        shortlist: object,
+        letters: object,
     ) -> list[list[Output]]:
-        assert not any(request.terms for request in requests), "Terms have no shapes of their own."
+        """The model and the search are those of the job that it was made for."""
+        assert letters is None, "Terms have no shapes of their own."
+        usual = {i: x for i, x in enumerate(requests) if shapes.USUAL.holds(x.room())}
+        usual = usual if config.banned_tokens == self._banned else {}
+        found = dict(zip(usual, self._usual.search(usual.values(), on_done), strict=True))
+        rest = {i: x for i, x in enumerate(requests) if found.get(i) is None}
         roomy = self._roomy[config.banned_tokens]
-
-        def submit(request: Request) -> Answer:
-            is_usual = config.banned_tokens == self._banned and shapes.USUAL.holds(request.room())
-            return (self._usual if is_usual else roomy).submit(request)
-
-        def outputs(request: Request, answer: Answer) -> list[Output]:
-            found = answer.result()
-            return (roomy.submit(request).result() if found is None else found) or []
-
-        answers = list(map(submit, requests))
-        return [found[: config.n_best] for found in map(outputs, requests, answers)]
+        found |= zip(rest, roomy.search(rest.values(), on_done), strict=True)
+        return [(found[i] or [])[: config.n_best] for i in range(len(requests))]
 
     def close(self) -> None:
         for lane in (self._usual, *self._roomy.values()):

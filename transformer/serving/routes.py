@@ -69,6 +69,10 @@ class Route(NamedTuple):
             translated(x, [next(best) for _ in own]) for x, own in zip(pages, each, strict=True)
         ]
 
+    def watched(self, check: Callable[[], object]) -> "Route":
+        """What `check` raises, between two lines, ends the work."""
+        return self._replace(job=dataclasses.replace(self.job, on_progress=lambda _: check()))
+
     def _search(self, lines: Sequence[str], count: int) -> list[list[Hypothesis]]:
         """A beam has no more hypotheses than its size, and greedy search has one."""
         job = self.job

@@ -42,18 +42,26 @@ def application(routes: Sequence[Route], rules: Rules) -> Starlette:
     async def translate(request: Request) -> JSONResponse:
         fields = await _fields(request, _WIDEST * rules.max_characters + 2**16)
         _check_access(request, fields.get("api_key"), rules.api_key)
-        query = api.query(fields, routes, rules.max_characters)
+
+        def check_client() -> None:
+            if has_left.done():
+                raise ClientDisconnect
+
+        query = api.query(fields, [x.watched(check_client) for x in routes], rules.max_characters)
         if places.locked():
             raise HTTPException(429, "Slowdown: the server's queue is full", {"Retry-After": "1"})
         async with places:
+            has_left = asyncio.ensure_future(request.receive())  # Nothing else follows the body.
             try:
                 return JSONResponse(await asyncio.wrap_future(threads.submit(api.answer, query)))
-            except InputError:
+            except (InputError, ClientDisconnect):
                 raise
             except Exception as error:  # Its message may quote the text, so it is not logged.
                 stack = "".join(traceback.format_tb(error.__traceback__))
                 log.error("A request has failed with %s:\n%s", type(error).__name__, stack)
                 raise HTTPException(500, "Cannot translate text") from None
+            finally:
+                has_left.cancel()
 
     async def languages(request: Request) -> JSONResponse:
         return JSONResponse(api.languages(routes))
@@ -81,8 +89,13 @@ def application(routes: Sequence[Route], rules: Rules) -> Starlette:
 def _check_access(request: Request, given: object, key: str | None) -> None:
     """Without a key, a proxy or a web page must not reach the server under another name."""
     if not key:
-        if not sockets.is_local_name(request.headers.get("host", "localhost")):
-            raise HTTPException(403, "Without an API key, this server answers only as localhost")
+        names = (
+            request.headers.get(x, "localhost").rpartition("//")[2] for x in ("host", "origin")
+        )
+        if not all(map(sockets.is_local_name, names)):
+            raise HTTPException(
+                403, "Without an API key, this server answers only as and to localhost"
+            )
     elif not given:
         raise HTTPException(400, "Please contact the server operator to get an API key")
     elif not hmac.compare_digest(ascii(given), ascii(key)):

@@ -59,7 +59,8 @@ class Plan:
 
     @functools.cached_property
     def training_text(self) -> dict[str, float]:
-        return doubts.profile(list(itertools.chain(*self._samples.values())), self.tokenizer)
+        pairs = list(itertools.chain(*self._samples.values()))
+        return doubts.profile(pairs, self.tokenizer, self.config.data.subwords == "characters")
 
     @functools.cached_property
     def _samples(self) -> dict[str, list[Pair]]:

@@ -13,6 +13,7 @@ from transformer import losses, models
 from transformer.data.examples import Spelling
 from transformer.data.packing import Batches
 from transformer.data.parallel import Parallel
+from transformer.inference import generation
 from transformer.interface import Batch, Tree
 from transformer.metrics import reported, strings
 from transformer.runtime import devices, hosts
@@ -84,7 +85,8 @@ def quiet_translator(plan: Plan, params: Tree) -> Translator:
     # So that a confidence is the merit that is to be calibrated.
     text = {**plan.training_text, "offset": 0.0, "slope": 1.0}
     trained = Trained(config, plan.tokenizer.as_trained(), params, text, rules=plan.rules)
-    return Translator(trained, quiet=True, longest=config.longest_validated)
+    generate = functools.partial(generation.generate, one_shape=True)  # It is used a few times.
+    return Translator(trained, quiet=True, longest=config.longest_validated, generate=generate)
 
 
 class Validator:

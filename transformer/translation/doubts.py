@@ -14,9 +14,9 @@ import numpy as np
 from transformer.data import habits
 from transformer.data.parallel import Pair
 from transformer.tokenizer import Tokenizer
-from transformer.translation import casing, spans
+from transformer.translation import casing, memory, spans
 from transformer.translation.requests import Requester
-from transformer.translation.results import Hypothesis, Part
+from transformer.translation.results import Hypothesis, Part, length_divisor
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +25,8 @@ _LOOP = re.compile(r"(.{4,200}?)\1{2}|(.{1,3}?)\2{5}|(.{30,300}?)\3", re.DOTALL)
 _ATTACHED = re.compile(r"[^\W\d][,.!?](?:\s|$)")  # Text that is tokenised has a space between.
 _DETACHED = re.compile(r" [,.](?:\s|$)")
 _LETTERS = re.compile(r"[^\W\d]{2}")  # A stand-in has only its X.
-_SLACK = 10  # Characters that are added to both lengths of a ratio, since short lines vary most.
+# Characters that are added to both lengths of a ratio, since short sentences vary most.
+_SLACK, _SLACK_OF_WORDS = 10, 2
 
 
 class Expectations(NamedTuple):
@@ -43,11 +44,11 @@ class Expectations(NamedTuple):
     slope: float = 0.8
 
 
-def profile(pairs: Sequence[Pair], tokenizer: Tokenizer) -> dict[str, float]:
+def profile(pairs: Sequence[Pair], tokenizer: Tokenizer, by_characters: bool) -> dict[str, float]:
     """What a run remembers of its training text, as fields of `Expectations`."""
     sources = [pair[0] for pair in pairs]
     styles = np.array([len(_DETACHED.findall(x)) - len(_ATTACHED.findall(x)) for x in sources])
-    ratios = [_length_ratio(pair[0], pair[-1]) for pair in pairs]
+    ratios = [_length_ratio(pair[0], pair[-1], by_characters) for pair in pairs]
     low, middle, high = np.percentile(ratios, (16, 50, 84)).tolist()
     tokens = sum(len(tokenizer.encode(line)) for line in sources)
     return {
@@ -82,12 +83,13 @@ def _judged(part: Part, one: Hypothesis, requester: Requester, usual: Expectatio
     """Its merit is a token's mean probability, less for each sign that it has gone astray."""
     assert part.request
     source, config, count = part.shown.text, requester.config, len(one.tokens)
-    length = count if config.length_form == "power" else (5 + count) / 6
     # One more token of middling probability keeps a short output from seeming certain.
-    log_prob = (min(one.score * length**config.length_penalty, 0) - 1) / (count + 1)
+    log_prob = (min(one.score * length_divisor(one, config), 0) - 1) / (count + 1)
     excess = strangeness = repetition = 0.0
+    if usual.translates or (usual.by_characters and requester.model.has_encoder):
+        ratio = _length_ratio(source, one.text, usual.by_characters)
+        excess = (ratio - usual.length_ratio) / usual.length_spread
     if usual.translates:
-        excess = (_length_ratio(source, one.text) - usual.length_ratio) / usual.length_spread
         strangeness = _strangeness(source, requester.tokenizer, usual)
         repetition = max(_repetition(one.tokens) - _repetition(part.request.source or []), 0)
     failures = {
@@ -99,6 +101,7 @@ def _judged(part: Part, one: Hypothesis, requester: Requester, usual: Expectatio
         "too short": excess < -3.5 or (usual.translates and _has_lost_all_words(source, one.text)),
         "too long": excess > 3.5,
         "unlikely": usual.translates and log_prob < math.log(0.25),
+        "same as another line": _repeats_match(part, one.text),
         "unlike the training text": strangeness > 0.5,
         "unknown characters": requester.tokenizer.unknown_token in one.tokens
         or (usual.by_characters and not casing.is_learned(source, requester.tokenizer)),
@@ -118,7 +121,21 @@ def _is_foreign(part: Part, tokenizer: Tokenizer) -> bool:
     return any(map(str.isalpha, tokenizer.unlearned_characters(held)))
 
 
+def _repeats_match(part: Part, output: str) -> bool:
+    """Whether it has the very words of a near match's target, though the sources' words differ."""
+
+    def words(text: str) -> list[str]:
+        return [word for word in memory.words(text) if word.isalnum()]
+
+    match, line = part.match, spans.spelled(part.text, part.spans)
+    return bool(
+        match and words(output) == words(match.target) and words(line) != words(match.source)
+    )
+
+
 def _has_lost_all_words(source: str, output: str) -> bool:
+    if not output.strip():
+        return bool(source.strip())
     return bool(_LETTERS.search(source)) and not any(c.isalpha() and c != "X" for c in output)
 
 
@@ -132,8 +149,9 @@ def _repetition(tokens: Sequence[int]) -> float:
     return (len(pairs) - len(set(pairs))) / max(len(pairs), 1)
 
 
-def _length_ratio(source: str, target: str) -> float:
-    return math.log((habits.size(target) + _SLACK) / (habits.size(source) + _SLACK))
+def _length_ratio(source: str, target: str, by_characters: bool) -> float:
+    slack = _SLACK_OF_WORDS if by_characters else _SLACK
+    return math.log((habits.size(target) + slack) / (habits.size(source) + slack))
 
 
 def _strangeness(line: str, tokenizer: Tokenizer, usual: Expectations) -> float:

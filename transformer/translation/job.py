@@ -13,6 +13,8 @@ from transformer.translation.requests import Requester
 from transformer.translation.results import Line
 from transformer.translation.terms import Speller
 
+Generate = Callable[..., list[list[Output]]]
+
 
 @dataclasses.dataclass(frozen=True)
 class Job:
@@ -31,7 +33,7 @@ class Job:
     expectations: Expectations
     speller: Speller  # The translator keeps it from call to call.
     # Takes the place of `generation.generate`. A server has its requests share pools that way.
-    generate: Callable[..., list[list[Output]]] | None = None
+    generate: Generate | None = None
 
     @property
     def config(self) -> DecodeConfig:

@@ -35,9 +35,12 @@ def language(trained: Trained, config: DecodeConfig, prefix: str) -> str | None:
 
 
 def columns(trained: Trained, prefix: str) -> Mapping[str, str]:
-    """What a table may call the two sides."""
-    named = _DIRECTION.search(prefix)
-    return named.groupdict() if named else trained.columns
+    """What a table may call the two sides, for the task that a prefix or its tag names."""
+    if named := _DIRECTION.search(prefix):
+        return named.groupdict()
+    own = [x for x in trained.directions if x.tag == prefix.partition(" ")[0]]
+    sides = {side: {getattr(x, side) for x in own} for side in ("source", "target")}
+    return {k: x.pop() for k, x in sides.items() if len(x) == 1 and all(x)} or trained.columns
 
 
 def expectations(trained: Trained, translates: bool) -> Expectations:

@@ -2,12 +2,19 @@
 
 import dataclasses
 
-from transformer.inference import passes
+from transformer.inference import ensemble, passes
 from transformer.search import guiding
 from transformer.translation import casing, reusing, spans
 from transformer.translation.job import Job
 from transformer.translation.memory import Match, has_same_items
-from transformer.translation.results import Hypothesis, Line, Part, parts_of, with_parts
+from transformer.translation.results import (
+    Hypothesis,
+    Line,
+    Part,
+    length_divisor,
+    parts_of,
+    with_parts,
+)
 
 _BONUS = 5.0  # At a similarity of 1.
 
@@ -45,6 +52,28 @@ def guide(lines: list[Line], job: Job) -> list[Line]:
         text = guiding.Text(tokens, _BONUS * case.match.similarity)
         parts[i] = parts[i]._replace(match=case.match, request=case.request._replace(guide=text))
     return with_parts(lines, parts)
+
+
+def score_unguided(lines: list[Line], job: Job) -> list[Line]:
+    """Takes the guide's reward out of the scores, or a wrong near match would seem certain."""
+    parts = parts_of(lines)
+    pairs = [
+        passes.Pair(part.request.source, part.request.prompt, one.tokens)
+        for part in parts
+        if part.request and part.match
+        for one in part.hypotheses
+    ]
+    found = zip(*(reusing.expected(pairs, member) for member in job.members), strict=True)
+
+    def scored(one: Hypothesis) -> Hypothesis:
+        each = [own.log_probs[: len(one.tokens)].tolist() for own in next(found)]
+        log_prob = sum(ensemble.mean_of_scores(each))
+        return dataclasses.replace(one, score=log_prob / length_divisor(one, job.config))
+
+    def own(part: Part) -> Part:
+        return part._replace(hypotheses=list(map(scored, part.hypotheses)))
+
+    return with_parts(lines, (own(x) if x.request and x.match else x for x in parts))
 
 
 def note_matches(lines: list[Line], job: Job) -> list[Line]:

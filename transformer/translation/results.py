@@ -107,6 +107,12 @@ def hypothesis(
     return Hypothesis(words, output.score, output.tokens, cut_off, output.exact)
 
 
+def length_divisor(one: Hypothesis, config: DecodeConfig) -> float:
+    """What the search has divided its log-probability by."""
+    length = len(one.tokens) if config.length_form == "power" else (5 + len(one.tokens)) / 6
+    return length**config.length_penalty
+
+
 def joined(parts: Sequence[Hypothesis]) -> Hypothesis:
     """One hypothesis for the parts of a line. Their scores count by their lengths."""
     if len(parts) == 1:

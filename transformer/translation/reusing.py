@@ -15,6 +15,7 @@ from transformer import losses, models
 from transformer.config import ModelConfig
 from transformer.inference import passes
 from transformer.inference.pool import Request
+from transformer.inference.searcher import Member
 from transformer.interface import AnyArray, Batch, Tree
 from transformer.search import guiding, ranking
 from transformer.translation import alignment, memory
@@ -49,7 +50,7 @@ def safe_tokens(cases: Sequence[Case], job: Job) -> Iterator[list[int]]:
     pairs = [
         x for case in cases for x in (case.pair, case.pair._replace(source=case.request.source))
     ]
-    found = expected(pairs, job)
+    found = expected(pairs, job.members[0])
     for case, *both in zip(cases, found[::2], found[1::2], strict=True):
         ids, words = case.pair.target, list(memory.WORD.finditer(case.match.target))
         then, now = (_Expected(*(x[: len(ids)] for x in own)) for own in both)
@@ -63,8 +64,8 @@ def safe_tokens(cases: Sequence[Case], job: Job) -> Iterator[list[int]]:
         yield np.where(is_unsafe, guiding.GAP, ids).tolist()
 
 
-def expected(pairs: Sequence[passes.Pair], job: Job) -> list[_Expected]:
-    return passes.run(_expected, *job.members[0], pairs, None, coarse=True) if pairs else []
+def expected(pairs: Sequence[passes.Pair], member: Member) -> list[_Expected]:
+    return passes.run(_expected, *member, pairs, None, coarse=True) if pairs else []
 
 
 def _expected(model: ModelConfig, params: Tree, batch: Batch) -> _Expected:

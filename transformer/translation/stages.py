@@ -167,6 +167,7 @@ STAGES: list[Stage] = [
     searching.search,
     searching.try_again,
     searching.spell_all,
+    recalling.score_unguided,
     judge,
     lone_words.shorten,
     rank_candidates,

@@ -24,7 +24,7 @@ from transformer.storage.runs import Trained, Weights
 from transformer.translation import alignment, doubts, learned, prose, sentences, stages, terms
 from transformer.translation import options as settings
 from transformer.translation.glossary import Glossary
-from transformer.translation.job import Job
+from transformer.translation.job import Generate, Job
 from transformer.translation.memory import Layout, Memory
 from transformer.translation.requests import Requester
 from transformer.translation.results import Activations, Encoding, Hypothesis, Score
@@ -41,11 +41,13 @@ class Translator:
         quiet: bool = False,
         others: Sequence[Trained] = (),
         longest: int | None = None,
+        generate: Generate | None = None,
     ) -> None:
         """With `quiet`, long lines and doubtful input get no warning.
 
         With `others` it is an ensemble, whose config and params are those of its first member.
-        `longest` takes the place of the model's own limit on a line's tokens.
+        `longest` takes the place of the model's own limit on a line's tokens, and `generate` that
+        of `generation.generate`.
         """
         self.config, self.tokenizer = trained.config, trained.tokenizer
         self._models = [one.config.model for one in (trained, *others)]
@@ -54,6 +56,7 @@ class Translator:
             dataclasses.replace(one, params=None).prefix for one in (trained, *others)
         ]
         self._encoding, self._quiet, self._longest = encoding, quiet, longest
+        self._generate = generate
         self.trained = dataclasses.replace(trained, params=None)  # All else that is known of it.
         self._shortlists, self._speller = Shortlists(encoding), terms.Speller(trained.tokenizer)
 
@@ -158,6 +161,7 @@ class Translator:
             learned.language(self.trained, config, requester.prefix),
             learned.expectations(self.trained, bool(rules)),
             self._speller,
+            self._generate,
         )
 
     def score(
@@ -250,9 +254,11 @@ class Translator:
         config = self.decode_config(**{name: x for name, x in options.items() if x is not None})
         return learned.rules(self.trained, config, self._prefixes[0](config.tag, prefix))
 
-    def read_memory(self, path: str | Path, *, prefix: str | None = None, **layout: Any) -> Memory:
+    def read_memory(
+        self, path: str | Path, *, prefix: str | None = None, tag: str | None = None, **layout: Any
+    ) -> Memory:
         """For many searches, or with a `source_column`, `header` or the like."""
-        columns = learned.columns(self.trained, prefix or "")
+        columns = learned.columns(self.trained, f"{tag or ''} {prefix or ''}".strip())
         return Memory.read(path, Layout(encoding=self._encoding, **layout), columns)
 
     def decode_config(self, **options: Any) -> DecodeConfig:

@@ -23,6 +23,6 @@ def of_passes(job: Job, longest: int) -> None:
     for length in passes.coarse_lengths(job.members[0].config, longest):
         pairs = [passes.Pair([0] * length, [0], [0])]
         if job.memories:
-            reusing.expected(pairs, job)
+            reusing.expected(pairs, job.members[0])
         with contextlib.suppress(InputError):  # The model has no attention to go by.
             alignment.attention_of(pairs if job.rules else [], job)

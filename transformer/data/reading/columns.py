@@ -137,9 +137,15 @@ def choose(
             for side, i in guessed.items()
         )
         has_rival = "target" in guessed and len(sides) > 1 and _has_rival(chosen, cells)
-        if len(others) != len(unchosen) or is_doubtful or has_rival:
+        # A model may read a sister language, but it writes only its own.
+        written = (known or {}).get("target", "")
+        is_foreign = "target" in guessed and _are_other_languages(
+            written, own_names[chosen["target"]]
+        )
+        if len(others) != len(unchosen) or is_doubtful or has_rival or is_foreign:
+            but = f", and none for the model's {written}" * is_foreign
             raise InputError(
-                f"{name} has the columns {listing}. Choose by name or number: "
+                f"{name} has the columns {listing}{but}. Choose by name or number: "
                 f"{' and '.join(options[side] for side in unchosen)}.{samples}"
             )
         for side, i in guessed.items():
@@ -181,6 +187,11 @@ def _has_rival(chosen: Mapping[str, int], cells: list[list[str]]) -> bool:
 
 def _is_language(name: str) -> bool:
     return bool((one := heading(name)) and one.has_language)
+
+
+def _are_other_languages(*names: str) -> bool:
+    found = [heading(name) for name in names if _is_language(name)]
+    return len({one.meaning for one in found if one}) > 1
 
 
 def _is(name: str, side: str) -> bool:
