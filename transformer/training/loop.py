@@ -26,7 +26,7 @@ from transformer.translation.translator import Translator
 
 log = logging.getLogger(__name__)
 
-_COMPILING = 10.0  # About the seconds that the programs of decoding take, after tuning.
+_COMPILING = 15.0  # About the seconds that the programs of decoding take, after tuning.
 
 
 def train(config: Config, workdir: str | Path, *, is_auxiliary: bool = False) -> Run:

@@ -205,7 +205,7 @@ def _regularisation(choose: Choose, config: Config, passes: float, steps: float)
         # A word can be guessed from its sentence, but hardly a letter from its word.
         choose("model.token_dropout", 0.0 if by_characters else round(dropout / 3, 2))
         choose("train.dropout_warmup_steps", _rounded(steps * min(5 / passes, 0.5)))
-    if passes >= 25 and not by_characters:
+    if passes >= 100 and not by_characters:
         choose("data.subword_sampling", 0.1)
 
 
