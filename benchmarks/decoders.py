@@ -23,7 +23,7 @@ def ours(job: Job) -> Decode:
     options: Job = {name: job[name] for name in ("shortlist", "dtype") if name in job}
     if not job.get("own_search"):
         options |= {name: job[name] for name in ("beam_size", "max_length", "min_length")}
-        options |= {"stop": "full", "length_penalty": 1.0}
+        options |= {"stop": "full", "length_penalty": 1.0, "no_repeat_ngram": 0}
     options["raw"] = job.get("raw", True)  # As the peers are.
     return lambda lines: [(one.text, len(one.tokens)) for (one,) in model.search(lines, **options)]
 

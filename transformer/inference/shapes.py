@@ -93,7 +93,8 @@ def rows_for(
     if devices.on_cpu() and not config.batch_size:  # Each step reads all weights anyway.
         spare = min(spare, max(4 * weights, _THRIFTY))
     fitting = spare // sum(row_bytes(room, model, config.hypotheses) for model in models)
-    return wanted if wanted <= fitting else power_of_two(max(fitting, 1) + 1) // 2
+    power = power_of_two(max(fitting, 1) + 1) // 2  # Few sizes, since free memory varies.
+    return wanted if wanted <= fitting else power * 3 // 2 if 2 * fitting >= 3 * power else power
 
 
 def row_bytes(room: Room, model: ModelConfig, hypotheses: int) -> int:
