@@ -10,8 +10,8 @@ from transformer.runtime import devices
 
 _SHORT, _BRIEF = 64, 16  # The least room for an input, and for an output that has a low limit.
 _ANSWER = 512  # The most room that a language model is given at first.
-_INTAKES = 8  # A large pool reads new lines in groups of this fraction of its rows.
-_SMALL = 16  # The most rows of a pool that reads them one by one.
+_INTAKES = 8  # A pool reads new lines in groups of this fraction of its rows.
+_SMALL = 16  # Up to so many rows, a pool that is not at its largest pads lines to few lengths.
 _THRIFTY = 200 * 2**20  # The bytes that a pool may take on a CPU, if the weights take fewer.
 
 
@@ -59,11 +59,11 @@ class Shape(NamedTuple):
 
     def intake(self, size: int) -> int:
         """How many lines a pool of this size reads at once."""
-        return math.ceil(size / _INTAKES) if size > _SMALL or size == self.rows else 1
+        return math.ceil(size / _INTAKES)
 
     def padded(self, lengths: Sequence[int], size: int) -> tuple[int, ...]:
         """The lengths at which it reads lines of up to these."""
-        pad = padded_length if self.intake(size) > 1 else coarse_length
+        pad = padded_length if size > _SMALL or size == self.rows > _INTAKES else coarse_length
         sides = zip(lengths, self.room.lengths, strict=True)
         return tuple(min(pad(max(length, 2)), most) for length, most in sides)
 
