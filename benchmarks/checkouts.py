@@ -84,7 +84,9 @@ def _worker(stack: contextlib.ExitStack, module: str, checkout: Path) -> harness
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("other", type=Path, help="the other checkout")
-    parser.add_argument("--data_dir", type=os.path.abspath, help="as data.dir; default: download Multi30k")
+    parser.add_argument(
+        "--data_dir", type=os.path.abspath, help="as data.dir; default: download Multi30k"
+    )
     for side in ("both", "ours", "theirs"):
         purpose = 'changes to the preset multi30k, such as {"model.width": 192}'
         parser.add_argument(f"--{side}", type=json.loads, default={}, help=purpose)
