@@ -134,7 +134,7 @@ def test_a_vocabulary_of_characters_is_exported_unless_it_joins_hangul(tmp_path)
     [
         ({"gated": True}, "model.gated is True where it needs False"),
         ({"positions": "none"}, "model.positions is none where it needs sinusoidal"),
-        ({"positions": "rotary"}, "trained with model.positions=sinusoidal"),
+        ({"positions": "rotary"}, "ctranslate2, or train with model.positions=sinusoidal"),
         ({"key_value_heads": 1}, "model.key_value_heads is 1 where it needs 2"),
         ({"head_width": 3}, "model.head_width is 3 where it needs 8"),
         ({"family": "decoder_only"}, "nearest is gpt2, but model.norm_position is post"),

@@ -121,7 +121,7 @@ def test_back_translation_turns_the_pairs_around_and_drops_faults(pairs, tmp_pat
 
     monkeypatch.setattr(Run, "load", Mock())
     monkeypatch.setattr(Run, "shows", Mock())
-    monkeypatch.setattr(back_translation.distillation, "fingerprint", lambda _: str(tmp_path))
+    monkeypatch.setattr(back_translation.portions, "identity", lambda *_: str(tmp_path))
     monkeypatch.setattr(back_translation, "Translator", Mock(return_value=Mock(search=search)))
     back_translation.prepare(config, real, run, Budget(config.train), train)
     (reverse,) = corpora.read(train.call_args[0][0])
