@@ -20,8 +20,8 @@ from transformer.training import corpora
 log = logging.getLogger(__name__)
 
 _SAMPLE = 5000
-# Text on another subject comes to over 0.8 of what is usual, and a sister language to less.
-_SAME_LANGUAGE = 0.8
+# News after captions comes to 0.78 of what is usual, and Lower after Upper Sorbian to 0.74.
+_SAME_LANGUAGE = 0.76
 
 
 def found(config: Config, own: Sequence[Corpus]) -> list[Corpus]:
