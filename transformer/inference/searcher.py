@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from transformer import kernels, models
@@ -74,7 +75,7 @@ class Searcher:
         self, room: Room, is_guided: bool, terms: tuple[int, int] | None = None, searches: int = 1
     ) -> Shape:
         """The largest that suits it, if so many `searches` may run at once."""
-        weights = models.param_count(self._weights.params)
+        weights = sum(x.nbytes for x in jax.tree.leaves(self._weights.params))
         rows = shapes.rows_for(room, self._models, self.config, weights, searches)
         return Shape(rows, room, is_guided, terms)
 

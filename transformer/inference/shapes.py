@@ -12,7 +12,7 @@ _SHORT, _BRIEF = 64, 16  # The least room for an input, and for an output that h
 _ANSWER = 512  # The most room that a language model is given at first.
 _INTAKES = 8  # A pool reads new lines in groups of this fraction of its rows.
 _SMALL = 16  # Up to so many rows, a pool that is not at its largest pads lines to few lengths.
-_THRIFTY = 200 * 2**20  # The bytes that a pool may take on a CPU, if the weights take fewer.
+_THRIFTY = 192 * 2**20  # The bytes that a pool may take on a CPU, if the weights take fewer.
 
 
 class Room(NamedTuple):
@@ -85,13 +85,13 @@ def room_for(lengths: Sequence[int], limit: int, steps: int = 0) -> Room:
 def rows_for(
     room: Room, models: Sequence[ModelConfig], config: DecodeConfig, weights: int, searches: int = 1
 ) -> int:
-    """As many as keep products at full speed, and fit beside the `weights` and other `searches`."""
+    """As many as keep products at full speed, beside `weights` bytes and other `searches`."""
     width = max(model.width for model in models)
     wanted = config.batch_size or devices.decoding_rows(width * config.hypotheses)
     # A pool is copied when its size changes, and a step needs scratch memory.
     spare = devices.free_memory() // (3 * searches * devices.concurrent_batches())
     if devices.on_cpu() and not config.batch_size:  # Each step reads all weights anyway.
-        spare = min(spare, max(4 * weights, _THRIFTY))
+        spare = min(spare, max(weights, _THRIFTY))
     fitting = spare // sum(row_bytes(room, model, config.hypotheses) for model in models)
     power = power_of_two(max(fitting, 1) + 1) // 2  # Few sizes, since free memory varies.
     return wanted if wanted <= fitting else power * 3 // 2 if 2 * fitting >= 3 * power else power
