@@ -169,6 +169,7 @@ def test_broken_requests_and_clients_that_hang_up_disturb_no_other(server):
     assert server.send(iter([b" " * 60_000] * 2))[0] == 413
     assert server.send("", method="GET") == (405, {"error": "Method Not Allowed"})
     assert server.send("{}", Host="example.org")[0] == 403
+    assert server.send("{}", Host="example.org//localhost")[0] == 403
     assert server.send("{}", Origin="https://example.org")[0] == 403
     assert server.send("{}", Origin="http://localhost:8000")[0] == 400
     body = json.dumps({"q": [DOG] * 50, "source": "en", "target": "de"})

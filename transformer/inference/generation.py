@@ -12,7 +12,7 @@ import numpy as np
 from transformer.config import DecodeConfig, user_code
 from transformer.data.buckets import power_of_two
 from transformer.inference import precision, shapes
-from transformer.inference.pool import Request, Ticket, task_for
+from transformer.inference.pool import Request, Ticket, longest, task_for
 from transformer.inference.searcher import (
     Member,
     Models,
@@ -76,10 +76,9 @@ def _in_pools(
     outputs: list[list[Output]] = [[] for _ in requests]
     rooms, abandoned = {i: x.room() for i, x in enumerate(requests)}, threading.Event()
     if one_shape and requests:
-        lengths = [max(side) for side in zip(*(x.lengths for x in requests), strict=True)]
         most = max(max(x.limit, len(x.guide.tokens) if x.guide else 0) for x in requests)
         rooms = dict.fromkeys(
-            rooms, Room(shapes.room_for(lengths, most).lengths, power_of_two(most))
+            rooms, Room(shapes.room_for(longest(requests), most).lengths, power_of_two(most))
         )
 
     def work(shares: list[_Share]) -> None:

@@ -59,7 +59,7 @@ class Searches(NamedTuple):
 
 def task_for(requests: Sequence[Request | None], lengths: Sequence[int] = ()) -> loop.Task:
     """The requests as arrays, padded to `lengths` or else as they need. None is an empty row."""
-    lengths = lengths or list(map(padded_length, _longest(requests)))
+    lengths = lengths or list(map(padded_length, longest(requests)))
     rows = [request or Request([], [], limit=0, line=0) for request in requests]
     source = lay_out([[r.source or []] for r in rows], lengths[0]) if len(lengths) > 1 else None
     target = lay_out([[r.prompt] for r in rows], lengths[-1], pad_left=True)
@@ -71,7 +71,7 @@ def task_for(requests: Sequence[Request | None], lengths: Sequence[int] = ()) ->
     )
 
 
-def _longest(requests: Sequence[Request | None]) -> list[int]:
+def longest(requests: Sequence[Request | None]) -> list[int]:
     return [max(side) for side in zip(*(r.lengths for r in requests if r), strict=True)]
 
 
@@ -178,7 +178,7 @@ class Pool:
             if waiting and (free >= intake).any():
                 new, rows = _admit(waiting, holds, intake)
                 if requests := [ticket[1] for ticket in new.flat if ticket]:
-                    lengths = shape.padded(_longest(requests), size)
+                    lengths = shape.padded(longest(requests), size)
                     searches = self._entered(
                         params, searches, self._task(new, shape, lengths), rows
                     )

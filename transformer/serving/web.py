@@ -89,10 +89,8 @@ def application(routes: Sequence[Route], rules: Rules) -> Starlette:
 def _check_access(request: Request, given: object, key: str | None) -> None:
     """Without a key, a proxy or a web page must not reach the server under another name."""
     if not key:
-        names = (
-            request.headers.get(x, "localhost").rpartition("//")[2] for x in ("host", "origin")
-        )
-        if not all(map(sockets.is_local_name, names)):
+        host, origin = (request.headers.get(x, "localhost") for x in ("host", "origin"))
+        if not all(map(sockets.is_local_name, (host, origin.rpartition("//")[2]))):
             raise HTTPException(
                 403, "Without an API key, this server answers only as and to localhost"
             )

@@ -127,10 +127,9 @@ def _repeats_match(part: Part, output: str) -> bool:
     def words(text: str) -> list[str]:
         return [word for word in memory.words(text) if word.isalnum()]
 
-    match, line = part.match, spans.spelled(part.text, part.spans)
-    return bool(
-        match and words(output) == words(match.target) and words(line) != words(match.source)
-    )
+    if not part.match or words(output) != words(part.match.target):
+        return False
+    return words(spans.spelled(part.text, part.spans)) != words(part.match.source)
 
 
 def _has_lost_all_words(source: str, output: str) -> bool:
