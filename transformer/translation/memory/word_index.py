@@ -9,9 +9,8 @@ import numpy as np
 
 # The rarest words of a query select the candidates, whose edit distance is then computed.
 _QUERY_WORDS, _CANDIDATES = 10, 30
-_COMMON_SHARE = (
-    1 / 16
-)  # A word that is in this share of the sentences gets a mask over all of them.
+# A word that is in this share of the sentences gets a mask over all of them.
+_COMMON_SHARE = 1 / 16
 
 
 class WordIndex:

@@ -1,4 +1,4 @@
-"""The short way for plain lines, which skip the stages that could not change them.
+"""The fast path for plain lines, which skip the stages that could not change them.
 
 A plain line is one sentence of the usual length, with only known letters, digits and ordinary
 punctuation. It has no span to protect and nothing to split, so it gets its search request at once.
@@ -25,7 +25,7 @@ _OPENING = re.compile(r"['\"‘“„«]?[^\W\d](?!\w{0,3}\))")
 def prepare(lines: list[Line], job: Job) -> list[Line]:
     """Sets `is_plain` on each plain line, and gives its one part a search request."""
     requester = job.requester
-    looks_plain = _test_for(
+    looks_plain = _plain_text_predicate(
         set("".join(part.text for part in parts_of(lines))), requester.tokenizer
     )
     cased = {
@@ -49,7 +49,7 @@ def prepare(lines: list[Line], job: Job) -> list[Line]:
     return lines
 
 
-def _test_for(alphabet: set[str], tokenizer: Tokenizer) -> Callable[[str], bool]:
+def _plain_text_predicate(alphabet: set[str], tokenizer: Tokenizer) -> Callable[[str], bool]:
     """Returns a function that tells whether a text in this alphabet is plain but for its length."""
     known = {character for character in alphabet if not tokenizer.unlearned_characters(character)}
     inner, final = set(filter(_is_ordinary, known)), "".join(known & set(_FINAL_PUNCTUATION))

@@ -98,7 +98,9 @@ def plain_share_if_both_ways_agree(translator, lines, monkeypatch, **options):
         {"no_repeat_ngram": 2, "sentences": False},
     ],
 )
-def test_a_plain_line_ends_as_it_would_on_the_full_way(erratic_translator, monkeypatch, options):
+def test_a_plain_line_ends_as_it_would_on_the_full_pipeline(
+    erratic_translator, monkeypatch, options
+):
     lines = random_lines(400, seed=len(str(options)))
     share = plain_share_if_both_ways_agree(erratic_translator, lines, monkeypatch, **options)
     assert 0.05 < share < 0.6
