@@ -19,7 +19,7 @@ from transformer.layers.embeddings import Projection
 from transformer.runtime import devices
 
 # Tokens whose logits are held at once. On a CPU they are few enough to stay in its cache.
-_CPU_CHUNK, _ACCELERATOR_CHUNK = 256, 4096
+_CPU_CHUNK, ACCELERATOR_CHUNK = 256, 4096
 
 
 def cross_entropy(
@@ -106,7 +106,7 @@ def _loss_and_gradients(
     factors: jnp.dtype,  # The type that the factors of products have.
 ) -> tuple[jax.Array, Tree]:
     vocab, width = projection.table.shape
-    most = _CPU_CHUNK if devices.on_cpu() else _ACCELERATOR_CHUNK
+    most = _CPU_CHUNK if devices.on_cpu() else ACCELERATOR_CHUNK
     chunks = -(-labels.size // most)
 
     def chunked(x: jax.Array) -> jax.Array:

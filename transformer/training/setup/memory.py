@@ -11,6 +11,7 @@ import jax
 
 from transformer import kernels, models
 from transformer.config import Config, ModelConfig, registry
+from transformer.kernels import loss
 from transformer.runtime import devices, hosts
 from transformer.storage import param_shapes
 from transformer.training.setup import checks
@@ -19,7 +20,6 @@ log = logging.getLogger(__name__)
 
 _PLANNED_SHARE = 0.95  # The rest of a device's memory is for libraries, and for fragmentation.
 _ROOMY_SHARE = 0.5  # A preset's micro-batches are merged only while they leave this much free.
-_LOSS_CHUNK = 4096  # The kernel of the loss holds the logits of this many tokens.
 
 
 def fitted(config: Config, rows: int, lengths: Sequence[int], may_change: bool) -> Config:
@@ -137,5 +137,5 @@ def _logit_bytes(config: Config, tokens: int) -> int:
     """Returns the bytes of a micro-batch's logits and of their gradient."""
     is_own_loss = config.train.consistency or registry.extensions(config.train)
     if kernels.enabled() and not (is_own_loss or config.model.output_layer):
-        return 2 * 4 * min(tokens, _LOSS_CHUNK) * config.model.vocab_size
+        return 2 * 4 * min(tokens, loss.ACCELERATOR_CHUNK) * config.model.vocab_size
     return (6 if config.train.consistency else 3) * 4 * tokens * config.model.vocab_size
