@@ -86,6 +86,14 @@ def shared_data():
 
 
 @pytest.fixture
+def installed_kernels():
+    from transformer import kernels
+
+    with kernels.switch(True):
+        kernels.install()
+
+
+@pytest.fixture
 def forget(tmp_path, monkeypatch):
     """Works among copies of the examples. Returns a function that removes all extensions."""
     from transformer.config import registry

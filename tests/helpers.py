@@ -37,6 +37,11 @@ TINY_FLAGS = [
 ]
 
 
+def normal(*shape):
+    """Returns standard normal numbers that depend on the shape alone."""
+    return np.random.default_rng(shape).normal(size=shape).astype(np.float32)
+
+
 def random_params(config, seed=0):
     """Weights with no zero biases or unit scales, which would hide a mix-up."""
     rng = np.random.default_rng(seed)

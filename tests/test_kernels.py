@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from tests import lowering
-from tests.helpers import END, ROOT, START, TINY, random_params
+from tests.helpers import END, ROOT, START, TINY, normal, random_params
 from transformer import kernels, losses, masks
 from transformer.config import Config, DecodeConfig
 from transformer.data.rows import teacher_forcing
@@ -25,20 +25,13 @@ from transformer.training import optimizer
 from transformer.training.steps.compiled_step import initial_state, make_train_step
 from transformer.training.steps.schedules import Schedule
 
-pytestmark = pytest.mark.skipif(
-    not all(map(installation.is_valid, installation.KERNELS)),
-    reason="a formula is edited, so its kernel is off",
-)
-
-
-@pytest.fixture(autouse=True)
-def _installed():
-    with kernels.switch(True):
-        kernels.install()
-
-
-def normal(*shape):
-    return np.random.default_rng(shape).normal(size=shape).astype(np.float32)
+pytestmark = [
+    pytest.mark.usefixtures("installed_kernels"),
+    pytest.mark.skipif(
+        not all(map(installation.is_valid, installation.KERNELS)),
+        reason="a formula is edited, so its kernel is off",
+    ),
+]
 
 
 def assert_kernel_equals_formula(function, *inputs, tolerance=1e-5):
@@ -122,7 +115,7 @@ def test_attention_that_skips_padded_keys(seen_by, bias_rows):
     mask = (last == 0) | (last < 0) & (normal(13, seen_by, 140) > 0)
 
     def attend(queries, memory, bias):
-        with hints.given(attention="native"):
+        with hints.given(decoding=True):
             return attention.dot_product_attention(queries, *memory, mask, bias=bias)
 
     assert_kernel_equals_formula(
@@ -154,7 +147,7 @@ def test_fused_attention(scale, monkeypatch):
             )
             return output, *pull_back(normal(*q.shape).astype(dtype))
 
-        with kernels.switch(on), hints.given(attention="fused"):
+        with kernels.switch(on), hints.given(fused_attention=True):
             return [np.asarray(x, np.float32) for x in jax.jit(both)(q, k, v)]
 
     for fast, plain in zip(outcome(True), outcome(False), strict=True):
@@ -188,7 +181,7 @@ def test_fused_attention_needs_no_bias_for_packed_rows(kind, monkeypatch):
         return attention.dot_product_attention(*(x.astype(dtype) for x in arrays), mask)[0]
 
     def outcome(on):
-        with kernels.switch(on), hints.given(attention="fused"):
+        with kernels.switch(on), hints.given(fused_attention=True):
             output, pull_back = jax.vjp(jax.jit(attend), q, k, v)
             found = output, *pull_back(normal(*q.shape).astype(dtype))
             return [np.asarray(x, np.float32) for x in found]

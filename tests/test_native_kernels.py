@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from tests.helpers import END, ROOT, START
+from tests.helpers import END, ROOT, START, normal
 from transformer import kernels
 from transformer.config import DecodeConfig
 from transformer.inference.pool import Request, task_for
@@ -23,29 +23,22 @@ from transformer.layers import attention, basic, embeddings, linear
 from transformer.runtime import process, processor
 from transformer.search import beam, loop, ranking, rules
 
-pytestmark = pytest.mark.skipif(
-    sys.platform != "linux"
-    or jax.default_backend() != "cpu"
-    or not shutil.which("cc")
-    or not all(map(installation.is_valid, installation.KERNELS)),
-    reason="needs a CPU, Linux, a C compiler and unedited formulas",
-)
+pytestmark = [
+    pytest.mark.usefixtures("installed_kernels"),
+    pytest.mark.skipif(
+        sys.platform != "linux"
+        or jax.default_backend() != "cpu"
+        or not shutil.which("cc")
+        or not all(map(installation.is_valid, installation.KERNELS)),
+        reason="needs a CPU, Linux, a C compiler and unedited formulas",
+    ),
+]
 needs_avx2 = pytest.mark.skipif("avx2" not in processor.features(), reason="needs AVX2")
-
-
-@pytest.fixture(autouse=True)
-def _installed():
-    with kernels.switch(True):
-        kernels.install()
-
-
-def normal(*shape):
-    return np.random.default_rng(shape).normal(size=shape).astype(np.float32)
 
 
 def natively(name, function, *inputs):
     """Returns the result of `function` in decoding, which must call the C function `name`."""
-    compiled = jax.jit(hints.given(attention="native")(function))
+    compiled = jax.jit(hints.given(decoding=True)(function))
     assert f"transformer_{name}" in compiled.lower(*inputs).as_text()
     return compiled(*inputs)
 
@@ -164,7 +157,7 @@ def test_the_norms_take_keywords_and_plain_numbers():
         return basic.rms_norm(x, 2.0, epsilon=0.01), basic.layer_norm(x, 2.0, bias=1.0, epsilon=0.0)
 
     x = normal(2, 5)
-    rms, layer = jax.jit(hints.given(attention="native")(both))(x)
+    rms, layer = jax.jit(hints.given(decoding=True)(both))(x)
     np.testing.assert_allclose(rms, 2 * x / np.sqrt((x**2).mean(1)[:, None] + 0.01), atol=1e-5)
     np.testing.assert_allclose(layer.mean(1), 1, atol=1e-5)
     np.testing.assert_allclose(layer.std(1), 2, atol=1e-5)
@@ -207,7 +200,7 @@ def test_the_greedy_choice_and_its_normaliser(vocab):
     np.testing.assert_array_equal(values[..., 0], logits.max(-1))
     expected = np.log(np.exp(logits.astype(float)).sum(-1))
     np.testing.assert_allclose(
-        natively("log_total", ranking.log_total, logits), expected, rtol=1e-6
+        natively("logsumexp", ranking.logsumexp, logits), expected, rtol=1e-6
     )
 
 

@@ -53,7 +53,7 @@ def test_in_int8_the_model_of_auto_has_the_same_logits_in_any_batch():
 
     @jax.jit
     def logits(params, prompt):
-        with prepared.using(params) as params, hints.given(attention="native"):
+        with prepared.using(params) as params, hints.given(decoding=True):
             bound = models.build(model).bind({"params": params})
             context, state = bound.start(prompt, 1)
             return bound.step(context, bound.grow(state, 1), prompt.target.ids)[0]

@@ -76,7 +76,7 @@ def run(
         batches = _coarse_buckets(lengths, model)
     else:
         batches = buckets(lengths, batch_size or 32, len(decoders))
-    kernels.install()
+    kernels.install(training=False)
     compiled = _compiled(function, model, constants, version.of((*source.MODEL, "losses"), model))
     results: list[Tree] = [None] * len(pairs)
     running = collections.deque[tuple[list[int], Tree]]()

@@ -154,7 +154,7 @@ class Pool:
 
         def program(function: Callable[..., Any], split: Sequence[bool], **options: Any) -> Any:
             def traced(params: Tree, *rest: Any) -> Any:
-                with tracing(params) as unwrapped, hints.given(attention="native"):
+                with tracing(params) as unwrapped, hints.given(decoding=True):
                     return function(unwrapped, *rest)
 
             def program_key() -> object:

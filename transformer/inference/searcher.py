@@ -81,7 +81,7 @@ class Searcher:
         )
         if config.search == "beam" and letters is None:  # It returns a whole beam for any n_best.
             placeholders["n_best"] = 1
-        kernels.install()
+        kernels.install(training=False)
         code_version = version.of((*source.MODEL, *source.SEARCH), *model_configs, config)
         self._pool = _pool(
             model_configs, compiled_part(config).replace(placeholders), end_token, code_version

@@ -35,6 +35,9 @@ def switch(on: bool) -> contextlib.AbstractContextManager[Any]:
     return _SWITCH(on)
 
 
-def install() -> None:
-    """Has the core's functions use the kernels from now on. Training and decoding call this."""
-    importlib.import_module("transformer.kernels.installation").install()
+def install(training: bool = True) -> None:
+    """Has the core's functions use the kernels from now on. Training and decoding call this.
+
+    Without `training`, it leaves out the optimiser's kernel, whose module is slow to import.
+    """
+    importlib.import_module("transformer.kernels.installation").install(training)

@@ -28,7 +28,7 @@ def dot_product_attention(
 
     The attention weights come from the formula. The compiler drops them unless they are used.
     """
-    kind, shape = hints.now().attention, (*queries.shape[:3], keys.shape[2])
+    hinted, shape = hints.now(), (*queries.shape[:3], keys.shape[2])
 
     def drops_nothing() -> bool:
         return drop(weights := jnp.zeros(shape)) is weights
@@ -44,13 +44,13 @@ def dot_product_attention(
         ]
         return jnp.concatenate([output for output, _ in parts], axis=-1), parts[0][1]
     if mask is not None and keys.shape == values.shape and keys.shape[:2] == shape[:2]:
-        if kind == "native" and native_attention.serves(queries, keys, values) and drops_nothing():
+        if hinted.decoding and native_attention.serves(queries, keys, values) and drops_nothing():
             weights = plain(queries, keys, values, mask, bias=bias, scale=scale)[1]
             return native_attention.attention(queries, keys, values, mask, bias, scale), weights
-        if kind == "native" and devices.on_cpu() and drops_nothing():
+        if hinted.decoding and devices.on_cpu() and drops_nothing():
             return _by_row(plain, scale, queries, keys, values, mask, bias)
         if (
-            kind == "fused"
+            hinted.fused_attention
             and bias is None
             and cudnn_attention.serves(queries, keys)
             and drops_nothing()

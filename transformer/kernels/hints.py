@@ -3,11 +3,12 @@
 import contextlib
 import contextvars
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 
 class Hints(NamedTuple):
-    attention: Literal["native", "fused"] | None = None  # For decoding, and for training.
+    decoding: bool = False  # A search is being traced, so a kernel needs no derivative.
+    fused_attention: bool = False  # Whether training may use cuDNN's attention.
     low_precision: bool = False  # Whether the factors of products may be rounded to bfloat16.
     skips_padding: bool = False  # Whether padding.py may set `needed`.
     needed: Any = None  # [batch, length]: False for the tokens whose results nothing will read.
@@ -23,6 +24,12 @@ _HINTS: contextvars.ContextVar[Hints | None] = contextvars.ContextVar("hints", d
 
 def now() -> Hints:
     return _HINTS.get() or Hints()
+
+
+def needed_tokens(shape: tuple[int, ...]) -> Any:
+    """Returns the hint `needed` if it is a mask of this shape, [batch, length], and else None."""
+    needed = now().needed
+    return needed if needed is not None and needed.shape == shape else None
 
 
 @contextlib.contextmanager

@@ -3,7 +3,6 @@
 import functools
 import logging
 import pkgutil
-import sys
 import threading
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -25,6 +24,7 @@ from transformer.kernels import (
     top_k,
 )
 from transformer.kernels.native import norm
+from transformer.layers import partitioning
 
 log = logging.getLogger(__name__)
 
@@ -35,6 +35,7 @@ class Kernel(NamedTuple):
     functions: Mapping[str, Callable[..., Any]]
     # Whether it takes arrays on a mesh with explicit axes. Most are written for one device.
     partitions: bool = False
+    only_training: bool = False  # Decoding leaves it out, and so need not import its modules.
 
 
 KERNELS = {
@@ -88,6 +89,7 @@ KERNELS = {
             "training.optimizer:_matmul": muon.matmul,
             "training.optimizer:_for_each_matrix": muon.for_each_matrix,
         },
+        only_training=True,
     ),
     "search": Kernel(
         source.SEARCH,
@@ -102,20 +104,18 @@ KERNELS = {
         ("search.ranking",),
         {
             "search.ranking:top_k": top_k.fast_top_k,
-            "search.ranking:log_total": top_k.log_total,
+            "search.ranking:logsumexp": top_k.logsumexp,
         },
     ),
 }
 _INSTALLING = threading.Lock()
 
 
-def install() -> None:
+def install(training: bool) -> None:
     """Wraps the functions of each kernel that is valid now, unless they are wrapped already."""
     with _INSTALLING:
         for name, kernel in KERNELS.items():
-            # Decoding starts sooner without the optimiser's module, which imports optax.
-            is_unused = name == "muon" and "transformer.training.optimizer" not in sys.modules
-            if kernels.enabled() and not is_unused and is_valid(name):
+            if kernels.enabled() and (training or not kernel.only_training) and is_valid(name):
                 for target, fast in kernel.functions.items():
                     _wrap(name, target, fast)
 
@@ -149,7 +149,7 @@ def _wrap(name: str, target: str, fast: Callable[..., Any]) -> None:
 
 def _is_on_explicit_mesh(arguments: tuple[Any, ...]) -> bool:
     arrays = [x for x in jax.tree.leaves(arguments) if isinstance(x, jax.Array)]
-    return any(jax.typeof(x).sharding.mesh.explicit_axes for x in arrays)
+    return partitioning.sharding((), *arrays) is not None
 
 
 @functools.cache

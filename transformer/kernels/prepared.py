@@ -97,13 +97,13 @@ def using(weights: Tree) -> Iterator[Tree]:
 
 def affine(x: jax.Array, w: jax.Array, b: jax.Array | None) -> jax.Array | None:
     """Returns x W^T + b in float32, or None if W is not prepared or the shapes are unusual."""
-    matrix, needed = hints.now().prepared.get(id(w)), hints.now().needed
+    matrix, needed = hints.now().prepared.get(id(w)), hints.needed_tokens(x.shape[:-1])
     if matrix is None or not x.size:
         return None
     # The C code checks no shape. The formula broadcasts a bias, and rejects a wrong width.
     if x.shape[-1] != w.shape[1] or (b is not None and jnp.shape(b) != w.shape[:1]):
         return None
-    needed = needed.ravel() if needed is not None and needed.shape == x.shape[:-1] else None
+    needed = None if needed is None else needed.ravel()
     return matrix.affine(x.reshape(-1, x.shape[-1]), b, needed).reshape(*x.shape[:-1], len(w))
 
 

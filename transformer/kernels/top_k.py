@@ -36,7 +36,7 @@ def best_continuations(
 def _is_native(logits: jax.Array, count: int) -> bool:
     """Returns whether to use native/top_k.c, whose insertion sort suits only short lists."""
     fits = logits.dtype == jnp.float32 and count <= min(_MOST_NATIVE, logits.shape[-1])
-    return fits and hints.now().attention == "native" and library.available()
+    return fits and hints.now().decoding and library.available()
 
 
 def _only_bans(config: SearchHParams) -> bool:
@@ -54,17 +54,17 @@ def fast_top_k(plain: Callable[..., Any], x: jax.Array, k: int) -> tuple[jax.Arr
     return jnp.take_along_axis(x, indices, axis=-1), indices
 
 
-def log_total(plain: Callable[..., jax.Array], logits: jax.Array) -> jax.Array:
+def logsumexp(plain: Callable[..., jax.Array], logits: jax.Array) -> jax.Array:
     """Reads each row from memory once, where XLA goes through the whole batch twice."""
     return (
-        _reduce_rows("log_total", logits, jnp.float32) if _is_native(logits, 1) else plain(logits)
+        _reduce_rows("logsumexp", logits, jnp.float32) if _is_native(logits, 1) else plain(logits)
     )
 
 
 def _reduce_rows(function: str, x: jax.Array, dtype: Any) -> jax.Array:
     """Calls a function of native/top_k.c that gives one number for each needed row, and else 0."""
-    needed = hints.now().needed
-    if needed is None or needed.shape != x.shape[:-1]:
+    needed = hints.needed_tokens(x.shape[:-1])
+    if needed is None:
         needed = jnp.ones(x.shape[:-1], bool)
     rows = x.reshape(-1, x.shape[-1])
     (result,) = library.call(function, [((len(rows),), dtype)], rows, needed.ravel())

@@ -9,6 +9,6 @@ def top_k(x: jax.Array, k: int) -> tuple[jax.Array, jax.Array]:
     return values, indices
 
 
-def log_total(logits: jax.Array) -> jax.Array:
+def logsumexp(logits: jax.Array) -> jax.Array:
     """Returns log(sum(exp(logits))) over the last axis."""
     return jax.nn.logsumexp(logits, axis=-1)

@@ -34,7 +34,7 @@ def attention(
     batch, heads, length, depth = queries.shape
     slots = keys.shape[2]
     inputs = [queries / math.sqrt(depth) if scale else queries, keys, values]
-    if (needed := hints.now().needed) is not None and needed.shape == (batch, length):
+    if (needed := hints.needed_tokens((batch, length))) is not None:
         mask = mask & needed[:, :, None]
     inputs.append(jnp.broadcast_to(mask, (batch, length, slots)).astype(bool))
     if bias is not None:

@@ -28,7 +28,7 @@ from transformer.runtime import devices, disk_cache, process, processor
 log = logging.getLogger(__name__)
 
 _FOLDER = Path(__file__).parent
-_FUNCTIONS = ("attention", "product", "norm", "best_continuations", "argmax", "log_total")
+_FUNCTIONS = ("attention", "product", "norm", "best_continuations", "argmax", "logsumexp")
 # Some compilers, such as Intel's, use fast math by default, which would undo `exponential`.
 _FLAGS = ("-O3", "-march=native", "-fno-fast-math", "-fno-math-errno", "-shared", "-fPIC")
 _LOCK = threading.Lock()
@@ -64,7 +64,6 @@ def call(name: str, results: Sequence[tuple[Sequence[int], Any]], *inputs: Any) 
 @contextlib.contextmanager
 def sharing_cores() -> Iterator[None]:
     """Counts a running search. The searches divide the cores equally for their products."""
-
     library = _load() if kernels.enabled() and available() else None
 
     def count(change: int) -> None:

@@ -30,7 +30,7 @@ def _norm(plain: Formula, x: jax.Array, weights: list[jax.Array], epsilon: float
     fits = all(jnp.result_type(array) == jnp.float32 for array in (x, *weights))
     fits = fits and all(jnp.shape(weight) == x.shape[-1:] for weight in weights)
     fits = fits and x.size > 0 and not jnp.ndim(epsilon)
-    if not (fits and hints.now().attention == "native" and library.available()):
+    if not (fits and hints.now().decoding and library.available()):
         return plain(x, *weights, epsilon)
     rows = x.reshape(-1, x.shape[-1])
     (y,) = library.call("norm", [(rows.shape, x.dtype)], rows, jnp.float32(epsilon), *weights)

@@ -69,7 +69,7 @@ HANDLER(best_continuations) {
 }
 
 /* The arguments of these two are rows of scores, and which of the rows are needed. */
-HANDLER(log_total) {
+HANDLER(logsumexp) {
   const float *logits = argument(frame, 0)->data;
   const uint8_t *is_needed = argument(frame, 1)->data;
   int64_t rows = argument(frame, 0)->dims[0], vocab = argument(frame, 0)->dims[1];

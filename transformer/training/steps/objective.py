@@ -91,7 +91,7 @@ def _forward(
     with (
         transforms.tracing(params, config) as weights,
         schedules.dropout_warmup(train, step),
-        hints.given(attention="fused" if config.model.fused_attention else None),
+        hints.given(fused_attention=config.model.fused_attention),
     ):
         model = models.build(config.model)
         model = model.bind(models.variables(weights), rngs={"dropout": key}, mutable=mutable)
