@@ -12,8 +12,15 @@ from collections.abc import Iterable
 # A POSIX locale is language[_REGION][.encoding][@modifier]. These modifiers name a script.
 _LOCALE = re.compile(r"(?P<tag>[A-Za-z0-9_-]{2,40})(\.[\w-]+)?(@(?P<modifier>\w+))?")
 _MODIFIER_SCRIPTS = {
-    **{"latin": "Latn", "latn": "Latn", "ijekavianlatin": "Latn", "iqtelif": "Latn"},
-    **{"cyrillic": "Cyrl", "cyrl": "Cyrl", "devanagari": "Deva", "arabic": "Arab", "shaw": "Shaw"},
+    "latin": "Latn",
+    "latn": "Latn",
+    "ijekavianlatin": "Latn",
+    "iqtelif": "Latn",
+    "cyrillic": "Cyrl",
+    "cyrl": "Cyrl",
+    "devanagari": "Deva",
+    "arabic": "Arab",
+    "shaw": "Shaw",
 }
 _ARGOS_CODES = {"zt": "zh-Hant", "pb": "pt-BR"}  # LibreTranslate's clients send them too.
 
