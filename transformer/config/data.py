@@ -36,7 +36,8 @@ class DataConfig(Section, RecordsGiven):
     train_target: str | None = option(None, Is.COMMON | Is.OF_CORPUS | _FILE)
     """Their translations, or a language model's text."""
     train_table: str | None = option(None, Is.COMMON | Is.OF_CORPUS | _FILE)
-    """Instead of two files, one table: TSV, CSV, JSON, JSON Lines, Parquet, TMX or xlsx."""
+    """Instead of two files, one table: TSV, CSV, JSON, JSON Lines, Parquet, TMX, xlsx, PO, XLIFF,
+    or a folder of PO or XLIFF files."""
     valid_source: str | None = option(None, Is.COMMON | Is.OF_CORPUS | _FILE)
     """Source sentences for validation; without them, training pairs are held out."""
     valid_target: str | None = option(None, Is.COMMON | Is.OF_CORPUS | _FILE)

@@ -9,6 +9,7 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
+from transformer.data.reading.text import MalformedError, check_size
 from transformer.documents import gettext_po, hypertext, inline, markdown, subtitles
 from transformer.documents.transcript import MemoryLookup, Paragraph, ParagraphLog
 from transformer.errors import InputError
@@ -59,7 +60,7 @@ def rewrite(
     format = _format_of(kind)
     if format is None:
         raise InputError(f"{name}: {kind!r} is no kind of document. Use {', '.join(SUFFIXES)}.")
-    check_size(len(text), name)
+    check_size(len(text), MAX_CHARACTERS, name)
     formats: dict[str, Callable[[str, ParagraphLog], str]] = {
         "md": markdown.rewrite,
         "html": hypertext.rewrite,
@@ -79,7 +80,7 @@ def rewrite(
             raise inline.MalformedError(f"{match[0][:12]!a} is not text.", row + 1)
         paragraph_log = ParagraphLog({})
         result = rewrite_format(text, paragraph_log)
-    except inline.MalformedError as error:
+    except (MalformedError, inline.MalformedError) as error:
         place = f"{name}, line {error.line}" if error.line else name
         raise InputError(f"{place}: {error}") from None
     if format == "po" and recall:  # Another pass leaves out the messages that the memory has.
@@ -99,9 +100,3 @@ def with_charset(text: str, kind: str) -> str:
 
 def _format_of(kind: str) -> str | None:
     return SUFFIXES.get(kind.lower().removeprefix("."))
-
-
-def check_size(characters: int, name: str) -> None:
-    """Rejects a document of more than `MAX_CHARACTERS`."""
-    if characters > MAX_CHARACTERS:
-        raise InputError(f"{name} is over the limit of {MAX_CHARACTERS:,} characters. Split it.")

@@ -4,28 +4,21 @@ polib reads them, and writes the entries that change. The other entries and the 
 since polib drops some comments, such as those of an obsolete entry.
 """
 
-import gettext
 import re
 from typing import Any
 
+from transformer.data.reading import po
+from transformer.data.reading.text import MalformedError
 from transformer.documents import directives
-from transformer.documents.inline import MalformedError
 from transformer.documents.transcript import ParagraphLog
 
-_INVALID = "this is no valid entry, which is a msgid and a msgstr with quoted texts."
-_LINE = re.compile(r'#.*|(msg\S+\s+)?"([^"\\]|\\.)*+"|')  # polib overlooks a missing quote.
 _DEFAULT = re.compile(r'#\.\s*Default: "([^"]+)')  # As Zope's and Plone's tools write it.
-_BREAKS = "\v\f\x1c\x1d\x1e\x85\u2028\u2029"  # polib would end a line at these.
-_IN_OCTAL = {ord(end): "".join(f"\\{byte:03o}" for byte in end.encode()) for end in _BREAKS}
-# polib takes this for the header, so the real header stays an entry and knows its line.
-_LAST_ENTRY = 'msgctxt ""\nmsgid ""\nmsgstr "End"'
 
 
 def rewrite(text: str, paragraph_log: ParagraphLog, language: str | None) -> str:
     """Returns the file with its empty entries translated, and with its header completed."""
-    lines = text.split("\n")
-    entries = _entries(lines)
-    active = [entry for entry in entries if not entry.obsolete]
+    entries = po.entries(text)
+    active = [entry for entry, _ in entries if not entry.obsolete]
     header = next((entry for entry in active if not entry.msgid and entry.msgctxt is None), None)
     if not active:
         return text
@@ -35,10 +28,8 @@ def rewrite(text: str, paragraph_log: ParagraphLog, language: str | None) -> str
     has_translations = any(entry.msgstr or any(entry.msgstr_plural.values()) for entry in messages)
     new_header = _completed_header(header.msgstr, language, has_translations)
     plurals = _plural_forms(new_header) if any(entry.msgid_plural for entry in active) else (1, [])
-    starts = [0, *(entry.linenum - 1 for entry in entries[1:]), len(lines)]
     result = []
-    for index, entry in enumerate(entries):
-        entry_lines = lines[starts[index] : starts[index + 1]]
+    for entry, entry_lines in entries:
         if entry is header:
             is_changed = entry.msgstr != new_header
             entry.msgstr = new_header
@@ -46,34 +37,6 @@ def rewrite(text: str, paragraph_log: ParagraphLog, language: str | None) -> str
             is_changed = not entry.obsolete and _fill(entry, entry_lines, *plurals, paragraph_log)
         result += _written(entry, entry_lines) if is_changed else entry_lines
     return "\n".join(result)
-
-
-def _entries(lines: list[str]) -> list[Any]:
-    """Parses and checks the entries. polib spoils \\033, so a NUL stands for such a backslash."""
-    import polib
-
-    masked_lines = []
-    for number, line in enumerate(lines, 1):
-        line = line.strip()
-        if not _LINE.fullmatch(line):
-            raise MalformedError(_INVALID, number)
-        line = re.sub(r"^#(?![,|~]).*", "#", line).translate(_IN_OCTAL)
-        masked_lines.append(re.sub(r'(\\[\\"nrt])|\\', lambda match: match[1] or "\0", line))
-    try:
-        entries = polib.pofile("\n".join([*masked_lines, _LAST_ENTRY]), encoding="utf-8")
-    except OSError as error:
-        number = int(re.findall(r"line (\d+)", str(error))[0])
-        raise MalformedError(_INVALID, min(number, len(lines))) from None
-    seen = set()
-    for entry in entries:
-        if entry.obsolete:
-            continue
-        if bool(entry.msgid_plural) != bool(entry.msgstr_plural):
-            raise MalformedError("msgid_plural and msgstr[0] go together.", entry.linenum or 1)
-        if (entry.msgctxt, entry.msgid) in seen:
-            raise MalformedError("an earlier entry has the same msgid.", entry.linenum)
-        seen.add((entry.msgctxt, entry.msgid))
-    return entries
 
 
 def _written(entry: Any, old: list[str]) -> list[str]:
@@ -149,7 +112,7 @@ def _completed_header(header: str, language: str | None, has_translations: bool)
         )
     if language and not (declared and has_translations):
         changes["Language"] = re.sub(r"[^\w@]", "_", language)
-    rule = _plural_rule(language or declared)
+    rule = po.plural_rule(language or declared)
     is_blank_template = rule and not (declared or has_translations)
     if is_other_language or is_blank_template or not re.search(r"nplurals\s*=\s*\d", header):
         changes["Plural-Forms"] = rule
@@ -161,33 +124,10 @@ def _completed_header(header: str, language: str | None, has_translations: bool)
     return header if lines == header.splitlines() else "".join(line + "\n" for line in lines)
 
 
-def _locale(language: str) -> Any:
-    """Returns Babel's locale for a code such as pt-BR, sr@latin or deu_Latn, if it has one."""
-    import babel
-
-    try:
-        return babel.Locale.parse(language.replace("-", "_"))
-    except (ValueError, babel.UnknownLocaleError):
-        return None
-
-
 def _without_region(language: str) -> str:
     code = re.split("[-_@.]", language)[0].lower()
-    locale = _locale(code)
+    locale = po.locale(code)
     return locale.language if locale else code
-
-
-def _plural_rule(language: str) -> str:
-    """Returns the Plural-Forms of a language, or "" if Babel does not know the language."""
-    import babel.messages.plurals
-    import babel.plural
-
-    locale = _locale(language)
-    if not locale:
-        return ""
-    if locale.language in babel.messages.plurals.PLURALS:
-        return babel.messages.plurals.get_plural(locale).plural_forms
-    return babel.plural.to_gettext(locale.plural_form)
 
 
 def _plural_forms(header: str) -> tuple[int, list[int]]:
@@ -198,11 +138,6 @@ def _plural_forms(header: str) -> tuple[int, list[int]]:
             "language with --target_language, such as de or pt_BR, or give the header that "
             "Language and its Plural-Forms."
         )
-    try:
-        count, rule = re.findall(r"nplurals\s*=\s*(\d+)\s*;\s*plural\s*=([^;\n]*)", header)[0]
-        form_of_number = list(map(gettext.c2py(rule.strip()), range(200)))
-        if 0 <= min(form_of_number) <= max(form_of_number) < int(count) <= 10:
-            return int(count), form_of_number
-    except (IndexError, ValueError, ZeroDivisionError, SyntaxError):
-        pass
+    if forms := po.PluralForms.parse(header):
+        return forms
     raise MalformedError("its Plural-Forms is not valid. Remove it, and give --target_language.")

@@ -68,13 +68,12 @@ class Url:
             return [self / name for name in sorted(fnmatch.filter(names, pattern))]
         return []
 
-    def rglob(self, name: str) -> list["Url"]:
-        """Returns the objects of this name at any depth, from one listing."""
+    def rglob(self, pattern: str) -> list["Url"]:
+        """Returns the objects at any depth whose names match `pattern`, from one listing."""
         with self._store() as store:
             prefix_length, paths = len(self._key()), store.find(self.text)
-        return [
-            Url(self.text + path[prefix_length:]) for path in paths if path.endswith(f"/{name}")
-        ]
+        matching = (x for x in paths if fnmatch.fnmatchcase(x.rpartition("/")[2], pattern))
+        return [Url(self.text + path[prefix_length:]) for path in matching]
 
     def mkdir(self, parents: bool = False, exist_ok: bool = False) -> None:
         """Does nothing, since a folder exists as soon as it has an object."""

@@ -97,6 +97,8 @@ def _user_split(
             raise InputError(f"data.{split}_table is read several times, so it cannot be a pipe.")
         pairs = Table(table, config, sides, known=training_columns)
         version = (tables.VERSION, "prompts") if config.has_prompts else tables.VERSION
+        if tables.is_catalogue(table):  # Its pairs are in memory, and depend on its files' names.
+            return Split(pairs, table, str(Fingerprint(pairs)))
         return _on_disk(pairs, (table,), config, sides, training_columns, version)
     if not source and not target:
         return None

@@ -1,4 +1,4 @@
-"""Reads a corpus from one table: CSV, TSV, JSON, Parquet, TMX or an Excel workbook.
+"""Reads a corpus from one table: CSV, TSV, JSON, Parquet, TMX, an Excel workbook, or catalogues.
 
 The header and the columns are detected. Where that is ambiguous, the error names the option to set.
 """
@@ -13,16 +13,26 @@ import statistics
 from collections.abc import Iterator, Mapping, Sequence
 
 from transformer.config import DataConfig
-from transformer.data.reading import conversations, delimited, formats, text, tmx, xlsx
+from transformer.data.reading import (
+    catalogue_tables,
+    catalogues,
+    conversations,
+    delimited,
+    formats,
+    text,
+    tmx,
+    xlsx,
+)
 from transformer.data.reading.columns import as_line, as_lines, choose, select_fields
 from transformer.data.reading.delimited import Record
 from transformer.data.reading.headings import normal, possible_heading
 from transformer.errors import InputError
+from transformer.runtime import files
 
 log = logging.getLogger(__name__)
 
 # The suffixes of files that make no sense as lines of text.
-STRUCTURED = ("json", "jsonl", "ndjson", "parquet", "tmx", "xlsx")
+STRUCTURED = ("json", "jsonl", "ndjson", "parquet", "tmx", "xlsx", *catalogues.SUFFIXES)
 SUFFIXES = (*STRUCTURED, "csv", "tsv")
 VERSION = 4  # Part of the cache's keys. Raise it when a table comes to be read differently.
 SAMPLE = 200  # This many lines or rows are examined to detect a file's layout.
@@ -33,6 +43,11 @@ _PROMPT_COLUMNS = {"prompt", "completion"}  # The usual names in fine-tuning.
 def suffix(path: object) -> str:
     """Returns a file's extension in lower case, without the dot and ignoring a final .gz."""
     return str(path).lower().removesuffix(".gz").rpartition(".")[2]
+
+
+def is_catalogue(path: str | None) -> bool:
+    """Returns whether a path is a PO or XLIFF file, or a folder, which is read for such files."""
+    return bool(path and (suffix(path) in catalogues.SUFFIXES or files.locate(path).is_dir()))
 
 
 def looks_like_table(path: object, lines: Sequence[str]) -> bool:
@@ -84,7 +99,7 @@ class Table:
 
     def holds_chats(self) -> bool:
         """Returns whether the records are read as lists of messages."""
-        if not self.config.has_prompts or self._has_column_option():
+        if not self.config.has_prompts or self._has_column_option() or is_catalogue(self.path):
             return False
         file_format = self._format()
         if file_format in ("xlsx", "tmx") or file_format not in STRUCTURED:
@@ -94,8 +109,18 @@ class Table:
 
     def column_names(self) -> dict[str, str]:
         """Returns the name of each side's column, for the sides whose columns have names."""
+        if is_catalogue(self.path):
+            return {side: getattr(self.catalogue, f"{side}_language") for side in self.sides}
         next(iter(self), None)  # Reading the first row chooses the columns.
         return {side: name for side, name in self._column_names.items() if name}
+
+    @functools.cached_property
+    def catalogue(self) -> catalogue_tables.Selection:
+        """The messages of a table that `is_catalogue`, which are read only once."""
+        chosen = catalogue_tables.read(self.path, self.config, self.known)
+        direction = f"from {chosen.source_language} to {chosen.target_language}"
+        self.log_once(logging.INFO, f"{self.path}: {len(chosen.pairs):,} pairs {direction}.")
+        return chosen
 
     def log_once(self, level: int, message: str) -> None:
         if message not in self.remarks and not self.is_quiet:
@@ -133,6 +158,8 @@ class Table:
 
     def _read_cells(self) -> Iterator[list[str]]:
         """Returns the chosen cells of each row."""
+        if is_catalogue(self.path):
+            return ([getattr(pair, side) for side in self.sides] for pair in self.catalogue.pairs)
         path, config, file_format = self.path, self.config, self._format()
         if file_format == "xlsx":
             warn = functools.partial(self.log_once, logging.WARNING)

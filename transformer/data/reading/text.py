@@ -41,11 +41,36 @@ _BINARY_FORMATS = {
 }
 _ENCODING_OPTION = "the encoding option (--encoding, or in training --config.data.encoding)"
 
+_BYTE_ORDER_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+_DECLARATION_BYTES = 65_536  # A file declares its encoding within this much of its start.
+_DECLARATION = re.compile(
+    rb"""(?i)(?:\A<\?xml[^<>]*encoding\s*=\s*|(?:<meta[^<>]*|Content-Type:.{0,99})charset=)"""
+    rb"""["']?([\w-]+)"""
+)
+
 File = files.Name | None  # None is standard input.
 
 
 class NotText(InputError):
     """The error for a binary file, which no choice of encoding would make readable."""
+
+
+class MalformedError(Exception):
+    """Says what is wrong with a file's content, and in which line if that is known."""
+
+    def __init__(self, message: str, line: int | None = None) -> None:
+        super().__init__(message)
+        self.line = line
+
+
+@contextlib.contextmanager
+def naming_faults(name: str) -> Iterator[None]:
+    """Turns a `MalformedError` into an `InputError` that names the file and the line."""
+    try:
+        yield
+    except MalformedError as error:
+        place = f"{name}, line {error.line}" if error.line else name
+        raise InputError(f"{place}: {error}") from None
 
 
 def clean(line: str) -> str:
@@ -84,6 +109,46 @@ def raw_lines(
         standard_input = io.FileIO(sys.stdin.fileno(), closefd=False)
         return _decode_lines(standard_input, "standard input", encoding, longest)
     return _decode_lines(user_files.opened(path), str(path), encoding, longest)
+
+
+def whole(path: str | None, encoding: str | None, max_characters: int) -> str:
+    """Returns all text of a file, with its line ends and its byte-order mark."""
+    head, lines, size = _head(path), [], 0
+    for line in raw_lines(path, encoding, longest=4 * max_characters):
+        lines.append(line)
+        size += len(line) + 1
+        check_size(size, max_characters, path or "Standard input")
+    line_end = "\r\n" if head.partition(b"\n")[0].endswith(b"\r") else "\n"
+    mark = "\ufeff" if head.startswith(_BYTE_ORDER_MARKS) else ""
+    return mark + "".join(line + line_end for line in lines)
+
+
+def check_size(characters: int, max_characters: int, name: str) -> None:
+    """Rejects a file that is too large to be held in memory."""
+    if characters > max_characters:
+        raise InputError(f"{name} is over the limit of {max_characters:,} characters. Split it.")
+
+
+def declared_encoding(path: str | None) -> str | None:
+    """Returns the encoding that HTML, XML or PO declares, unless it is Unicode or unknown."""
+    declaration = _DECLARATION.search(_head(path))
+    if not declaration:
+        return None
+    try:
+        name = codecs.lookup(declaration[1].decode()).name
+    except LookupError:  # A PO template declares the placeholder CHARSET.
+        return None
+    if name == "iso8859-1":  # Browsers read Latin-1 as cp1252.
+        return "cp1252"
+    return None if name.startswith("utf") else name
+
+
+def _head(path: str | None) -> bytes:
+    """Returns a file's first bytes without NULs, or nothing for a pipe, which is read once."""
+    if path is None or not user_files.readable(path).is_file():
+        return b""
+    with unpacked(user_files.opened(path), path) as stream:
+        return stream.read(_DECLARATION_BYTES).replace(b"\0", b"")
 
 
 def stream_lines(path: File, encoding: str | None = None) -> Iterator[str]:

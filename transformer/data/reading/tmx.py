@@ -28,7 +28,7 @@ def units(path: str, named: Collection[str]) -> NumberedRecords:
             for event, node in ElementTree.iterparse(stream, ("start", "end")):
                 node.tag = node.tag.rpartition("}")[2]
                 if node.tag == "xliff":
-                    raise InputError(f"{path} is XLIFF, which is not read. Export it as TMX.")
+                    raise InputError(f"{path} is XLIFF, so name it *.xlf.")
                 if event == "start" and node.tag == "header":
                     source_language = node.get("srclang", "").lower()
                 elif event == "start" and node.tag == "body":

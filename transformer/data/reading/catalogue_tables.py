@@ -1,0 +1,194 @@
+"""Reads a PO or XLIFF file, or a folder of them, as a table that has a column for each language."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from transformer.config import DataConfig
+from transformer.data.reading import catalogues, headings
+from transformer.data.reading.catalogues import Catalogue, Pair
+from transformer.errors import InputError
+from transformer.runtime import files
+
+_ROLES = dict.fromkeys(("source", "msgid", "1"), "source")
+_ROLES |= dict.fromkeys(("target", "msgstr", "2"), "target")
+_MAX_LISTED = 30
+
+
+class Selection(NamedTuple):
+    """The pairs of two languages. One that no file names is called "source" or "target"."""
+
+    source_language: str
+    target_language: str
+    pairs: list[Pair]
+
+
+def paths(path: str) -> list[str]:
+    """Returns the catalogues at any depth of a folder, unless they are hidden, or else the path."""
+    folder = files.locate(path)
+    if not folder.is_dir():
+        return [path]
+    found = (
+        file
+        for file in folder.rglob("*")
+        if file.name.lower().removesuffix(".gz").rpartition(".")[2] in catalogues.SUFFIXES
+        and not re.search(r"(^|/)(\.|node_modules/)", str(file).removeprefix(f"{folder}/"))
+    )
+    return sorted(str(file) for file in found if file.is_file())
+
+
+def read(path: str, config: DataConfig, known: Mapping[str, str]) -> Selection:
+    """Returns the pairs of the languages that `config` names, or else that a model is `known` for.
+
+    Where neither names a side, the catalogues must leave no choice.
+    """
+    found = _catalogues(path, config)
+    wanted = {}
+    for side in ("source", "target"):
+        given = getattr(config, f"{side}_column") or getattr(config, f"{side}_language")
+        wanted[side] = given or _code(known.get(side, ""))
+    sources = sorted({each.source_language for each in found})
+    targets = sorted({each.target_language for each in found} - set(sources)) or sources
+
+    def language(side: str, other: str | None = None) -> str:
+        role = _ROLES.get(wanted[side].lower()) if wanted[side] else side
+        if role is None:
+            choices = _closest(wanted[side], {*sources, *targets} - {other})
+            unnamed = {side} & {*sources, *targets}
+            choices = choices or sorted(unnamed)
+        else:
+            is_reversed = not wanted[side] and other in targets and side == "target"
+            choices = sources if role == "source" or is_reversed else targets
+            choices = [choice for choice in choices if choice != other] or choices
+        if len(choices) != 1:
+            raise _choice_error(path, sources, targets, wanted[side], f"{config.path}{side}_column")
+        return choices[0]
+
+    source = language("source")
+    target = language("target", source)
+    pairs = _pairs(found, source, target)
+    if not pairs:
+        raise InputError(
+            f"{path} has no approved translation from {source} to {target}. Entries that are "
+            "empty, fuzzy, obsolete or unapproved, or that copy their source, are left out."
+        )
+    return Selection(source, target, pairs)
+
+
+def _catalogues(path: str, config: DataConfig) -> list[Catalogue]:
+    """Returns the catalogues under a path, with standard codes for their languages."""
+    found = [
+        catalogue
+        for file in paths(path)
+        for catalogue in catalogues.read(
+            file, config.encoding, is_po=bool(re.search(r"(?i)\.po(\.gz)?$", file))
+        )
+    ]
+    if not found:
+        raise InputError(f"{path} has no catalogue. A folder is read for its PO and XLIFF files.")
+    if any(each.target_language for each in found):
+        for each in found:
+            if not each.target_language and each.pairs():
+                raise InputError(
+                    f"{each.path} does not name its language, as other catalogues of {path} do. "
+                    "Give it a Language in its header, or in XLIFF a target language."
+                )
+        found = [each for each in found if each.target_language]
+    targets = {_code(each.target_language) for each in found}
+    # gettext's sources are in English, unless the user or a file's own language says otherwise.
+    named = _code(config.source_language or config.source_column or "")
+    usual = named if named and not _closest(named, targets) else "en"
+    if usual == "en" and targets == {"en"}:
+        usual = "source"
+    return [
+        each._replace(
+            source_language=_code(each.source_language) or usual,
+            target_language=_code(each.target_language) or each.target_language or "target",
+        )
+        for each in found
+    ]
+
+
+def _pairs(found: Sequence[Catalogue], source: str, target: str) -> list[Pair]:
+    """Returns the pairs of two languages, each of which may be the catalogues' source or a target.
+
+    Where a catalogue translates into the source language, as when the messages are only keys, its
+    translation stands for the message.
+    """
+    if source == target:
+        return [pair for each in found if each.target_language == target for pair in each.pairs()]
+    in_source = {
+        (_domain(each), pair.context, pair.source): pair
+        for each in found
+        if each.target_language == source
+        for pair in each.pairs()
+    }
+    pairs = []
+    for each in found:
+        if each.target_language == target:
+            domain = _domain(each)
+            for pair in each.pairs():
+                if other := in_source.get((domain, pair.context, pair.source)):
+                    pairs.append(pair._replace(source=other.target, marked=None))
+                elif each.source_language == source:
+                    pairs.append(pair)
+    return pairs or [
+        Pair(pair.target, pair.source, pair.context)
+        for each in found
+        if (each.source_language, each.target_language) == (target, source)
+        for pair in each.pairs()
+    ]
+
+
+def _domain(catalogue: Catalogue) -> tuple[str, ...]:
+    """Returns what a catalogue's path has in common with those of its other languages."""
+    language = catalogue.target_language.partition("-")[0]
+    locale = rf"(?<![a-zA-Z]){re.escape(language)}(?:[-_@](?:[A-Z]\w{{1,3}}|latin))*(?![a-zA-Z])"
+    return tuple(re.findall(r"[^\W_]+", re.sub(locale, "", catalogue.path)))
+
+
+def _code(name: str) -> str:
+    """Returns the standard code of a language without its usual region, or "" if it is unknown."""
+    import langcodes
+
+    name = re.sub(r"\.[\w-]+", "", name).replace("@latin", "-Latn")
+    name, _, variant = name.partition("@")
+    code = None if name.lower() in _ROLES else headings.language(name)
+    if not code:
+        return ""
+    language = langcodes.Language.get(code)
+    full, bare = language.maximize(), langcodes.Language.get(language.language or code).maximize()
+    script = full.script if full.script != bare.script else None
+    usual = langcodes.Language.make(language.language, script=script).maximize().territory
+    usual = "PT" if language.language == "pt" else usual
+    region = language.territory if language.territory != usual else None
+    return "-".join(filter(None, (language.language, script, region, variant)))
+
+
+def _closest(wanted: str, codes: Iterable[str]) -> list[str]:
+    """Returns the code of the wanted language, or else the codes of its regions."""
+    code = _code(wanted) or wanted
+
+    def without_region(code: str) -> str:
+        return re.sub(r"-([A-Z]{2}|\d{3})\b", "", code)
+
+    regions = sorted(each for each in codes if without_region(each) == without_region(code))
+    return [each for each in regions if each == code] or (
+        [without_region(code)] if without_region(code) in regions else regions
+    )
+
+
+def _choice_error(
+    path: str, sources: list[str], targets: list[str], wanted: str, option: str
+) -> InputError:
+    listed = ", ".join(targets[:_MAX_LISTED])
+    if len(targets) > _MAX_LISTED:
+        listed += f" and {len(targets) - _MAX_LISTED} more"
+    problem = f"It is not clear which is {wanted}." if wanted else "Which is meant?"
+    if wanted and not _closest(wanted, [*sources, *targets]):
+        problem = f"None of them is {wanted}."
+    example = (sources if "source" in option.rpartition(".")[2] else targets)[0]
+    return InputError(
+        f"{path} translates {', '.join(sources)} into {listed}. {problem} Name the language, as "
+        f"in {option}={example}."
+    )
