@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from transformer.config import DataConfig
+from transformer.data import language_codes
 from transformer.data.reading import catalogues, headings
 from transformer.data.reading.catalogues import Catalogue, Pair
 from transformer.errors import InputError
@@ -46,7 +47,7 @@ def read(path: str, config: DataConfig, known: Mapping[str, str]) -> Selection:
     wanted = {}
     for side in ("source", "target"):
         given = getattr(config, f"{side}_column") or getattr(config, f"{side}_language")
-        wanted[side] = given or _code(known.get(side, ""))
+        wanted[side] = given or standard_code(known.get(side, ""))
     sources = sorted({each.source_language for each in found})
     targets = sorted({each.target_language for each in found} - set(sources)) or sources
 
@@ -94,16 +95,16 @@ def _catalogues(path: str, config: DataConfig) -> list[Catalogue]:
                     "Give it a Language in its header, or in XLIFF a target language."
                 )
         found = [each for each in found if each.target_language]
-    targets = {_code(each.target_language) for each in found}
+    targets = {standard_code(each.target_language) for each in found}
     # gettext's sources are in English, unless the user or a file's own language says otherwise.
-    named = _code(config.source_language or config.source_column or "")
+    named = standard_code(config.source_language or config.source_column or "")
     usual = named if named and not _closest(named, targets) else "en"
     if usual == "en" and targets == {"en"}:
         usual = "source"
     return [
         each._replace(
-            source_language=_code(each.source_language) or usual,
-            target_language=_code(each.target_language) or each.target_language or "target",
+            source_language=standard_code(each.source_language) or usual,
+            target_language=standard_code(each.target_language) or each.target_language or "target",
         )
         for each in found
     ]
@@ -147,35 +148,29 @@ def _domain(catalogue: Catalogue) -> tuple[str, ...]:
     return tuple(re.findall(r"[^\W_]+", re.sub(locale, "", catalogue.path)))
 
 
-def _code(name: str) -> str:
-    """Returns the standard code of a language without its usual region, or "" if it is unknown."""
+def standard_code(name: str) -> str:
+    """Returns one code for all spellings of a locale, such as de and de_DE, or "" if it is none."""
     import langcodes
 
-    name = re.sub(r"\.[\w-]+", "", name).replace("@latin", "-Latn")
-    name, _, variant = name.partition("@")
-    code = None if name.lower() in _ROLES else headings.language(name)
-    if not code:
+    code = language_codes.standard(name) or headings.language(name)
+    if not code or name.lower() in _ROLES:
         return ""
-    language = langcodes.Language.get(code)
-    full, bare = language.maximize(), langcodes.Language.get(language.language or code).maximize()
-    script = full.script if full.script != bare.script else None
-    usual = langcodes.Language.make(language.language, script=script).maximize().territory
-    usual = "PT" if language.language == "pt" else usual
-    region = language.territory if language.territory != usual else None
-    return "-".join(filter(None, (language.language, script, region, variant)))
+    given = langcodes.Language.get(code)
+    language, script = given.language or code, given.maximize().script
+    usual_region = langcodes.Language.make(language, script=script).maximize().territory
+    if language == "pt":  # To gettext, Portuguese without a region is that of Portugal.
+        usual_region = "PT"
+    parts = [language]
+    if script and script != langcodes.Language.make(language).maximize().script:
+        parts.append(script)
+    if given.territory and given.territory != usual_region:
+        parts.append(given.territory)
+    variant = "" if given.script else "".join(name.partition("@")[1:])  # As in ca@valencia.
+    return "-".join(parts) + variant
 
 
 def _closest(wanted: str, codes: Iterable[str]) -> list[str]:
-    """Returns the code of the wanted language, or else the codes of its regions."""
-    code = _code(wanted) or wanted
-
-    def without_region(code: str) -> str:
-        return re.sub(r"-([A-Z]{2}|\d{3})\b", "", code)
-
-    regions = sorted(each for each in codes if without_region(each) == without_region(code))
-    return [each for each in regions if each == code] or (
-        [without_region(code)] if without_region(code) in regions else regions
-    )
+    return language_codes.closest(standard_code(wanted) or wanted, sorted(codes))
 
 
 def _choice_error(

@@ -81,7 +81,12 @@ def _target_language(path: str, declared: str) -> str:
 def _po_pairs(content: str, language: str) -> Iterator[Pair]:
     plurals = po.PluralForms.parse(po.header(content))
     for entry in po.entries(content):
-        if entry.is_header or entry.fields.obsolete or entry.fields.fuzzy:
+        # Weblate exports the translations that a glossary forbids with such a flag.
+        if (
+            entry.is_header
+            or entry.fields.obsolete
+            or {"fuzzy", "forbidden"} & {*entry.fields.flags}
+        ):
             continue
         sources, targets = (list(map(_unescaped, side)) for side in (entry.sources, entry.targets))
         context = entry.fields.msgctxt or ""

@@ -36,7 +36,7 @@ class Segment(NamedTuple):
     @property
     def is_approved(self) -> bool:
         """Whether nothing says that the target still needs work. Many tools write no state."""
-        if self.unit.get("approved") == "no":
+        if self.unit.get("approved") == "no" or "forbidden" in self.unit.get("weblate-flags"):
             return False
         if self.unit.get("approved") == "yes" or self.state in ("reviewed", "final", "signed-off"):
             return True

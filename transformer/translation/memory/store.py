@@ -66,6 +66,7 @@ class Memory:
         self, pairs: Mapping[str, str] | Iterable[tuple[str, ...]], name: str = "The memory"
     ) -> None:
         self.pairs: dict[str, str] = {}
+        self.column_names: dict[str, str] = {}  # What its table calls the source and the target.
         rows = pairs.items() if isinstance(pairs, Mapping) else pairs
         for source, target in rows:
             if source.strip() and target.strip():
@@ -80,7 +81,10 @@ class Memory:
         """Reads any table that training can. `columns` are the model's names for its two sides."""
         if files.locate(path).is_fifo():
             raise InputError("A memory is read several times, so it cannot come from a pipe.")
-        return cls(tables.Table(str(path), layout, ("source", "target"), known=columns), str(path))
+        table = tables.Table(str(path), layout, ("source", "target"), known=columns)
+        memory = cls(table, str(path))
+        memory.column_names = table.column_names()
+        return memory
 
     @classmethod
     def of_run(cls, path: Path) -> "Memory":
