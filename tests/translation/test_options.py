@@ -88,36 +88,6 @@ def test_where_a_source_term_occurs(line, expected):
 
 
 @pytest.mark.parametrize(
-    ("lines", "message"),
-    [
-        (["a\tb", "dog Hund"], "line 2 must be a source term, a tab"),
-        (["a\tb\tc"], "line 1 .* 3 columns"),
-        (["\tHund"], "line 1 lacks"),
-        (["a\tb", "a\tb", "a\tc"], "line 3 translates 'a' as 'c', but an earlier one as 'b'"),
-        ([""], "has no terms"),
-    ],
-)
-def test_a_malformed_glossary_is_refused(tmp_path, lines, message):
-    with pytest.raises(transformer.InputError, match=message):
-        Glossary.read(write_lines(tmp_path / "terms", lines))
-
-
-@pytest.mark.parametrize(
-    ("lines", "expected"),
-    [
-        (["Source term\tTarget term", "dog\tHund"], ["Hund"]),
-        (["English\tGerman", "dog\tHund"], ["Hund"]),
-        (["target\tsource", "Hund\tdog"], ["Hund"]),
-        (["English\tEnglisch", "dog\tHund"], ["Englisch", "Hund"]),
-        (["tea\tTee", "source\tQuelle"], ["Quelle", "Tee"]),
-    ],
-)
-def test_a_glossarys_header_is_no_term(tmp_path, lines, expected):
-    glossary = Glossary.read(write_lines(tmp_path / "terms", lines))
-    assert glossary.targets("An English source term: target, dog, tea") == expected
-
-
-@pytest.mark.parametrize(
     ("options", "message"),
     [
         ({"glossary": {"a": "b"}, "search": "greedy"}, "needs beam search"),

@@ -28,14 +28,15 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-# The flags that say how a memory is read.
-_MEMORY_LAYOUT = ("source_column", "target_column", "header", "delimiter", "quotes", "sheet")
+_TABLES = ("glossary", "memory")
+# The flags that say how each of them is read, as in --memory_header.
+_LAYOUT = ("source_column", "target_column", "header", "delimiter", "quotes", "sheet")
 
 
 def main(arguments: Sequence[str]) -> None:
     values = _flags()
     rare = DecodeConfig.kinds().keys() - DecodeConfig.having(Is.COMMON)
-    rare |= {f"memory_{name}" for name in _MEMORY_LAYOUT}
+    rare |= {f"{table}_{name}" for table in _TABLES for name in _LAYOUT}
     common.parse(values, arguments, __doc__, required=["model"], rare=rare)
     try:
         _decode(values)
@@ -59,15 +60,11 @@ def _decode(values: flags.FlagValues) -> None:
         raise InputError("--alignments needs --format jsonl, csv or tsv.")
     if values.bleu_tokenize and not values.reference:
         raise InputError("--bleu_tokenize has no effect without --reference.")
-    for name in _MEMORY_LAYOUT:
-        if values[f"memory_{name}"].present and values.memory is None:
-            raise InputError(f"--memory_{name} has no effect without --memory.")
+    for table, name in itertools.product(_TABLES, _LAYOUT):
+        if values[f"{table}_{name}"].present and values[table].value is None:
+            raise InputError(f"--{table}_{name} has no effect without --{table}.")
     options |= {"prefix": values.prefix, "target_prefix": values.target_prefix}
     options |= {"glossary": None, "alignments": values.alignments}
-    if values.glossary is not None:
-        from transformer.translation.glossary.source_terms import Glossary
-
-        options["glossary"] = Glossary.read(values.glossary, values.encoding)
 
     common.set_up_decoding(values)
     kind = None if wants_lines else file_kinds.document_kind(values.input, values.output)
@@ -190,17 +187,23 @@ def _refusing_structured(
 
 
 def _load_model(values: flags.FlagValues, options: dict[str, Any]) -> "Translator":
-    """Returns the model, and reads any memory into `options`, whose columns the model names."""
+    """Returns the model, and reads the glossary and the memory for its languages into `options`."""
     translator = common.load_model(values, options.get("dtype"))
-    if values.memory is not None:
-        from transformer.translation.memory.store import Layout
-
-        given = ((name, values[f"memory_{name}"].value) for name in _MEMORY_LAYOUT)
-        layout = {name: Layout.parse(name, value) for name, value in given if value is not None}
-        options["memory"] = translator.read_memory(
-            values.memory, prefix=values.prefix, tag=values.tag, **layout
-        )
+    readers = {"glossary": translator.read_glossary, "memory": translator.read_memory}
+    for table, read in readers.items():
+        if (path := values[table].value) is not None:
+            given = ((name, values[f"{table}_{name}"].value) for name in _LAYOUT)
+            layout = {name: _parsed(table, name, text) for name, text in given if text is not None}
+            options[table] = read(path, prefix=values.prefix, tag=values.tag, **layout)
     return translator
+
+
+def _parsed(table: str, name: str, given: str) -> Any:
+    """Returns the value of a flag such as --memory_header."""
+    from transformer.translation.glossary.table import Layout as GlossaryLayout
+    from transformer.translation.memory.store import Layout as MemoryLayout
+
+    return (MemoryLayout if table == "memory" else GlossaryLayout).parse(name, given)
 
 
 def refuse_unused(
@@ -240,12 +243,12 @@ def _flags() -> flags.FlagValues:
     )
     flags.DEFINE_string("prefix", None, "text put before each input line", values)
     flags.DEFINE_string("target_prefix", "", "text that each output starts with", values)
-    terms = "a file whose lines have a source term, a tab and the target term that it calls for"
+    terms = "a table of source terms, each with the target term that it calls for"
     flags.DEFINE_string("glossary", None, terms, values)
     pairs = "a table of pairs that are right: exact matches are used, and near ones guide"
     flags.DEFINE_string("memory", None, pairs, values)
-    for name in _MEMORY_LAYOUT:
-        flags.DEFINE_string(f"memory_{name}", None, f"as --{name}, for --memory", values)
+    for table, name in itertools.product(_TABLES, _LAYOUT):
+        flags.DEFINE_string(f"{table}_{name}", None, f"as --{name}, for --{table}", values)
     flags.DEFINE_bool("alignments", False, "add word alignments to jsonl, as 0-0 2-1", values)
     inputs.define(values, "source", "target")
     common.define_fields(values, DecodeConfig, DecodeConfig.kinds())

@@ -25,7 +25,7 @@ class Resources:
     def __init__(self, trained: Trained, encoding: str | None) -> None:
         self._trained, self._encoding = trained, encoding
 
-    def glossary(self, given: object) -> "Glossary | None":
+    def glossary(self, given: object, prefix: str) -> "Glossary | None":
         """Returns the glossary for a file or a dictionary, or None if none is given."""
         if given is None:
             return None
@@ -34,10 +34,17 @@ class Resources:
         if isinstance(given, Glossary):
             return given
         if isinstance(given, str | Path):
-            return Glossary.read(given, self._encoding)
+            return self.read_glossary(given, prefix)
         if isinstance(given, Mapping):
             return Glossary(given)
         raise TypeError("glossary must be a file, or a dictionary of source and target terms.")
+
+    def read_glossary(self, path: str | Path, prefix: str, **table_options: Any) -> "Glossary":
+        """Reads a table as a glossary, with the columns of the task that `prefix` names."""
+        from transformer.translation.glossary import table
+
+        layout = table.Layout(encoding=self._encoding, **table_options)
+        return table.read(path, layout, model_task.columns(self._trained, prefix.strip()))
 
     @functools.cached_property
     def term_encoder(self) -> "TermEncoder":

@@ -115,7 +115,7 @@ class Translator:
             lines: One sentence or prompt each. A blank one gets one empty hypothesis.
             prefix: Put before each line; by default the one that the model was trained with.
             target_prefix: Every output starts with this text.
-            glossary: Source terms and the target terms that they call for, or their file.
+            glossary: Source terms and the target terms that they call for, or their table.
             memory: A translation memory: pairs that are known to be right, or their table.
             alignments: Gives each hypothesis the links between the line's words and its own.
             first_line: The number of the first line, for messages and for seeding samples.
@@ -183,7 +183,7 @@ class Translator:
             members=self._members.in_precision(config.dtype, float32_weights=is_exhaustive),
             requester=requester,
             target_prefix=target_prefix,
-            glossary=self._resources.glossary(glossary),
+            glossary=self._resources.glossary(glossary, prefix),
             term_encoder=None if glossary is None else self._resources.term_encoder,
             memories=self._resources.memories(memory, requester, target_prefix),
             shortlist=shortlist,
@@ -296,6 +296,12 @@ class Translator:
         `layout` has options of the table, such as `source_column` or `header`.
         """
         return self._resources.read_memory(path, f"{tag or ''} {prefix or ''}", **layout)
+
+    def read_glossary(
+        self, path: str | Path, *, prefix: str | None = None, tag: str | None = None, **layout: Any
+    ) -> "Glossary":
+        """Reads a glossary once, for use in many searches. It takes what `read_memory` takes."""
+        return self._resources.read_glossary(path, f"{tag or ''} {prefix or ''}", **layout)
 
     def as_memory(
         self, given: Any, *, prefix: str | None = None, tag: str | None = None

@@ -1,4 +1,4 @@
-"""Reads a glossary, and finds its terms in a text.
+"""Holds a glossary's terms, and finds them in a text.
 
 Terms are matched word by word. In a script without spaces, each character counts as a word.
 """
@@ -6,17 +6,13 @@ Terms are matched word by word. In a script without spaces, each character count
 import collections
 import functools
 import itertools
-import logging
-from collections.abc import Iterator, Mapping
-from pathlib import Path
+from collections.abc import Iterable, Iterator, Mapping
 
 import regex
 
 from transformer.data.protected_items import UNSPACED
-from transformer.data.reading import headings, text
+from transformer.data.reading import text
 from transformer.errors import InputError
-
-log = logging.getLogger(__name__)
 
 # These continue a word. Korean has spaces, but attaches particles, so any syllable may end a term.
 _IN_WORD = rf"[[\p{{L}}\p{{M}}\p{{N}}\u200c\u200d]--[{UNSPACED}\p{{Hangul}}]]"
@@ -52,39 +48,20 @@ def count(output: str, term: str) -> int:
 class Glossary:
     """Source terms, each with the target term that it must be translated as."""
 
-    def __init__(self, terms: Mapping[str, str]) -> None:
+    def __init__(
+        self,
+        terms: Mapping[str, str] | Iterable[tuple[str, str]],
+        name: str = "The glossary",
+        column_names: Mapping[str, str] | None = None,
+    ) -> None:
+        """`column_names` are what the glossary's table calls the source and the target."""
+        self.column_names = dict(column_names or {})
         self._targets: dict[tuple[str, ...], str] = {}
-        for source, target in terms.items():
-            self._add(source, target, f"The glossary's entry {source!r}")
+        for source, target in terms.items() if isinstance(terms, Mapping) else terms:
+            self._add(source, target, name)
 
-    @classmethod
-    def read(cls, path: str | Path, encoding: str | None = None) -> "Glossary":
-        """Reads a file with a source term, a tab and its target term on each line.
-
-        The first line may be a header, which may also put the target column first.
-        """
-        glossary, is_target_first = cls({}), False
-        numbered = enumerate(text.stream_lines(path, encoding), 1)
-        rows = ((number, line) for number, line in numbered if line)
-        for index, (number, line) in enumerate(rows):
-            tabs = line.count("\t")
-            if tabs != 1:
-                fault = f"it has {tabs + 1} columns" if tabs else "no term follows a tab"
-                raise InputError(
-                    f"{path}, line {number} must be a source term, a tab and its target term, "
-                    f"but {fault}: {line[:80]!r}."
-                )
-            source, target = map(_unquoted, line.split("\t"))
-            if is_target_first:
-                source, target = target, source
-            if index == 0 and _is_header(source, target):
-                log.info("%s: line %d is a header, and no term.", path, number)
-                is_target_first = bool(headings.words(target) & headings.ROLES["source"])
-            else:
-                glossary._add(source, target, f"{path}, line {number}")
-        if not glossary._targets:
-            raise InputError(f"The glossary {path} has no terms.")
-        return glossary
+    def __len__(self) -> int:
+        return len(self._targets)
 
     def targets(self, line: str, output: str = "") -> list[str]:
         """Returns the target terms that a line calls for and `output` lacks, once for each need."""
@@ -114,14 +91,16 @@ class Glossary:
                     line = line[: match.start()] + word + line[match.end() :]
         return line
 
-    def _add(self, source: str, target: str, where: str) -> None:
+    def _add(self, source: str, target: str, name: str) -> None:
         if not all(isinstance(term, str) and term.strip() for term in (source, target)):
-            raise InputError(f"{where} lacks its source term or its target term.")
+            raise InputError(
+                f"{name}: the entry {source!r}, {target!r} lacks its source or its target term."
+            )
         target = " ".join(text.clean(target).split())
         earlier = self._targets.setdefault(_words(source), target)
         if earlier != target:
             raise InputError(
-                f"{where} translates {source!r} as {target!r}, but an earlier one as {earlier!r}."
+                f"{name} translates {source!r} both as {earlier!r} and as {target!r}. Keep one."
             )
 
     @functools.cached_property
@@ -168,20 +147,3 @@ def _words(phrase: str) -> tuple[str, ...]:
         begins_korean_word = _HANGUL.match(match[0]) and not _HANGUL.match(previous)
         words.append(" " + match[0] if begins_korean_word else match[0])
     return tuple(words)
-
-
-def _is_header(source: str, target: str) -> bool:
-    """Returns whether a row names two columns, as `source` and `target` or `en` and `de` do.
-
-    `English` and `Englisch` name the same language, so they are a term and its translation.
-    """
-    first = headings.heading(source)
-    second = first and headings.heading(target)
-    return bool(first and second and first.is_sure and second.is_sure and first != second)
-
-
-def _unquoted(cell: str) -> str:
-    """Returns a cell without the quotes that a spreadsheet puts around it and doubles within it."""
-    cell = cell.strip()
-    is_quoted = regex.fullmatch(r'"([^"]|"")*"', cell)
-    return cell[1:-1].replace('""', '"') if is_quoted else cell
