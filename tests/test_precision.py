@@ -2,6 +2,7 @@
 
 import gc
 import importlib
+import math
 import re
 import shutil
 import weakref
@@ -98,7 +99,13 @@ def bytes_on_devices():
 
 @pytest.mark.parametrize(("dtype", "each"), [("float32", 4), ("bfloat16", 2), ("int8", 1)])
 def test_each_weight_is_held_once(trained_run, dtype, each, monkeypatch):
-    before, count = bytes_on_devices(), models.param_count(Run(trained_run).load().params)
+    # Native products pad a matrix's outputs to whole panels, which AVX-512 makes wider than it is.
+    panel = library.panel_width() if dtype != "bfloat16" and library.panel_width() else 1
+    count = sum(
+        math.ceil(len(x) / panel) * panel * x.shape[1] if x.ndim == 2 else x.size
+        for x in jax.tree.leaves(Run(trained_run).load().params)
+    )
+    before = bytes_on_devices()
     real_load, on_host = Run.load, []
 
     def load(*args):

@@ -190,7 +190,8 @@ def test_back_translation_turns_the_pairs_around_and_drops_faults(pairs, tmp_pat
 def test_the_schedule_begins_after_back_translation():
     clock = Mock(return_value=0.0)
     budget = Budget(TrainConfig(steps=None, minutes=10), clock)
-    budget.before = clock.return_value = 200.0
+    clock.return_value = 200.0
+    budget.mark(0)
     assert budget.spent(0) == 0
     clock.return_value = 500.0
     assert budget.spent(0) == 0.75

@@ -35,8 +35,15 @@ def config(stored: Config, description: Description) -> Config:
 
 
 def checkpoint_notes(notes: Mapping[str, Any]) -> dict[str, Any]:
-    """Returns a checkpoint's notes. Where they lack the time of the steps, all time counts."""
-    return {"training_seconds": notes.get("seconds", 0.0), **notes}
+    """Returns a checkpoint's notes, with what formats 1 and 2 lack.
+
+    Without the time of the steps, all time counts. Their schedules began after back-translation.
+    """
+    return {
+        "training_seconds": notes.get("seconds", 0.0),
+        "schedule_start": notes.get("before", 0.0),
+        **notes,
+    }
 
 
 class CorpusRules(NamedTuple):

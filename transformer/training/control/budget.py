@@ -24,7 +24,8 @@ class Budget:
         self._origin = clock()
         self._mark = (0, 0.0)  # A step that the devices had finished, and the seconds then.
         self._pace = 0.0  # Seconds for each step.
-        self.before = 0.0  # Seconds that went to back-translation. The schedule begins after them.
+        self.before = 0.0  # Seconds that went to back-translation.
+        self.schedule_start = 0.0  # Seconds that had passed when the run's first step had compiled.
         self.reserve = 0.0  # Seconds kept back for the last validation.
         self.tuning_cost = 0.0  # Time for tuning, as a multiple of the longest validation.
         self.compile_reserve = 0.0  # Seconds kept back for compiling decoding.
@@ -60,8 +61,10 @@ class Budget:
         return hosts.largest([self._clock() - self._origin])[0]
 
     def mark(self, step: int) -> None:
-        """Notes that the devices stand idle after `step`."""
+        """Notes that the devices stand idle after `step`. The schedule starts after the first."""
         self._mark = (step, self.seconds())
+        if step <= 1:
+            self.schedule_start = self._mark[1]
 
     def measure(self, step: int, *, typical: bool = True) -> float:
         """Marks `step`, and returns the seconds since the last mark.
@@ -77,11 +80,16 @@ class Budget:
         return taken
 
     def spent(self, step: int) -> float:
-        """Returns the share of the budget that is gone once `step` is done. The run ends at 1."""
+        """Returns the share of the budget that is gone once `step` is done. The run ends at 1.
+
+        Schedules follow this share, so it leaves out the minutes before `schedule_start`. On a GPU
+        those can be half of a short run, whose learning rate would then never reach its peak.
+        """
         shares = [step / self._config.steps] if self._config.steps else []
         if self._config.minutes:
-            used = self._finish_time(step) + self._kept_back(step) - self.before
-            shares.append(used / max(60 * self._config.minutes - self.before, 1e-9))
+            used = self._finish_time(step) + self._kept_back(step) - self.schedule_start
+            available = 60 * self._config.minutes - self.schedule_start
+            shares.append(used / available if available > 0 else 1.0)
         return max(shares)
 
     def has_time_to_validate(self, step: int) -> bool:

@@ -36,6 +36,7 @@ class CheckpointNotes:
     validation_seconds: float = 0.0  # How long the last validation took.
     measure: list[Any] | None = None  # The `Validator.measure` that `best_merit` was taken with.
     before: float = 0.0  # The seconds that went to back-translation.
+    schedule_start: float = 0.0  # The seconds that had passed when the first step had compiled.
     stale: int = 0  # The number of validations since the best one.
     training_seconds: float = 0.0  # The seconds that went to steps, without compiling.
     planned_steps: float | None = None  # The steps that `train.auto` chose its recipe for.
@@ -60,6 +61,7 @@ class RunProgress:
         if run.has_begun():
             self.state, self.notes = self._restored()
             budget.before, budget.training = self.notes.before, self.notes.training_seconds
+            budget.schedule_start = self.notes.schedule_start
         else:
             self.state = initial_state(self.config, plan.initial_params(), plan.links())
             self.notes = CheckpointNotes(before=budget.before, planned_steps=plan.planned_steps)
@@ -100,6 +102,7 @@ class RunProgress:
         self.writer.submit(self.check_lock)
         self.notes.seconds = self.budget.seconds()
         self.notes.training_seconds = self.budget.training
+        self.notes.schedule_start = self.budget.schedule_start
         self.notes.budget = [self.config.train.steps, self.config.train.minutes]
         self.run.checkpoints.save(
             self.notes.step,
