@@ -26,6 +26,7 @@ APPLICATIONS = [
         *("translation.text", "translation.memory", "translation.glossary", "translation.prose"),
         # The command line imports these only for a plot or a document.
         *("cli.plot", "cli.decode_document", "cli.document_files"),
+        *("cli.decode_folder", "cli.folders", "cli.text_files"),
     )
 ]
 

@@ -1,8 +1,9 @@
-"""usage: transformer decode --model MODEL [--input FILE] [--output FILE] [FLAGS]
+"""usage: transformer decode --model MODEL [--input FILE|FOLDER] [--output FILE|FOLDER] [FLAGS]
 
 Translates each line, or continues it with a language model. Output line N answers input line N.
 A Markdown, HTML, SRT, WebVTT or PO file is translated as a document, or with --format jsonl,
-csv or tsv into a row for each paragraph. Search flags default to the model's own settings.
+csv or tsv into a row for each paragraph. A folder of documents gives a folder. Search flags default
+to the model's own settings.
 """
 
 import contextlib
@@ -18,9 +19,10 @@ from tqdm import tqdm
 
 from transformer.cli import common, file_kinds, inputs, outputs
 from transformer.config import DecodeConfig, Is
-from transformer.data.reading import tables, text
+from transformer.data.reading import catalogues, tables, text
 from transformer.errors import InputError
 from transformer.metrics import reported, strings
+from transformer.runtime import files
 
 if TYPE_CHECKING:
     from transformer.translation.results import Hypothesis
@@ -45,19 +47,11 @@ def main(arguments: Sequence[str]) -> None:
 
 
 def _decode(values: flags.FlagValues) -> None:
-    """Checks the flags, and translates the input as a document or as lines."""
+    """Checks the flags, and translates the input as a folder, as a document or as lines."""
     options = common.given_fields(values, DecodeConfig)
     wants_lines = values.format == "text" or values.delimiter == "none"
-    is_layout_given = wants_lines or values.source_column is not None
-    file_kinds.refuse_file(
-        values.input, values.output, values.encoding, is_layout_given=is_layout_given
-    )
-    other_inputs = (values.reference, values.glossary, values.memory, options.get("shortlist"))
-    output = outputs.OutputWriter(
-        values.output, values.format, [values.input, *filter(None, other_inputs)]
-    )
-    if values.alignments and output.format == "text":
-        raise InputError("--alignments needs --format jsonl, csv or tsv.")
+    # A catalogue that is scored is a table, whose approved entries are the lines.
+    wants_lines |= bool(values.reference) and tables.is_catalogue(values.input)
     if values.bleu_tokenize and not values.reference:
         raise InputError("--bleu_tokenize has no effect without --reference.")
     for table, name in itertools.product(_TABLES, _LAYOUT):
@@ -66,8 +60,36 @@ def _decode(values: flags.FlagValues) -> None:
     options |= {"prefix": values.prefix, "target_prefix": values.target_prefix}
     options |= {"glossary": None, "alignments": values.alignments}
 
-    common.set_up_decoding(values)
+    if not wants_lines and values.input and files.locate(values.input).is_dir():
+        common.set_up_decoding(values)
+        from transformer.cli import decode_folder
+
+        decode_folder.run(values, options, lambda: _load_model(values, options))
+    else:
+        _decode_file(values, options, wants_lines)
+
+
+def _decode_file(values: flags.FlagValues, options: dict[str, Any], wants_lines: bool) -> None:
+    """Translates one file or standard input, as a document or as lines."""
+    is_layout_given = wants_lines or values.source_column is not None
+    file_kinds.refuse_file(
+        values.input, values.output, values.encoding, is_layout_given=is_layout_given
+    )
     kind = None if wants_lines else file_kinds.document_kind(values.input, values.output)
+    is_in_place = bool(
+        kind in catalogues.SUFFIXES
+        and values.format is None
+        and values.output
+        and inputs.is_same_file(values.input, values.output)
+    )
+    read_only = [*filter(None, (values.reference, values.glossary, options.get("shortlist")))]
+    if not is_in_place:  # A catalogue may be filled in place, even while it is the memory.
+        read_only += [values.input, *filter(None, [values.memory])]
+    output = outputs.OutputWriter(values.output, values.format, read_only, is_in_place=is_in_place)
+    if values.alignments and output.format == "text":
+        raise InputError("--alignments needs --format jsonl, csv or tsv.")
+
+    common.set_up_decoding(values)
     if kind:
         from transformer.cli import decode_document
 
@@ -190,11 +212,12 @@ def _load_model(values: flags.FlagValues, options: dict[str, Any]) -> "Translato
     """Returns the model, and reads the glossary and the memory for its languages into `options`."""
     translator = common.load_model(values, options.get("dtype"))
     readers = {"glossary": translator.read_glossary, "memory": translator.read_memory}
+    languages = {name: options.get(name) for name in ("source_language", "target_language")}
     for table, read in readers.items():
         if (path := values[table].value) is not None:
             given = ((name, values[f"{table}_{name}"].value) for name in _LAYOUT)
             layout = {name: _parsed(table, name, text) for name, text in given if text is not None}
-            options[table] = read(path, prefix=values.prefix, tag=values.tag, **layout)
+            options[table] = read(path, prefix=values.prefix, tag=values.tag, **layout | languages)
     return translator
 
 
@@ -234,7 +257,7 @@ def _flags() -> flags.FlagValues:
     common.define_model(values)
     common.define_ensemble(values)
     flags.DEFINE_string(
-        "input", None, "text, plain or gzipped, or a table; default: standard input", values
+        "input", None, "text, a table, a document or a folder; default: standard input", values
     )
     outputs.define(values, "all but text add scores")
     flags.DEFINE_string("reference", None, "print sacreBLEU against this file", values)

@@ -1,21 +1,26 @@
 """The part of `decode` that translates a document, into a document or a table of its paragraphs."""
 
+import contextlib
 import functools
 from collections.abc import Callable
 from typing import Any
 
 from absl import flags
 
+from transformer import documents
 from transformer.cli import inputs, outputs
 from transformer.cli.document_files import DocumentFile
 from transformer.cli.resuming import ResumableTranslation
+from transformer.cli.text_files import TextFile
 from transformer.errors import InputError
 from transformer.runtime import checksums, files, user_files
-from transformer.translation import prose
+from transformer.translation import model_task, prose
 from transformer.translation.results import Hypothesis
 from transformer.translation.translator import Translator
 
 _COLUMNS = ("paragraph", "source", "text", "confidence", "doubts")
+
+Source = DocumentFile | TextFile
 
 
 def run(
@@ -25,18 +30,16 @@ def run(
     output: outputs.OutputWriter,
     load_model: Callable[[], Translator],
 ) -> None:
-    """Translates the document. `load_model` is called only if it is valid and has prose."""
+    """Translates the document. `load_model` is called only if it is valid."""
     if values.reference:
         raise InputError("--reference scores lines, and not a document. Give --format text.")
     inputs.InputReader(values).refuse_unused()
     source = DocumentFile(values.input, kind, values.encoding)
-    progress = ResumableTranslation()
-    model = _LazyModel(load_model, options, progress, has_imports=bool(values["import"].value))
-    has_memory = values.memory is not None
+    model = DocumentModel(load_model, options, has_imports=bool(values["import"].value))
+    progress = model.progress
     with progress.until_written(), output.opened():
-        document = source.translated(
-            model.translate, options.get("target_language"), model.recall if has_memory else None
-        )
+        lines_of(source)  # This rejects a malformed document before the model is loaded.
+        document = model.rewrite(source, model.translate)
         if output.format == "text":
             output.write_bytes(source.encoded(document.text, output.is_terminal()))
         else:
@@ -45,27 +48,39 @@ def run(
                 for number, paragraph in enumerate(document.paragraphs, 1)
             ]
             output.write(rows, _COLUMNS, ["text"])
-    prose.tally(document.paragraphs, progress.best).log(has_memory)
+    prose.tally(document.paragraphs, progress.best).log(values.memory is not None)
 
 
-class _LazyModel:
-    """Translates a document's lines with a model that is loaded when it is first needed."""
+class DocumentModel:
+    """Translates documents with a model that is loaded when it is first needed."""
 
     def __init__(
-        self,
-        load_model: Callable[[], Translator],
-        options: dict[str, Any],
-        progress: ResumableTranslation,
-        has_imports: bool,
+        self, load_model: Callable[[], Translator], options: dict[str, Any], has_imports: bool
     ) -> None:
+        self.progress = ResumableTranslation()
         self._translator = functools.cache(load_model)
-        self._options, self._progress, self._has_imports = options, progress, has_imports
+        self._options, self._has_imports = options, has_imports
 
     def translate(self, lines: list[str]) -> list[str]:
-        return self._progress.translate(lines, self._prose, self._settings)
+        return self.progress.translate(lines, self._prose, self._settings)
 
-    def recall(self, message: str) -> str | None:
-        return self._prose.recall(message)
+    def rewrite(
+        self, source: Source, translate: Callable[[list[str]], list[str]]
+    ) -> documents.Document:
+        """Returns the document with the memory's messages, and `translate`'s other paragraphs."""
+        language, recall = self._options.get("target_language"), self._prose.recall
+        has_memory = self._options.get("memory") is not None
+        return source.translated(translate, language, recall if has_memory else None)
+
+    def languages(self) -> tuple[str | None, str | None]:
+        """Returns the names of the source and the target language, where they are known."""
+        translator, options = self._translator(), self._options
+        prefix = translator.trained.prefix(options.get("tag"), options.get("prefix"))
+        columns, data = model_task.columns(translator.trained, prefix), translator.config.data
+        return (
+            options.get("source_language") or data.source_language or columns.get("source"),
+            options.get("target_language") or data.target_language or columns.get("target"),
+        )
 
     @functools.cached_property
     def _prose(self) -> prose.Prose:
@@ -86,6 +101,25 @@ class _LazyModel:
         }
         settings = sorted((options | contents).items())
         return settings, translator.fingerprint(), checksums.of_package()
+
+
+def lines_of(source: Source, model: DocumentModel | None = None) -> list[str]:
+    """Returns the lines that a document needs translated, and rejects a malformed one."""
+
+    class LinesAreKnown(Exception):
+        pass
+
+    def collect(wanted: list[str]) -> list[str]:
+        lines.extend(wanted)
+        raise LinesAreKnown
+
+    lines: list[str] = []
+    with contextlib.suppress(LinesAreKnown):
+        if model:
+            model.rewrite(source, collect)
+        else:
+            source.translated(collect)
+    return lines
 
 
 def _row(number: int, source: str, best: Hypothesis) -> outputs.Row:

@@ -11,7 +11,8 @@ from transformer.runtime import files
 SUPPORTED = (
     "decode reads lines of text, documents (Markdown .md, HTML .html, subtitles .srt and .vtt, "
     "gettext .po and .pot) and tables (.csv, .tsv, .xlsx, .parquet, .tmx, and records in .jsonl "
-    "or .json). A converter such as po4a or Translate Toolkit makes PO of many other formats."
+    "or .json). Converters make PO or XLIFF of other formats: Translate Toolkit's prop2po, "
+    "android2po and json2po, po4a, and Okapi's Tikal for office files."
 )
 # This equals `documents.SUFFIXES`, which decoding plain lines must not import.
 DOCUMENT_FORMATS = {kind: kind for kind in ("md", "html", "srt", "vtt", "po")}
@@ -54,6 +55,11 @@ _CODE_SAMPLE_LINES = 200
 def suffix(path: str | None) -> str:
     """Returns a path's suffix in lower case, without any .gz, or "" if it has none."""
     return tables.suffix(path) if path and "." in path.lower().removesuffix(".gz") else ""
+
+
+def is_known(kind: str) -> bool:
+    """Returns whether a suffix is that of a file which `decode` reads."""
+    return kind in (*DOCUMENT_FORMATS, *tables.SUFFIXES, "txt")
 
 
 def document_kind(input: str | None, output: str | None) -> str | None:

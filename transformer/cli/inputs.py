@@ -73,7 +73,7 @@ class InputReader:
         options, name = self._options, path or "Standard input"
         column, regular = getattr(options, f"{side}_column"), _regular_file(path)
         path, kind = regular or path, tables.suffix(regular or path)
-        if kind in ("parquet", "tmx", "xlsx"):
+        if kind in ("parquet", "tmx", "xlsx") or self._is_catalogue(path):
             return _column(self._table(path, (side,)), 0)
         longest = formats.MAX_JSON_BYTES if kind in tables.STRUCTURED else text.MAX_LINE_BYTES
         read = functools.partial(text.raw_lines, path, options.encoding, longest)
@@ -105,7 +105,8 @@ class InputReader:
     def both(self, source: str | None, target: str) -> tuple[Iterable[str], Iterable[str]]:
         """Returns the sources and the targets. One table that has both is read as a corpus is."""
         options = self._options
-        is_table = tables.suffix(target) in tables.SUFFIXES and options.delimiter != "none"
+        has_suffix = tables.suffix(target) in tables.SUFFIXES and options.delimiter != "none"
+        is_table = has_suffix or self._is_catalogue(target)
         if not ((is_table or options.target_column) and is_same_file(source, target)):
             return self.lines(source, "source"), self.lines(target, "target")
         table = self._table(target, ("source", "target"))
@@ -121,6 +122,7 @@ class InputReader:
             _regular_file(path)
             or self._options.source_column
             or tables.suffix(path) in tables.SUFFIXES
+            or self._is_catalogue(path)
         ):
             lines = self.lines(path, "source")
             return text.windows(lines, size), sum(1 for _ in lines)
@@ -142,6 +144,9 @@ class InputReader:
         if self._unused:
             name = min(self._unused)
             raise InputError(f"--{name} has no effect: none of the files is such a table.")
+
+    def _is_catalogue(self, path: str | None) -> bool:
+        return tables.is_catalogue(path) and self._options.delimiter != "none"
 
     def _table(self, path: str | None, sides: tuple[str, ...]) -> tables.Table:
         if path is None or files.locate(path).is_fifo():

@@ -48,11 +48,21 @@ def define(values: flags.FlagValues, about_formats: str) -> None:
 class OutputWriter:
     """Writes to standard output, or to a file that replaces an older one only once it is whole."""
 
-    def __init__(self, path: str | None, format: str | None, inputs: Sequence[str | None]) -> None:
-        """Rejects an output that is one of the `inputs`, among which None is standard input."""
+    def __init__(
+        self,
+        path: str | None,
+        format: str | None,
+        inputs: Sequence[str | None],
+        *,
+        is_in_place: bool = False,
+    ) -> None:
+        """Rejects an output that is one of the `inputs`, among which None is standard input.
+
+        An output that `is_in_place` is made from its own file, and so must not change meanwhile.
+        """
         self.rows_written = 0
         self._path, self._bytes_written = None if path is None else files.locate(path), 0
-        self._is_gzipped = str(path).lower().endswith(".gz")
+        self._version = files.version(self._path) if self._path and is_in_place else None
         suffix = file_kinds.suffix(path)
         if suffix in _NOT_WRITTEN:
             raise InputError(
@@ -75,6 +85,8 @@ class OutputWriter:
             return
         with files.replacing(self._path, self._keep_unfinished) as self._stream:
             yield
+            if self._version and self._version != files.version(self._path):
+                raise InputError(f"{self._path} has changed during the work, so it is kept.")
 
     def is_terminal(self) -> bool:
         return self._stream.isatty()
@@ -93,8 +105,7 @@ class OutputWriter:
         self.rows_written += len(rows)
 
     def write_bytes(self, content: bytes) -> None:
-        if self._is_gzipped:  # Each part is a whole member, so the file is valid wherever it ends.
-            content = gzip.compress(content, mtime=0)
+        content = packed(content, str(self._path))
         self._stream.write(content)
         self._stream.flush()
         self._bytes_written += len(content)
@@ -127,6 +138,11 @@ class OutputWriter:
             kept,
             self._path,
         )
+
+
+def packed(content: bytes, name: str) -> bytes:
+    """Returns the bytes for a file of this name. For .gz they are a whole member of the file."""
+    return gzip.compress(content, mtime=0) if name.lower().endswith(".gz") else content
 
 
 def fields_of(result: object) -> dict[str, Any]:

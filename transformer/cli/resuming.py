@@ -80,13 +80,13 @@ class ResumableTranslation:
         except BaseException as error:
             if self._kept_lines:
                 log.warning(
-                    "The work was stopped, and nothing was written. The translations of %s "
+                    "The work was stopped before its end. The translations of %s "
                     "paragraphs are kept in %s, and the same command goes on from there.",
                     self._kept_of_total(),
                     self._folders[0].parent,
                 )
             elif not isinstance(error, Exception):  # An error has a message of its own.
-                log.warning("The work was stopped, and nothing was written or kept.")
+                log.warning("The work was stopped before its end, and none of it is kept.")
             raise
         for folder in self._folders:
             with contextlib.suppress(OSError):  # A cache may be read-only.
