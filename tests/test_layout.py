@@ -22,7 +22,7 @@ LEVELS = [
     ["config", "tokenizer", "plots", "layers", "search"],
     ["models", "losses"],
     ["data", "edits"],
-    ["kernels"],
+    ["kernels", "messages"],
     ["variants"],
     ["storage", "documents"],
     ["pretrained", "export"],

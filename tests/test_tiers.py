@@ -22,7 +22,7 @@ from transformer.translation import stages
 APPLICATIONS = [
     f"transformer.{name}"
     for name in (
-        *("documents", "serving", "export", "plots"),
+        *("documents", "messages", "serving", "export", "plots"),
         *("translation.text", "translation.memory", "translation.glossary", "translation.prose"),
         # The command line imports these only for a plot or a document.
         *("cli.plot", "cli.decode_document", "cli.document_files"),
@@ -138,7 +138,8 @@ def test_the_short_report_imports_only_the_essential_packages(only_essentials):
 
 
 @pytest.mark.parametrize(
-    ("options", "expected"), [(["--raw"], set()), ([], {"transformer.translation.text"})]
+    ("options", "expected"),
+    [(["--raw"], set()), ([], {"transformer.translation.text", "transformer.messages"})],
 )
 def test_decoding_loads_the_stages_for_real_text_unless_it_is_raw(
     applications_loaded_by, only_essentials, trained_run, tmp_path, options, expected

@@ -97,7 +97,7 @@ def test_a_catalogue_takes_whole_messages_from_the_memory(decode, translator, tm
     memory = write_lines(
         tmp_path / "memory.tsv", ["source\ttarget", *map("\t".join, pairs.items())]
     )
-    messages = [*pairs, DOG, "{n, plural, other {# dogs}}"]
+    messages = [*pairs, DOG, "{n, plural, one {# dog}}"]
     template = "".join(f'msgid "{message}"\nmsgstr ""\n\n' for message in messages)
     _, out, err = decode("a.pot", template, "--memory", memory)
     assert all(f'msgstr "{target}"' in out for target in (*pairs.values(), HUND))

@@ -69,8 +69,7 @@ def test_a_paragraph_without_an_answer_is_counted(kind):
 @pytest.mark.parametrize(
     ("comment", "message", "prose"),
     [
-        ("", PLURAL, PLURAL),
-        ("", f"You eat {PLURAL}.", f"You eat {PLURAL}."),
+        ("", "{n, plural, one {a pear}}", "{n, plural, one {a pear}}"),
         ("#, java-format\n", "{0,choice,0#no key|1#a key}", "{0,choice,0#no key|1#a key}"),
         ("#, lisp-format\n", "~D keys", "~D keys"),
         ('#. Default: "Log in"\n', "heading_login", "Log in"),

@@ -21,7 +21,7 @@ DOG, HUND = "The old dog sees the cat.", "Der alte Hund sieht die Katze."
 WORDS = [
     *("https://example.org/a_(b)?x=1&Y=2#z", "www.example.co.uk/Path", "Anna.Berg+x@example.org"),
     *("{name}", "{{ user.name }}", "${HOME}", "$USER", "%s", "%1$5.2f", "%(n)d", "[NAME]", "{}"),
-    *("{n, plural, one {# dog} other {# dogs}}", "@anna_b", "Report.Final.pdf", "/etc/my.conf"),
+    *("{n, number, percent}", "@anna_b", "Report.Final.pdf", "/etc/my.conf"),
     *("Łódź", "北京", "6668853222", "1,999,942"),
     *("src/main.rs", "--max-length", "a94a8fe5", "max_length", "$x", "1½", "&amp;", "₹500"),
     *("10²", "m²", "H₂O", "10⁻³", "2<sup>8</sup>", "1945<sup><a href='#n'>2</a></sup>"),

@@ -28,6 +28,7 @@ ODDITIES = [
     *("--", ". ", "a) ", "1. ", "$1", "%s", "3", "٣", "2020", "1,234,567", "40 feet", "12:30"),
     *("www.", "WWW.", "mailto:", "http://", ".com", "/usr/bin", "<b>", "</b>", "[NAME]", "C:\\a"),
     *("3fa9c12", "1" * 20, "&amp;", "1\ufe0f\u20e3", "<2de>", "{n}", "\\n"),
+    *("**", "``", "](", ":ref:", "[^1]", "|a|", "]_", "~~", "::", "%<a>s"),
 ]
 
 
@@ -83,11 +84,13 @@ def plain_share_if_both_ways_agree(translator, lines, monkeypatch, **options):
     with monkeypatch.context() as patch:
         patch.setattr(stages, "STAGES", [*stages.STAGES, count])
         short = translator.search(lines, **options)
+        share = sum(is_plain[-len(lines) :]) / len(lines)
+        is_plain.clear()
         patch.setattr(stages, "STAGES", [*full, count])
         expected = translator.search(lines, **options)
     assert list(zip(lines, short, strict=True)) == list(zip(lines, expected, strict=True))
-    assert not any(is_plain[len(lines) :])
-    return sum(is_plain) / len(lines)
+    assert not any(is_plain)
+    return share
 
 
 @pytest.mark.parametrize(

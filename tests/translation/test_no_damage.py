@@ -4,10 +4,11 @@ import gzip
 import random
 import re
 
+import babel
 import pytest
 
 from benchmarks import scripted
-from transformer.translation.text import number_comparison
+from transformer.translation.text import number_comparison, number_words
 
 LANGUAGES = ("ar", "de", "fr", "hi", "ja", "ko", "th", "zh")
 
@@ -226,11 +227,19 @@ def test_a_memorys_target_gets_capitals_except_in_its_items():
 
 @pytest.mark.parametrize(
     "line",
-    ["{n, plural, one {A dog sleeps.} other {# dogs sleep.}}", "See {n, select, a {it}} now."],
+    ["{n, plural, one {A dog sleeps.}}", "See {n, select, a {it}} now."],
 )
 def test_prose_inside_a_placeholder_is_doubted(line):
     result = translate(lambda text: text.replace("See", "Sieh"), line)
     assert "not translated" in result.doubts and result.confidence < 0.5
+
+
+def test_the_words_for_numbers_share_no_cache_with_babels_locales():
+    assert babel.Locale("pl").plural_form(3) == "few"
+    words = {word for word, meaning in number_words._all_meanings() if meaning[0] == "pl"}
+    assert "miliony" in words and "m01" not in words
+    assert babel.Locale("sw").plural_form(1) == "one"
+    assert babel.localedata.load("sw") != number_words._own_data("sw")
 
 
 def test_a_sentence_well_past_the_trained_lengths_is_split():

@@ -23,11 +23,32 @@ _URL_TAIL = (
     rf"(?:{_URL_CHARACTER}|(?<=[/=%_-])[{UNSPACED}]++|\({_URL_CHARACTER}*\)|\[{_URL_CHARACTER}*\])*"
 )
 _URL_TAIL += r"(?<![.,;:!?'’*…])"  # Final punctuation belongs to the sentence.
-_BRACES = r"\{[^{}]{0,200}+\}"
+BRACES = r"\{[^{}]{0,200}+\}"
 for _ in range(3):  # Braces nest, as in {n, plural, one {a dog} other {{n} dogs}}.
-    _BRACES = rf"\{{(?:[^{{}}]{{1,200}}+|{_BRACES}){{0,20}}+\}}"
+    BRACES = rf"\{{(?:[^{{}}]{{1,200}}+|{BRACES}){{0,20}}+\}}"
+ROLE = r"(?<![\w:]):(?:[a-zA-Z][\w+.-]{0,30}+:){1,3}"  # Of reStructuredText, such as :py:func:
+
+
+def printf(flags: str, conversion: str) -> str:
+    """Returns a pattern for printf's directives, with the forms of Python, Ruby and Go."""
+    argument = r"\d+\$|\([^()%]{0,99}\)|<\w+>"
+    size = r"(?:\d+|(?:\[\d+\])?\*(?:\d+\$)?)"
+    return (
+        rf"%(?:{argument})?[{flags}]{{0,9}}{size}?(?:\.{size}?)?(?:\[\d+\]|<\w+>(?=[a-z]))?"
+        rf"(?:(?:hh|ll|[hlLqjz]|t(?=[diuxX]))?{conversion}|<PRI\w+>)"
+    )
+
+
 _WORD_ITEMS = (  # These items take the place of a word in the sentence.
+    # Code or a role between backticks, as in Markdown, MyST and reStructuredText, or in HTML.
+    r"(?<!`)(?:(?P<ticks>`{2,3}+)(?:[^`]|`(?!`)){1,999}+(?P=ticks)`?"
+    rf"|(?:{ROLE}|\{{[a-z:-]{{2,30}}\}})?`[^`]{{1,300}}+`(?!`)(?:__?(?!\w))?)(?:\\ ?[a-z]+)?",
+    r"<(?P<code>code|tt|kbd)>[^<>]{1,200}+</(?P=code)>",
+    # A substitution, a footnote, a reference or an escaped sign, in the same languages.
+    r"(?<![\w|])\|[a-zA-Z][\w-]{0,40}+\|_{0,2}(?![\w|])|\[(?:[\w#*-]{1,40}+\]_(?!\w)|\^\w{1,40}+\])",
+    r"(?<![\w.-])[a-zA-Z](?:[.-]?[a-zA-Z\d]){1,40}+__?(?![\w@])|\\[*`_|]\w*+",
     # A URL, or an e-mail address.
+    r"<(?:[a-z]{2,12}://|[\w.+-]{1,64}+@)[^\s<>]{1,999}+>",
     rf"(?<![a-zA-Z])(?:[a-zA-Z]{{2,12}}://|(?i:www\.|mailto:))(?=\S){_URL_TAIL}",
     rf"(?V1)(?<![[\w.+%-]--[{UNSPACED}]])[[\w.+%-]--[{UNSPACED}]]++@[a-zA-Z\d-]+(?:\.[a-zA-Z\d-]+)+",
     # A bare domain, or the name of a file.
@@ -42,15 +63,20 @@ _WORD_ITEMS = (  # These items take the place of a word in the sentence.
     # A command's flag, a name in a program, a hash, or a fraction.
     r"(?<![^\s(])--[a-z][\w-]*\w|(?<!\w)[a-zA-Z][a-zA-Z\d]*+(?:_[a-zA-Z\d]++)++(?![\w@])",
     r"\b(?=[a-f]*+\d++[a-f]++\d)[a-f\d]{7,}\b|(?<!\d)\d{0,9}[¼-¾⅐-⅞]|&amp;",
+    # A name such as __init__, or a pattern of files such as *.txt.
+    r"(?<!\w)__[a-zA-Z]\w*+(?<=__)|(?<![\w*])\*\.(?:\w++|\*)",
     # A mention or a hashtag.
     r"(?<![\w&])[@#][a-zA-Z_][a-zA-Z\d_]+(?!\w)",
     # A format field in braces, or a very long number.
-    rf"[$#%]?{_BRACES}|\d{{20,}}",
-    # The format fields of Qt and Laravel, and those of printf.
+    rf"[$#%]?{BRACES}|\d{{20,}}",
+    # The format fields of Qt, Laravel, Symfony, Xcode and Java, and those of printf.
     r"(?<!\d)%L(?:\d\d?|n)\b|(?<![^\s(\"'“„«])::?[a-z_][a-zA-Z\d_]++:{0,2}",
-    r"(?<!\d)%(?:\d+\$|\(\w+\))?[-+#0]?\d*(?:\.\d+)?(?:hh?|ll?|z)?[a-zA-Z@]|(?<!\d)%\d\b(?![.,]\d)|%%",
-    # A variable of a shell or a template, or code between backticks.
-    r"(?<!\w)\$[A-Za-z_]\w*|\$[A-Za-z_]{2}\w*|\$\(\w+\)|\[[A-Z][A-Z\d_]+\]|<%.{1,200}?%>|(?<!`)`[^`]{1,200}`(?!`)",
+    r"(?<!\d)%(?:[a-zA-Z_]\w{2,40}+%(?![a-zA-Z(])|(?:\d\$)?#@\w{1,40}+@)",
+    r"(?<!\d)%(?:\d\$)?(?:,\d*(?:\.\d)?[df]|t[A-Z])\b",
+    r"(?<!\d)(?!%\.[a-zA-Z]{2})" + printf(flags="-+#0", conversion="[a-zA-Z@]"),
+    r"(?<!\d)%\d\b(?![.,]\d)|%%",
+    # A variable of a shell or a template.
+    r"(?<!\w)\$[A-Za-z_]\w*|\$[A-Za-z_]{2}\w*|\$\(\w+\)|\[[A-Z][A-Z\d_]+\]|<%.{1,200}?%>",
 )
 _TAG = r"<(?P<closing>/)?(?P<name>[a-zA-Z][\w:.-]*+|\d++)(?:\s(?:\"[^\"]*\"|[^<>]){0,999}+)?/?>"
 # An exponent, an index or a footnote mark. Whole words in <sup> or <sub> are text to translate.
@@ -64,17 +90,16 @@ _BETWEEN_WORDS = (  # These items stand between words.
     # An HTML comment, an escaped line break or tab, or a character for private use.
     r"<!--.{0,999}?-->|\\[nt](?![a-z]{2})|[\U000f0000-\U0010ffff]",
 )
-ITEM = regex.compile(
-    "(?V1)(?P<word>{})|{}|(?P<tag>{})|{}".format(
-        "|".join(_WORD_ITEMS).replace("(?V1)", ""), _SUP_OR_SUB, _TAG, "|".join(_BETWEEN_WORDS)
-    )
+PATTERN = "(?P<word>{})|{}|(?P<tag>{})|{}".format(
+    "|".join(_WORD_ITEMS).replace("(?V1)", ""), _SUP_OR_SUB, _TAG, "|".join(_BETWEEN_WORDS)
 )
+ITEM = regex.compile("(?V1)" + PATTERN)
 # Each item has one of these signs or sequences before its first space. They are quick to find.
 MAY_HAVE_ITEM = re.compile(
     r"[^a-zA-Z ](?:"
-    r"(?<=[@#_{%$`<&\\©®²³¹¼-¾‼⁉⁰-₎\u20e3\u2100-\u2bff〰〽㊗㊙\U00010000-\U0010ffff])"
-    r"|(?<=\.)[a-z]|(?<=[wW]\.)[^ ]|(?<=:)[^ ]|(?<=/)[^ /]+/|(?<=-)-[a-z]|(?<=\[)[A-Z]"
-    r"|(?<=\d)(?:[a-f]+\d|\d{19}))"
+    r"(?<=[@#_{%$`<&|*\\©®²³¹¼-¾‼⁉⁰-₎\u20e3\u2100-\u2bff〰〽㊗㊙\U00010000-\U0010ffff])"
+    r"|(?<=\.)[a-z]|(?<=[wW]\.)[^ ]|(?<=:)[^ ]|(?<=/)[^ /]+/|(?<=-)-[a-z]|(?<=\[)[A-Z^]"
+    r"|(?<=\])[(\[]|(?<=\d)(?:[a-f]+\d|\d{19}))"
 )
 
 Place = tuple[int, int]  # The start and end of a span of characters.

@@ -1,109 +1,148 @@
-"""Translates a program's message, and keeps its directives, such as %s or {name}, valid."""
+"""Translates a catalogue's message, and keeps its directives, such as %s or {name}, valid."""
 
 import itertools
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from transformer.documents import inline, templates
 from transformer.documents.inline import Piece
 from transformer.documents.transcript import ParagraphLog
+from transformer.messages import icu, markup, structure
+from transformer.messages.accelerators import Accelerators
+from transformer.messages.formats import Syntax, is_positional
 
-_PRINTF = (
-    r"%(?:\d+\$|\([^()]*\))?[-+#0'{}]*+(?:\d+|\*(?:\d+\$)?)?(?:\.(?:\d*+\*?(?:\d+\$)?))?"
-    r"(?:(?:hh|ll|[hlLqjzt])?[a-zA-Z@]|<PRI\w+>)"
+# A sentence ends at a tab, a column of spaces, or a newline that does not merely wrap it. A bar
+# divides the plural forms of Symfony and Laravel, and may be followed by the range of a form.
+_BOUNDARY = (
+    r"^\n+|\|(?:[\[\]][-\d,*Inf ]{3,20}[\[\]])?|(?:[\t\r]|  |(?<![\w,])\n|\n(?![a-z]))[\n\r\t ]*"
 )
-_PLACEHOLDER = (
-    r"[$%]?\{[^{}]*+(?:\{[^{}]*+\}[^{}]*+)*+\}|\$\w+|%L?\d+|&#?\w+;|<%(?:=|-?\s)[^%<]*+%>"
-)
-# A sentence ends at a tab, a column of spaces, or a newline that does not merely wrap it.
-_BOUNDARY = r"^\n+|(?:[\t\r]|  |(?<![\w,])\n|\n(?![a-z]))[\n\r\t ]*"
 _ESCAPE = r"\0(?:[0-7]{1,3}(?:\[[\d;]*m)?|x[\da-fA-F]+|.)"  # A NUL stands for the backslash.
-# For each format that is understood, how it spells the characters that would begin a directive.
-_SPELLINGS = {
-    **dict.fromkeys(("c", "objc", "python", "php", "perl", "awk", "javascript"), {"%": "%%"}),
-    **dict.fromkeys(("python-brace", "csharp"), {"{": "{{", "}": "}}"}),
-    **dict.fromkeys(("qt", "kde"), {"%": "％"}),
-    "java": {"'": "''", "{": "'{'", "}": "'}'"},
-    "sh": {"$": "＄"},
-    "perl-brace": {"{": "｛"},
-}
-# In any other format, such a character becomes its full-width form, which is never a directive.
-_UNKNOWN = {"%": "％", "{": "｛", "}": "｝", "$": "＄", "~": "～"}
+# Lines keep the entities for quotes as text, because the models of tokenised corpora know them.
+_PROSE = rf"(?P<boundary>{_BOUNDARY}|{_ESCAPE})|(?P<br>\n)|(?P<quote>&(?:quot|apos);)|\w+|."
+_BLOCK_TAG = re.compile(r"(?i)</?(?:br|hr|p|div|pre|[uo]l|li|h[1-6]|table|t[rdh]|qt)[\s/>]")
+_KINDS: dict[str, markup.Kind] = {"placeholder": "word", "open": "opening", "close": "closing"}
+_ICU_FLAGS = {"icu", "icu-message"}  # gettext has no such flag, but Weblate has.
 
 
-def translated(source: str, formats: set[str], paragraph_log: ParagraphLog) -> str:
+def translated(
+    source: str,
+    formats: set[str],
+    paragraph_log: ParagraphLog,
+    *,
+    language: str | None = None,
+    accelerators: Accelerators | None = None,
+) -> str:
     """Returns the memory's translation or else the model's, or "" if there can be none.
 
-    `formats` has the message's gettext flags without their ending, such as "c" for c-format.
+    Args:
+        formats: The message's gettext flags without their ending, such as "c" for c-format.
+        language: The target language, whose categories an ICU plural gets.
+        accelerators: Those of the message's catalogue. Without them, only clear marks count.
     """
-    first = len(paragraph_log.paragraphs)
-    exact_match = _from_memory(source, formats, paragraph_log)
-    translation = exact_match or _from_model(source, formats, paragraph_log)
+    first, is_recalled = len(paragraph_log.paragraphs), False
+    is_icu, formats = bool(formats & _ICU_FLAGS), formats - _ICU_FLAGS
+
+    def recalled(text: str) -> str | None:
+        nonlocal is_recalled
+        target = _from_memory(text, formats, paragraph_log)
+        is_recalled |= bool(target)
+        return target
+
+    def plain(text: str) -> str | None:
+        return recalled(text) or _from_model(text, formats, paragraph_log)
+
+    translation = recalled(source)
+    if not translation and icu.CHOICE.search(source) and formats:
+        translation = ""  # Its directives would be repeated in each branch.
+    elif not translation and is_icu and not icu.CHOICE.search(source):
+        translation = icu.translated(source, language, plain)
+    elif not translation:
+        translation = structure.translated(source, plain, language, accelerators or Accelerators())
     paragraphs = paragraph_log.paragraphs[first:]
-    if any(paragraph.is_left for paragraph in paragraphs):
+    if not translation or any(paragraph.is_left for paragraph in paragraphs):
         translation = ""
-    if exact_match or not translation or paragraphs:  # Otherwise the message has no prose.
+    if is_recalled or not translation or paragraphs:  # Otherwise the message has no prose.
         readable = translation.replace("\0", "\\")
         paragraph_log.merge(first, source.replace("\0", "\\"), readable or None)
     return translation
 
 
-def _from_memory(source: str, formats: set[str], paragraph_log: ParagraphLog) -> str:
-    """Returns the memory's translation of the whole message, or "" if its directives differ."""
+def _from_memory(source: str, formats: set[str], paragraph_log: ParagraphLog) -> str | None:
+    """Returns the memory's translation of the whole message, unless its directives differ."""
     target = (paragraph_log.recall(source) or "").strip()
     if not target or "\0" in source + target:
-        return ""
+        return None
     is_checked = formats and not templates.BRANCHES.search(source)
     if is_checked and _arguments(source, formats) != _arguments(target, formats):
-        return ""
+        return None
     return source.removesuffix(source.lstrip()) + target + source.removeprefix(source.rstrip())
 
 
 def _arguments(message: str, formats: set[str]) -> set[str]:
     """Returns a message's directives, each with its number or name, and any stray % or brace."""
-    pieces, spellings = list(_pieces(message, formats)), _spellings(formats)
-    must_be_escaped = {sign for sign in "%{}" if len(spellings.get(sign, "")) > 1}
-    arguments = {piece.source for piece in pieces} & must_be_escaped
-    position = itertools.count(1)
-    for piece in _directives(pieces):
-        for directive in _directives(_pieces(piece.source.removeprefix("<"), formats)):
-            spelling = directive.source
-            if directive.is_fixed or re.match(r"%(?![({]|\d+\$|L?\d+$)", spelling):
-                if "python" in formats:  # It cannot number them.
-                    arguments.add("in order")
-                spelling = f"{spelling[0]}{next(position)}${spelling[1:]}"
-            arguments.add(spelling)
+    syntax, position = Syntax(formats), itertools.count()
+    arguments = syntax.stray_signs(message)
+    for directive in _directives(message, formats):
+        if is_positional(directive):
+            index = next(position)
+            directive = syntax.numbered(directive, index) or f"{directive} at {index}"
+        arguments.add(directive)
     return arguments
 
 
-def _from_model(source: str, formats: set[str], paragraph_log: ParagraphLog) -> str:
-    """Returns the model's translation, or "" if the message has directives of an unknown kind."""
-    has_unknown_format = bool(formats - _SPELLINGS.keys())
-    if (has_unknown_format and _UNKNOWN.keys() & set(source)) or templates.BRANCHES.search(source):
-        return ""
-    source_pieces = list(_pieces(source, formats))
-    printf = [piece for piece in _directives(source_pieces) if "%" in piece.source]
-    can_number = formats == {"c"} and all(
-        re.fullmatch(r"%[^$*]*[^m]", piece.source) for piece in printf
-    )
-    unnamed = re.findall(r"%(?!\(|\d+\$)", inline.written(printf, str))
-    if len(unnamed) > 1 and not can_number:  # Only their order tells their arguments.
-        source_pieces = [piece._replace(is_fixed=True) for piece in source_pieces]
-    pieces = inline.translated(source_pieces, paragraph_log)
-    if can_number:
-        pieces = _numbered(pieces, [piece for piece in printf if piece.name == "printf"])
-    # msgfmt wants a newline at either end just where the source has one.
-    content = [
-        index
-        for index, piece in enumerate(pieces)
-        if piece.name != "br" and (piece.source or piece.text)
-    ] or [0]
-    pieces = pieces[content[0] : content[-1] + 1]
+def _directives(text: str, formats: set[str]) -> list[str]:
+    """Returns the directives that take an argument, also those in a tag such as <a href="%s">."""
+    found = Syntax(formats or {"python", "python-brace"}).directives(text)
+    return [each for each in found if not (each == "%n" and "java-printf" in formats)]
+
+
+def _from_model(source: str, formats: set[str], paragraph_log: ParagraphLog) -> str | None:
+    """Returns the model's translation, or None if the syntax is unknown or would not survive."""
+    syntax = Syntax(formats)
+    if not syntax.can_read(source) or templates.BRANCHES.search(source):
+        return None
+    originals = list(pieces(source, formats))
+    positional = [
+        piece
+        for piece in originals
+        if piece.role != "text"
+        for directive in _directives(piece.source, formats)
+        if is_positional(directive)
+    ]
+    numbered = {
+        id(piece): syntax.numbered(piece.source, index) for index, piece in enumerate(positional)
+    }
+    can_number = all(numbered.values()) and len(numbered) == len(_directives(source, formats))
+    # Java's %<s takes the argument before it, and Go's %s the one after that of a %[2]s.
+    is_relative = ("java-printf" in formats and "%<" in source) or ("go" in formats and positional)
+    if (len(positional) > 1 or is_relative) and not can_number:
+        originals = [piece._replace(is_fixed=True) for piece in originals]
+    result = inline.translated(originals, paragraph_log)
+    if can_number and [id(piece) for piece in result if id(piece) in numbered] != list(numbered):
+        result = [
+            piece._replace(source=numbered.get(id(piece)) or piece.source) for piece in result
+        ]
+    translation = _written(result, originals, syntax)
+    lost_markup = markup.signs(syntax.masked(source)) - markup.signs(syntax.masked(translation))
+    return None if lost_markup else translation
+
+
+def _written(result: list[Piece], originals: list[Piece], syntax: Syntax) -> str:
+    """Joins translated pieces, so that the model's text neither makes nor spoils any syntax."""
+    source, prose = inline.written(originals, str), "".join(piece.text for piece in originals)
+    invented = {ord(sign): None for sign in "*`|" if sign not in prose}
     opens_tag = r"<(?=[a-zA-Z/!?])"
     if not re.search("<[%{$]", source):  # A directive after it could complete a tag.
         opens_tag += "|<$"
-    table = str.maketrans(_spellings(formats))
-    return inline.written(pieces, lambda text: re.sub(opens_tag, "‹", text).translate(table))
+
+    def escaped(text: str) -> str:
+        return syntax.escaped(re.sub(opens_tag, "‹", text.translate(invented)))
+
+    # msgfmt wants a newline at either end just where the source has one.
+    spelled = [(text, piece) for piece in result if (text := inline.written([piece], escaped))]
+    content = [index for index, (_, piece) in enumerate(spelled) if piece.name != "br"] or [0]
+    spelled = spelled[content[0] : content[-1] + 1]
+    return markup.joined([(text, _KINDS.get(piece.role)) for text, piece in spelled], source)
 
 
 def fits_singular(singular: str, plural: str, formats: set[str], is_only_for_one: bool) -> bool:
@@ -111,8 +150,11 @@ def fits_singular(singular: str, plural: str, formats: set[str], is_only_for_one
 
     "One file" lacks the number, so it will not do in a language where 21 takes the same form.
     """
-    present = [piece.source for piece in _directives(_pieces(singular, formats))]
-    needed = [piece.source for piece in _directives(_pieces(plural, formats))]
+    present, needed = (
+        _directives(message, formats)
+        or [piece.source for piece in pieces(message, formats) if piece.role == "placeholder"]
+        for message in (singular, plural)
+    )
     if all(re.match(r"%\(|\{[^\W\d]", directive) for directive in needed):  # All have names.
         may_lack_some = set(present) <= set(needed)
     else:
@@ -120,51 +162,34 @@ def fits_singular(singular: str, plural: str, formats: set[str], is_only_for_one
     return present == needed or (may_lack_some and is_only_for_one)
 
 
-def _directives(pieces: Iterable[Piece]) -> list[Piece]:
-    """Returns the placeholders, and the tags that have one inside, such as <a href="%s">."""
-    return [piece for piece in pieces if piece.role != "text" and re.search("[%{$]", piece.source)]
+def pieces(source: str, formats: set[str]) -> Iterator[Piece]:
+    """Splits a message into its text, directives, markup and line breaks."""
+    syntax, position = Syntax(formats), 0
+    prose = re.compile("|".join([*map(re.escape, syntax.escapes), _PROSE]))
+    masked = re.sub(_ESCAPE, lambda escape: " " * len(escape[0]), source)
+    for token in [*markup.tokens(syntax.masked(masked)), None]:
+        for match in prose.finditer(source, position, token.start if token else len(source)):
+            if match["boundary"]:
+                yield Piece("boundary", match[0])
+            elif match["br"]:
+                yield Piece("standalone", match[0], name="br")
+            elif match["quote"]:
+                yield Piece("placeholder", match[0])
+            else:
+                yield Piece("text", match[0], syntax.escapes.get(match[0], match[0]))
+        if token:
+            yield _piece(source[token.start : token.end], token, formats)
+            position = token.end
 
 
-def _numbered(pieces: list[Piece], printf: list[Piece]) -> list[Piece]:
-    """Numbers C's directives if the translation has reordered them, so that %s becomes %2$s."""
-    numbered = {
-        id(piece): piece._replace(source=f"%{number}${piece.source[1:]}")
-        for number, piece in enumerate(printf, 1)
-    }
-    if [id(piece) for piece in pieces if id(piece) in numbered] == list(numbered):
-        return pieces
-    return [numbered.get(id(piece), piece) for piece in pieces]
-
-
-def _spellings(formats: set[str]) -> dict[str, str]:
-    """Returns how these formats spell the characters that would begin a directive."""
-    tables = [_SPELLINGS.get(name, _UNKNOWN) for name in sorted(formats)]
-    return {key: spelling for table in tables for key, spelling in table.items()}
-
-
-def _pieces(source: str, formats: set[str]) -> Iterator[Piece]:
-    """Splits a message into its text, directives, tags and line breaks."""
-    spellings = _spellings(formats).items()
-    unescaped = {spelling: character for character, spelling in spellings if len(spelling) > 1}
-    escaped = "|".join(map(re.escape, unescaped)) or "(?!)"
-    printf = _PRINTF.format(" I" if "%%" in unescaped else "")  # Elsewhere "100% sure" is prose.
-    pattern = (
-        rf"{escaped}|(?P<boundary>{_BOUNDARY}|{_ESCAPE})|(?P<br>\n)|(?P<printf>{printf})"
-        rf"|(?P<placeholder>{_PLACEHOLDER})|<(?P<end>/?)(?P<tag>[a-zA-Z]\w*+)[^<>]*+>|\w+|."
-    )
-    for match in re.finditer(pattern, source):
-        kind, part = match.lastgroup, match[0]
-        if kind is None:
-            yield Piece("text", part, unescaped.get(part, part))
-        elif kind == "tag":
-            yield Piece("close" if match["end"] else "open", part, name="<" + match["tag"])
-        elif kind == "br":
-            yield Piece("standalone", part, name="br")
-        elif kind == "boundary":
-            yield Piece("boundary", part)
-        elif part == "{}" or part.startswith("{:"):  # Its argument is known only by its place.
-            yield Piece("placeholder", part, name=kind, is_fixed=True)
-        elif part.startswith(("{", "<")):
-            yield templates.piece(part)
-        else:
-            yield Piece("placeholder", part, name=kind)
+def _piece(source: str, token: markup.Token, formats: set[str]) -> Piece:
+    """Returns the piece for a token with this `source`."""
+    if _BLOCK_TAG.match(source) or (source == "%n" and "java-printf" in formats):
+        return Piece("boundary", source)
+    if token.kind in ("opening", "closing"):
+        return Piece("open" if token.kind == "opening" else "close", source, name="<" + token.name)
+    if token.kind == "point" and not source.startswith("&"):
+        return Piece("standalone", source, is_fixed=source.startswith("<"))
+    if source.startswith(("{", "<%")) and not is_positional(source):
+        return templates.piece(source)
+    return Piece("placeholder", source)

@@ -53,9 +53,13 @@ def _has_glossary(job: Job) -> bool:
     return job.glossary is not None
 
 
+# This stage runs the others on the sentences inside a message, such as the branches of a plural.
+MESSAGES = LazyStage("text.messages:translate_by_sentences", _has_text_rules)
+
 STAGES: list[Stage] = [
     # These stages divide each line into the parts that the model reads.
     LazyStage("memory.lookup:recall_lines", _has_memory),
+    MESSAGES,
     LazyStage("text.plain:prepare", _has_text_rules),
     LazyStage("text.preprocessing:protect_spans", _has_text_rules, skips_plain=True),
     LazyStage("text.preprocessing:split_sentences", _splits_sentences, skips_plain=True),

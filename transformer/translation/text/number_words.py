@@ -79,7 +79,7 @@ def _all_meanings() -> Iterator[tuple[str, Meaning]]:
 
     for language in localedata.locale_identifiers():
         if "_" not in language and language != "root":
-            locale = localedata.load(language, merge_inherited=False)
+            locale = _own_data(language)
             yield from _multipliers(language, locale)
             yield from _units(language, locale)
             yield from _currencies(language, locale)
@@ -90,6 +90,22 @@ def _all_meanings() -> Iterator[tuple[str, Meaning]]:
             yield word, Meaning(language, False, exponent, "")
     for word, unit in _FURTHER_UNITS.items():
         yield word, Meaning("en", False, 0, unit)
+
+
+def _own_data(language: str) -> Mapping[str, Any]:
+    """Returns Babel's data for a language, without what it inherits from the root locale.
+
+    Babel has one cache for the data with and without that, so this goes past the cache.
+    """
+    from babel import localedata
+
+    with localedata._cache_lock:
+        cached = localedata._cache.pop(language, None)
+        data = localedata.load(language, merge_inherited=False)
+        localedata._cache.pop(language, None)
+        if cached:
+            localedata._cache[language] = cached
+    return data
 
 
 def _multipliers(language: str, locale: Mapping[str, Any]) -> Iterator[tuple[str, Meaning]]:

@@ -114,7 +114,8 @@ def _restored(draft: _Draft, job: Job) -> Hypothesis:
 
 def _with_text(draft: _Draft, marked: str, is_repaired: bool) -> Hypothesis:
     """Returns the draft's hypothesis with a new text, whose marks are expanded."""
-    hypothesis, text = draft.hypothesis, spans.expanded(marked, draft.part.spans)
+    hypothesis = draft.hypothesis
+    text = spans.expanded_translation(marked, draft.part.text, draft.part.spans)
     if text != hypothesis.text:
         hypothesis = hypothesis.replace(text=text)
     if is_repaired or draft.part.has_forced_numbers:

@@ -7,12 +7,13 @@ split or recase it. A text with such marks is called `marked`.
 import itertools
 import re
 from collections.abc import Callable, Mapping
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import regex
 
 from transformer.data import protected_items
 from transformer.errors import InputError
+from transformer.messages import markup
 from transformer.tokenizer import Tokenizer
 from transformer.translation import invisible
 from transformer.translation.text import numbers
@@ -51,17 +52,13 @@ _ADJACENT_LABELS = regex.compile(rf"(?<=\p{{Ll}}){MARK.pattern}{{2,}}\p{{Lu}}")
 _ASCII_PUNCTUATION = {"…": "..."} | dict.fromkeys("‘’‚", "'") | dict.fromkeys("“”„«»", '"')
 _ASCII_PUNCTUATION |= dict.fromkeys("–—‐‑−", "-")
 
-# A "word", such as a link, plays a part in the sentence. A "point", such as an emoji, stands
-# between words. The other two are the halves of a pair of tags.
-Kind = Literal["word", "point", "opening", "closing"]
-
 
 class Span(NamedTuple):
     """A stretch of a line that must come through exactly."""
 
     text: str
-    kind: Kind
-    name: str = ""  # The name of a tag, or `LIST_MARKER`.
+    kind: markup.Kind
+    name: str = ""  # The name of a pair, or `LIST_MARKER`.
     is_number: bool = False  # Such as ₹500, which the output may also have as "500 rupees".
     placeholder: str = ""  # The number that the model reads for it, if it is not to read a mask.
     is_hidden: bool = False  # Whether the model reads nothing in its place.
@@ -91,7 +88,7 @@ def extract(line: str, tokenizer: Tokenizer, line_number: int) -> tuple[str, Spa
         return mark
 
     line = invisible.removed(line)
-    line = protected_items.replaced(line, lambda item: protect(_span_of_item(item)))
+    line = _protect_tokens(line, protect)
     line = _protect_dollar_arguments(line, protect)
     markers = _LIST_MARKERS.match(line)
     if markers and not numbers.begins_with_date(line):
@@ -102,12 +99,15 @@ def extract(line: str, tokenizer: Tokenizer, line_number: int) -> tuple[str, Spa
     return line, spans
 
 
-def _span_of_item(item: regex.Match[str]) -> Span:
-    """Returns the span for a match of `protected_items.ITEM`."""
-    if item["tag"] and not item[0].endswith("/>"):
-        return Span(item[0], "closing" if item["closing"] else "opening", item["name"].lower())
-    is_number = bool(_MAY_BE_NUMBER.fullmatch(item[0]))
-    return Span(item[0], "word" if item["word"] else "point", is_number=is_number)
+def _protect_tokens(line: str, protect: Protect) -> str:
+    """Protects the items of a line, and the delimiters of its inline markup."""
+    pieces, end = [], 0
+    for token in markup.tokens(line):
+        text = line[token.start : token.end]
+        span = Span(text, token.kind, token.name, is_number=bool(_MAY_BE_NUMBER.fullmatch(text)))
+        pieces += [line[end : token.start], protect(span)]
+        end = token.end
+    return "".join(pieces) + line[end:]
 
 
 def _protect_dollar_arguments(line: str, protect: Protect) -> str:
@@ -184,6 +184,17 @@ def next_mark(spans: Spans) -> str:
 def expanded(marked: str, spans: Spans) -> str:
     """Returns the text with its spans in the place of their marks."""
     return MARK.sub(lambda mark: spans[mark[0]].text, marked) if spans else marked
+
+
+def expanded_translation(marked: str, source: str, spans: Spans) -> str:
+    """Expands the translation of a marked `source`, with a space where markup needs one."""
+    if not spans:
+        return marked
+    parts = re.split(f"({MARK.pattern})", marked)
+    return markup.joined(
+        ((spans[part].text, spans[part].kind) if part in spans else (part, None) for part in parts),
+        expanded(source, spans),
+    )
 
 
 def with_numbers_expanded(marked: str, spans: Spans) -> str:

@@ -1,0 +1,1 @@
+"""The syntax of a program's messages, which catalogues and plain lines share."""
