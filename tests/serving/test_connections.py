@@ -8,6 +8,7 @@ import select
 import socket
 import threading
 import time
+import unittest.mock
 
 import pytest
 
@@ -19,7 +20,7 @@ from transformer.translation.translator import Translator
 DOG, HUND = "The dog sleeps.", "Der Hund schläft."
 LONG = "The old man sees a small cat behind the house, because two young dogs follow a red bird."
 HEAD = b"POST /translate HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n"
-ROWS = 4
+ROWS, AT_ONCE, WAITING = 4, 32, 8
 
 
 @pytest.fixture(scope="module")
@@ -34,7 +35,9 @@ def address(translator):
         sockets.bound("127.0.0.1", 0, has_key=False) as listener,
     ):
         route = routes.Route(pair.source, pair.target, job)
-        server = sockets.server_for(web.application([route], web.ServerSettings(None, 20_000, 32)))
+        with unittest.mock.patch.object(web, "MAX_WAITING", WAITING):
+            application = web.application([route], web.ServerSettings(None, 20_000, AT_ONCE))
+        server = sockets.server_for(application)
         listener.listen()
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
         thread.start()
@@ -70,10 +73,10 @@ def work(address, monkeypatch):
             yield finished
             work.pause(waiting)
 
-    def answer(query):
+    def answer(query, detector):
         work.begun.append(query)
         try:
-            return real_answer(query)
+            return real_answer(query, detector)
         finally:
             work.ended.append(query)
 
@@ -150,6 +153,18 @@ def test_second_searches_are_dropped_too(address, work):
     hang_up([client], work)
     translate(address, line)
     assert len(work.searched) == 1 + searches
+
+
+def test_requests_wait_for_their_turn_and_only_a_full_queue_refuses(address, work):
+    work.should_hold = lambda waiting: True
+    with contextlib.ExitStack() as stack:
+        clients = [stack.enter_context(send(address, DOG)) for _ in range(AT_ONCE + WAITING + 1)]
+        (refused,), _, _ = select.select(clients, [], [], 60)
+        assert receive(refused)[0] == 429
+        wait_until(lambda: len(work.begun) == AT_ONCE)
+        work.release.set()
+        clients.remove(refused)
+        assert {receive(client)[1]["translatedText"] for client in clients} == {HUND}
 
 
 @pytest.fixture

@@ -1,67 +1,23 @@
 """The real command, on loopback, as clients meet it."""
 
-import contextlib
-import http.client
 import json
-import os
-import re
 import shutil
 import signal
 import socket
-import subprocess
-import sys
 import time
 import urllib.parse
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
 
 import pytest
 from libretranslatepy import LibreTranslateAPI
 
 import transformer
-from tests.helpers import ROOT
+from tests.serving.running import serving
 from transformer.storage.runs import MEMORY, Run
 from transformer.translation.memory.store import Memory
 
 DOG, HUND = "The dog sleeps.", "Der Hund schläft."
 KEY = "s3cret"
-
-
-class Server(NamedTuple):
-    process: subprocess.Popen
-    port: int
-    log: object
-
-    def send(self, body, kind="application/json", path="/translate", method="POST", **headers):
-        with contextlib.closing(http.client.HTTPConnection("127.0.0.1", self.port)) as connection:
-            connection.request(method, path, body, {"Content-Type": kind, **headers})
-            response = connection.getresponse()
-            return response.status, json.loads(response.read())
-
-    def ask(self, q, **fields):
-        return self.send(json.dumps({"q": q, "source": "en", "target": "de", **fields}))
-
-    def since_start(self):
-        return self.log.read_text().partition("Listening on")[2].partition("\n")[2]
-
-
-@contextlib.contextmanager
-def serving(folder, *flags, **environment):
-    log, command = (
-        folder / "log",
-        [sys.executable, "-m", "transformer", "serve", "--port=0", *flags],
-    )
-    with log.open("w") as stream:
-        environment = os.environ | {"JAX_LOG_COMPILES": "1"} | environment
-        process = subprocess.Popen(command, stdout=stream, stderr=stream, cwd=ROOT, env=environment)
-    try:
-        while not (port := re.search(r"Listening on http://127.0.0.1:(\d+)", log.read_text())):
-            assert process.poll() is None, log.read_text()[-3000:]
-            time.sleep(0.1)
-        yield Server(process, int(port[1]), log)
-    finally:
-        process.kill()
-        process.wait()
 
 
 @pytest.fixture(scope="module")
@@ -169,7 +125,9 @@ def test_each_kind_of_form_is_read(server):
         ({"source": "de", "target": "en"}, "not available as a target language"),
         ({"format": "pdf"}, "pdf format is not supported"),
         ({"alternatives": "many"}, "not a number"),
-        ({"q": ["a" * 1501] * 2}, "(3002) exceeds text limit (3000)"),
+        ({"q": [DOG, "a" * 3001]}, "(3001) exceeds text limit (3000)"),
+        ({"q": ["a" * 3000] * 21}, "(63000) exceeds text limit (60000)"),
+        ({"q": [DOG] * 1001}, "(1001) exceeds text limit (1000)"),
         ({"q": "<p", "format": "html"}, "never ends"),
     ],
 )
@@ -184,7 +142,7 @@ def test_broken_requests_and_clients_that_hang_up_disturb_no_other(server):
     assert server.send(b"q=\xff", "application/x-www-form-urlencoded")[0] == 400
     assert server.send("--b\r\nsecret", "multipart/form-data; boundary=b")[0] == 400
     assert server.send("", **{"Content-Length": str(10**9)})[0] == 413
-    assert server.send(iter([b" " * 60_000] * 2))[0] == 413
+    assert server.send(iter([b" " * 400_000] * 2))[0] == 413
     assert server.send("", method="GET") == (405, {"error": "Method Not Allowed"})
     assert server.send("{}", Host="example.org")[0] == 403
     assert server.send("{}", Host="example.org//localhost")[0] == 403
@@ -199,7 +157,7 @@ def test_broken_requests_and_clients_that_hang_up_disturb_no_other(server):
     assert server.ask(DOG)[1]["translatedText"] == HUND and server.since_start() == ""
 
 
-def test_a_full_queue_refuses_and_sigterm_finishes_what_is_under_way(server):
+def test_sigterm_finishes_what_is_under_way_and_what_waits(server):
     """It ends the server, so it is the last that uses it."""
     with ThreadPoolExecutor(9) as clients:
         asked = [clients.submit(server.ask, [DOG] * 150) for _ in range(9)]
@@ -207,8 +165,8 @@ def test_a_full_queue_refuses_and_sigterm_finishes_what_is_under_way(server):
             time.sleep(0.01)
         server.process.send_signal(signal.SIGTERM)
         answers = [one.result() for one in asked]
-    assert {status for status, _ in answers} == {200, 429}
-    assert all(x["translatedText"] == [HUND] * 150 for status, x in answers if status == 200)
+    assert {status for status, _ in answers} == {200}
+    assert all(x["translatedText"] == [HUND] * 150 for _, x in answers)
     assert server.process.wait(60) == 0
 
 

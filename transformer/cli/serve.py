@@ -1,20 +1,21 @@
 """usage: transformer serve --model MODEL [--model MODEL ...] [--port N] [FLAGS]
 
 Translates over HTTP, with the API of LibreTranslate. With several models, give each of
---source_language, --target_language, --tag and --prefix once for all, or once for each model, where
-"" leaves a model's own.
+--source_language, --target_language, --tag, --prefix, --memory and --glossary once for all, or once
+for each model, where "" gives a model none.
 """
 
+import collections
 import contextlib
 import importlib.util
 import logging
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from absl import flags
 
-from transformer.cli import common
+from transformer.cli import common, table_flags
 from transformer.config import DecodeConfig
 from transformer.errors import InputError
 
@@ -30,14 +31,17 @@ _PER_MODEL_FLAGS = {
     "source_language": "the code of the language that a model reads; default: as in training",
     "target_language": "the code of the language that a model writes; default: as in training",
     "prefix": "text put before each input line",
+    **table_flags.TABLES,
 }
+_LIBRARIES = ("starlette", "uvicorn", "python_multipart", "py3langid")
 _WARMUP_LINE = "A line is read. So is <b>this</b> one, with {0} and 1234567."
 
 
 def main(arguments: Sequence[str]) -> None:
     values = _flags()
-    common.parse(values, arguments, __doc__, required=["model"])
-    if not all(map(importlib.util.find_spec, ("starlette", "uvicorn", "python_multipart"))):
+    common.parse(values, arguments, __doc__, required=["model"], rare=table_flags.NAMES)
+    table_flags.refuse_unused(values)
+    if not all(map(importlib.util.find_spec, _LIBRARIES)):
         raise InputError('The server needs the "serve" extra: pip install ".[serve]" in the clone.')
     common.set_up_decoding(values)
 
@@ -46,20 +50,20 @@ def main(arguments: Sequence[str]) -> None:
     key = values.api_key or os.environ.get("TRANSFORMER_API_KEY") or None
     settings = web.ServerSettings(key, values.max_characters, values.max_requests)
     with sockets.bound(values.host, values.port, bool(key)) as socket:
-        routes = list(_routes(values))
+        routes = _routes(values)
         directions = (f"{route.source.code} to {route.target.code}" for route in routes)
         log.info("Preparing %s.", ", ".join(directions))
         with batching.batched([route.job for route in routes]) as jobs:
             routes = [route._replace(job=job) for route, job in zip(routes, jobs, strict=True)]
             for route in routes:
                 with contextlib.suppress(InputError):  # This loads libraries, and indexes a memory.
-                    route.for_client(clients.Client()).texts([_WARMUP_LINE])
+                    route.for_client(clients.Client()).refreshed().texts([_WARMUP_LINE])
             sockets.serve(web.application(routes, settings), socket)
 
 
-def _routes(values: flags.FlagValues) -> Iterator["Route"]:
-    """Yields a route for each pair of languages that the models serve."""
-    from transformer.serving import languages, routes
+def _routes(values: flags.FlagValues) -> list["Route"]:
+    """Returns a route for each pair of languages that the models serve."""
+    from transformer.serving import languages, resources, routes
     from transformer.storage.runs import Direction
 
     options, count = (
@@ -74,10 +78,14 @@ def _routes(values: flags.FlagValues) -> Iterator["Route"]:
             )
     loaded: dict[str, Translator] = {}
     served: dict[tuple[str, str], str] = {}
+    found: dict[tuple[str, str], Route] = {}
+    readers = collections.defaultdict(list)  # The directions for each kind of table and its path.
     for index, name in enumerate(values.model):
-        tag, source, target, prefix = (
+        tag, source, target, prefix, *paths = (
             flag_values[index % len(flag_values)] or None for flag_values in given
         )
+        tables = {kind: path for kind, path in zip(table_flags.TABLES, paths, strict=True) if path}
+        model_options = options | dict.fromkeys(tables, resources.PLACEHOLDER)
         if name not in loaded:
             loaded[name] = common.load_model(values, options.get("dtype"), name)
         model = loaded[name]
@@ -95,9 +103,18 @@ def _routes(values: flags.FlagValues) -> Iterator["Route"]:
                     "--target_language."
                 )
             served[codes] = label
-            yield routes.Route(
-                pair.source, pair.target, routes.job_for(model, pair, prefix, options)
-            )
+            job = routes.job_for(model, pair, prefix, model_options)
+            found[codes] = routes.Route(pair.source, pair.target, job)
+            for table in tables.items():
+                readers[table].append(codes)
+    for (kind, path), directions in readers.items():
+        layout = table_flags.layout_class(kind)(
+            encoding=values.encoding, **table_flags.given(values, kind)
+        )
+        resource = resources.Resource(kind, path, layout, directions)
+        for codes in directions:
+            found[codes] = found[codes]._replace(resources=(*found[codes].resources, resource))
+    return list(found.values())
 
 
 def _flags() -> flags.FlagValues:
@@ -109,9 +126,11 @@ def _flags() -> flags.FlagValues:
     flags.DEFINE_string("api_key", None, key_help, values)
     for name, purpose in _PER_MODEL_FLAGS.items():
         flags.DEFINE_multi_string(name, None, purpose, values)
-    size_help = "the most in one request; default: 20,000"
+    table_flags.define(values)
+    common.define_encoding(values)
+    size_help = "the most in one text; default: 20,000"
     flags.DEFINE_integer("max_characters", 20_000, size_help, 1, 5_000_000, values)
-    queue_help = "the most that are open at once; default: 128"
+    queue_help = "the most that are translated at once, while others wait; default: 128"
     flags.DEFINE_integer("max_requests", 128, queue_help, 1, 4096, values)
     common.define_fields(values, DecodeConfig, (*_SETTINGS, "raw"))
     memory_help = "use the run's training pairs as a memory, which lets clients read them"

@@ -66,24 +66,30 @@ def matches(first: str, second: str) -> bool:
     return parsed is not None and parsed == language_and_script(second)
 
 
+def distance(wanted: str, code: str) -> int | None:
+    """Returns how far a code is from the wanted one, or None if they do not match.
+
+    The nearest is the same code, then another spelling of it, then a code without a region, and
+    then one of another region.
+    """
+    if not matches(wanted, code):
+        return None
+    if _plain(code) == _plain(wanted):
+        return 0
+    if _region(code) == _region(wanted):
+        return 1 if standard(code) == standard(wanted) and "@" not in code else 2
+    if _region(code) is None:
+        return 4 if "@" in code else 3
+    return 6 if "@" in code else 5
+
+
 def closest(wanted: str, available: Iterable[str]) -> list[str]:
     """Returns the available codes that match `wanted` best. There are several if they tie.
 
-    The best is the same code, then another spelling of it, then a code without a region, and then
-    one of any region. So `pt` gets both of `pt_BR` and `pt_PT`, and the caller chooses or asks.
+    So `pt` gets both of `pt_BR` and `pt_PT`, and the caller chooses or asks.
     """
-
-    def distance(code: str) -> tuple[bool, bool, bool, bool]:
-        return (
-            _plain(code) != _plain(wanted),
-            _region(code) != _region(wanted),
-            _region(code) is not None,
-            standard(code) != standard(wanted) or "@" in code,
-        )
-
-    matching = [code for code in dict.fromkeys(available) if matches(wanted, code)]
-    least = min(map(distance, matching), default=None)
-    return [code for code in matching if distance(code) == least]
+    distances = {code: far for code in available if (far := distance(wanted, code)) is not None}
+    return [code for code, far in distances.items() if far == min(distances.values())]
 
 
 def _region(code: str) -> str | None:

@@ -18,12 +18,16 @@ from transformer.data.batching.buckets import power_of_two
 from transformer.inference import shapes
 from transformer.inference.pool import Request, Ticket
 from transformer.inference.searcher import Output, Searcher
+from transformer.inference.searches.constrained import Letters
 from transformer.runtime import devices, process
 from transformer.serving.clients import Client, HungUpError
 from transformer.translation import searching, warmup
 from transformer.translation.job import Job
 
 Answer = Future[list[Output] | None]  # None if the output has outgrown its length bucket.
+
+# The most glossary terms in a sentence, and tokens in a term, in the usual and the largest pools.
+_USUAL_TERMS, _MOST_TERMS = (4, 16), (32, 64)
 
 
 class SearchQueue:
@@ -107,29 +111,77 @@ def _has_failed(ticket: Ticket) -> bool:
     return answer.done()
 
 
-class Batcher:
-    """Takes the place of `generation.generate`, for one model and the search of one job.
+class Queues:
+    """The queues of one kind of search: the plain one, or the one that places a glossary's terms.
 
     Lines of the usual length share a queue. The rare longer ones, and searches that ban the unknown
     token, go one at a time through a queue of the largest length bucket.
     """
 
-    def __init__(self, job: Job, batchers: int) -> None:
-        """Compiles the searches. The device's memory is shared by `batchers` such objects."""
+    def __init__(self, job: Job, letters: Letters | None, searches: int) -> None:
+        """Compiles the search. The device's memory is shared by `searches` such objects."""
         max_length, is_guided = job.requester.model.max_length, bool(job.memories)
         steps = max_length if is_guided else min(job.config.max_length or max_length, max_length)
         largest_bucket = shapes.LengthBucket((power_of_two(max_length), 1), steps)
-        largest_shape = shapes.PoolShape(1, largest_bucket, is_guided)
-        searcher = job.searcher(job.config)
-        usual_shape = searcher.shape(shapes.USUAL, is_guided, searches=batchers)
+        usual_terms, most_terms = (_USUAL_TERMS, _MOST_TERMS) if letters else (None, None)
+        largest_shape = shapes.PoolShape(1, largest_bucket, is_guided, most_terms)
+
+        def searcher_for(config: DecodeConfig) -> Searcher:
+            end = job.requester.tokenizer.special.end
+            return Searcher(job.members, config, end, job.shortlist, letters)
+
+        searcher = searcher_for(job.config)
+        usual_shape = searcher.shape(shapes.USUAL, is_guided, usual_terms, searches)
         self._banned_tokens = job.config.banned_tokens
         self._usual_queue = SearchQueue(searcher, usual_shape, devices.concurrent_batches())
         self._largest_queues = {
-            config.banned_tokens: SearchQueue(job.searcher(config), largest_shape, 1)
+            config.banned_tokens: SearchQueue(searcher_for(config), largest_shape, 1)
             for config in (job.config, searching.without_unknown(job))
             if config
         }
-        warmup.of_passes(job, max_length)
+
+    def search(
+        self, config: DecodeConfig, requests: Sequence[Request], client: Client
+    ) -> list[list[Output]]:
+        """Returns each request's outputs. Terms beyond `_MOST_TERMS` are not placed."""
+        usual = {
+            index: request
+            for index, request in enumerate(requests)
+            if config.banned_tokens == self._banned_tokens
+            and shapes.USUAL.holds(request.bucket())
+            and len(_with_terms_that_fit(request, *_USUAL_TERMS).terms) == len(request.terms)
+        }
+        outputs = dict(zip(usual, self._usual_queue.search(usual.values(), client), strict=True))
+        # These did not fit the usual pools, or have outgrown them.
+        rest = {
+            index: _with_terms_that_fit(request, *_MOST_TERMS)
+            for index, request in enumerate(requests)
+            if outputs.get(index) is None
+        }
+        largest_queue = self._largest_queues[config.banned_tokens]
+        outputs.update(zip(rest, largest_queue.search(rest.values(), client), strict=True))
+        return [(outputs[index] or [])[: config.n_best] for index in range(len(requests))]
+
+    def close(self) -> None:
+        for queue in (self._usual_queue, *self._largest_queues.values()):
+            queue.close()
+
+
+def _with_terms_that_fit(request: Request, count: int, length: int) -> Request:
+    terms = [term for term in request.terms if max(map(len, term)) <= length]
+    return request._replace(terms=terms[:count])
+
+
+class Batcher:
+    """Takes the place of `generation.generate`, for one model and the searches of one job."""
+
+    def __init__(self, job: Job, searches: int) -> None:
+        """Compiles the searches. The device's memory is shared by `searches` kinds in all."""
+        self._queues = {False: Queues(job, None, searches)}  # The key is whether it places terms.
+        if job.term_encoder:
+            size = min(member.config.vocab_size for member in job.members)
+            self._queues[True] = Queues(job, job.term_encoder.letters(size), searches)
+        warmup.of_passes(job, job.requester.model.max_length)
 
     def __call__(
         self,
@@ -143,24 +195,11 @@ class Batcher:
         client: Client,
     ) -> list[list[Output]]:
         """Searches with the model of its job. `Route.for_client` supplies the `client`."""
-        assert letters is None, "No search is compiled for a glossary's terms."
-        usual = {
-            index: request
-            for index, request in enumerate(requests)
-            if config.banned_tokens == self._banned_tokens and shapes.USUAL.holds(request.bucket())
-        }
-        outputs = dict(zip(usual, self._usual_queue.search(usual.values(), client), strict=True))
-        # These did not fit the usual length bucket, or have outgrown it.
-        rest = {
-            index: request for index, request in enumerate(requests) if outputs.get(index) is None
-        }
-        largest_queue = self._largest_queues[config.banned_tokens]
-        outputs.update(zip(rest, largest_queue.search(rest.values(), client), strict=True))
-        return [(outputs[index] or [])[: config.n_best] for index in range(len(requests))]
+        return self._queues[letters is not None].search(config, requests, client)
 
     def close(self) -> None:
-        for queue in (self._usual_queue, *self._largest_queues.values()):
-            queue.close()
+        for queues in self._queues.values():
+            queues.close()
 
 
 @contextlib.contextmanager
@@ -169,12 +208,14 @@ def batched(jobs: Sequence[Job]) -> Iterator[list[Job]]:
 
     def sharing_key(job: Job) -> object:
         weights, first_token = id(job.members[0].params), job.config.forced_first_token
-        return weights, first_token, frozenset(job.rules), bool(job.memories)
+        resources = bool(job.memories), bool(job.term_encoder)
+        return weights, first_token, frozenset(job.rules), *resources
 
     distinct_jobs = {sharing_key(job): job for job in jobs}
+    searches = sum(2 if job.term_encoder else 1 for job in distinct_jobs.values())
     with contextlib.ExitStack() as stack:
         batchers = {
-            key: stack.enter_context(contextlib.closing(Batcher(job, len(distinct_jobs))))
+            key: stack.enter_context(contextlib.closing(Batcher(job, searches)))
             for key, job in distinct_jobs.items()
         }
         process.release_freed_memory()  # Compiling has taken more than any request will.

@@ -2,6 +2,9 @@
 
 from collections.abc import Callable
 from concurrent.futures import Future
+from typing import TypeVar
+
+Result = TypeVar("Result")
 
 
 class HungUpError(Exception):
@@ -22,6 +25,11 @@ class Client:
         """Raises HungUpError if the client is gone."""
         if self._hung_up.done():
             raise HungUpError
+
+    def run(self, work: Callable[[], Result]) -> Result:
+        """Returns the result of `work`, unless the client has gone while it waited for its turn."""
+        self.check()
+        return work()
 
     def on_hang_up(self, callback: Callable[[], object]) -> None:
         """Calls `callback` when the client hangs up, or at once if it is gone already."""

@@ -1,9 +1,11 @@
 """Finds the pairs of languages that a model serves, and the codes that clients call them by."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import langcodes
 
+from transformer.data import language_codes
 from transformer.data.reading import headings
 from transformer.errors import InputError
 from transformer.storage.runs import Direction, Trained
@@ -13,7 +15,7 @@ from transformer.translation import model_task
 class Language(NamedTuple):
     code: str  # What /languages lists.
     name: str  # Its name in English.
-    spellings: frozenset[str]  # What a request may call it, in lower case.
+    spellings: frozenset[str]  # Its names that need not be codes, in lower case.
 
 
 class LanguagePair(NamedTuple):
@@ -56,6 +58,29 @@ def served_pairs(
     return list(pairs.values())
 
 
+def listed(language: Language) -> dict[str, str]:
+    """Returns the codes under which /languages lists a language, each with its name.
+
+    Clients look for their own code there, so `pt-BR` is also listed as `pt`, and `zh-TW` as
+    `zh-Hant`.
+    """
+    codes = {language.code: language.name}
+    standard = language_codes.standard(language.code)
+    if standard and (parsed := langcodes.Language.get(standard)).territory:
+        script = parsed.maximize().script
+        is_implied = parsed.language != "zh" and language_codes.matches(standard, parsed.language)
+        general = langcodes.Language.make(parsed.language, script=None if is_implied else script)
+        codes[str(general)] = general.display_name()
+    return codes
+
+
+def code_for(name: str, served: Iterable[Language]) -> str:
+    """Returns the code of the served language that a request calls `name`, or else the name."""
+    if name.lower() == "auto":
+        return "auto"
+    return next((each.code for each in served if name.lower() in each.spellings), name)
+
+
 def _trained_directions(trained: Trained, prefix: str | None) -> list[Direction]:
     """Returns a model's directions, from a task's prefix, its record or the names of its sides."""
     data, settings = trained.config.data, trained.tokenizer.settings
@@ -81,15 +106,15 @@ def _is_same_language(given: str | None, trained: str | None) -> bool:
 
 def _standard_code(name: str) -> str | None:
     """Returns the BCP 47 code for the name of a language, or None if the name is unknown."""
-    code = headings.language(name)
-    return code and str(langcodes.Language.get(code).simplify_script())
+    code = language_codes.standard(name) if "@" in name else headings.language(name)
+    return code and language_codes.standard(code)
 
 
 def _language(name: str | None, is_given: bool, is_model_token: bool) -> Language | None:
     """Returns the language of this name, or None if the name is only a guess and is unknown.
 
-    A name that `is_given` by a flag is listed as it is, and any other as its standard code. So
-    `swa` from a file's name is listed as `sw`, and so is mBART's language token `sw_KE`.
+    A bare code that `is_given` by a flag is listed as it is, and any other name as its standard
+    code. So `swa` from a file's name is listed as `sw`, and so is mBART's language token `sw_KE`.
     """
     if not name:
         return None
@@ -99,6 +124,6 @@ def _language(name: str | None, is_given: bool, is_model_token: bool) -> Languag
         return (
             Language(name, name, frozenset([name.lower()])) if is_given or is_model_token else None
         )
-    listed = name if is_given and not is_model_token else code
+    is_kept = is_given and not is_model_token and name.islower() and len(name) <= 3
     english = langcodes.Language.get(code).display_name()
-    return Language(listed, english, frozenset([name.lower(), code.lower()]))
+    return Language(name if is_kept else code, english, frozenset([name.lower(), code.lower()]))

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from transformer import documents
@@ -12,6 +12,7 @@ from transformer.errors import InputError
 from transformer.inference.searches import parallel
 from transformer.serving.clients import Client
 from transformer.serving.languages import Language, LanguagePair
+from transformer.serving.resources import Resource
 from transformer.translation import prose, stages
 from transformer.translation.job import Job
 from transformer.translation.results import Hypothesis
@@ -20,6 +21,7 @@ from transformer.translation.translator import Translator, checked
 _LINE_END = re.compile(r"(\r\n|\n|\r)")
 # A longer sentence is split, since the largest length bucket is compiled before the first request.
 _MAX_TOKENS = 1024
+_PAGE = "The html"  # Messages call a text of HTML this.
 
 
 class Translation(NamedTuple):
@@ -35,6 +37,7 @@ class Route(NamedTuple):
     source: Language
     target: Language
     job: Job
+    resources: Sequence[Resource] = ()  # Its memory and its glossary, if it has them.
 
     def texts(self, texts: Sequence[str], alternatives: int = 0) -> list[Translation]:
         """Translates each line of the texts as `decode` would, and keeps the line ends."""
@@ -52,20 +55,28 @@ class Route(NamedTuple):
         if "items" not in self.job.rules:
             raise InputError("This model cannot keep tags, so it takes no html.")
 
-        def rewritten(html: str, translate: Callable[[list[str]], list[str]]) -> documents.Document:
-            return documents.rewrite(html, "html", translate, name="The html")
-
         def translated(html: str) -> Translation:
-            text, paragraphs = rewritten(html, lambda lines: [best[line].text for line in lines])
+            text, paragraphs = documents.rewrite(
+                html,
+                "html",
+                lambda lines: [best[line].text for line in lines],
+                name=_PAGE,
+                language=self.target.code,
+            )
             return _translation(
                 text, [], [prose.judged(paragraph, best) for paragraph in paragraphs]
             )
 
-        # A first pass, whose translator copies, collects the lines.
-        paragraphs = (each for html in pages for each in rewritten(html, list).paragraphs)
-        lines = list(dict.fromkeys(line for paragraph in paragraphs for line in paragraph.lines))
+        lines = list(dict.fromkeys(line for html in pages for line in _lines_of_page(html)))
         best = {line: n_best[0] for line, n_best in zip(lines, self._search(lines, 1), strict=True)}
         return list(map(translated, pages))
+
+    def refreshed(self) -> "Route":
+        """Returns this route with what its memory and its glossary hold now."""
+        job = self.job
+        for resource in self.resources:
+            job = resource.applied(job, (self.source.code, self.target.code))
+        return Route(self.source, self.target, job)
 
     def for_client(self, client: Client) -> "Route":
         """Returns this route for one request, whose work ends when its client hangs up."""
@@ -107,6 +118,16 @@ def job_for(
     model = job.requester.model.replace(max_length=min(job.requester.model.max_length, _MAX_TOKENS))
     requester = dataclasses.replace(job.requester, model=model, quiet=True)
     return dataclasses.replace(job, requester=requester)
+
+
+def prose_of_page(html: str) -> str:
+    """Returns the text of a page that would be translated."""
+    return " ".join(_lines_of_page(html))
+
+
+def _lines_of_page(html: str) -> list[str]:
+    paragraphs = documents.rewrite(html, "html", list, name=_PAGE).paragraphs  # `list` copies.
+    return [line for paragraph in paragraphs for line in paragraph.lines]
 
 
 def _joined(n_bests: list[list[Hypothesis]], line_ends: list[str]) -> Translation:

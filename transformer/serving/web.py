@@ -2,12 +2,13 @@
 
 import asyncio
 import dataclasses
+import functools
 import hmac
 import json
 import logging
 import traceback
 import urllib.parse
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -22,40 +23,43 @@ from starlette.routing import Route as Path
 from transformer.errors import InputError
 from transformer.serving import api, connections, sockets
 from transformer.serving.clients import Client, HungUpError
+from transformer.serving.detection import Detector
 from transformer.serving.routes import Route
 
 log = logging.getLogger(__name__)
 
 _MAX_BYTES_PER_CHARACTER = 12  # JSON and forms may spell a character with escapes.
+# Weblate drops a service for 30 minutes after a 429, so this many requests may wait for a turn.
+MAX_WAITING = 512
 
 
 @dataclasses.dataclass(frozen=True)
 class ServerSettings:
     api_key: str | None
-    max_characters: int  # The limit for one request.
-    max_requests: int  # The limit on the requests that are being translated or wait for it.
+    max_characters: int  # The limit for one text.
+    max_requests: int  # This many requests are worked on at once.
 
 
 def application(routes: Sequence[Route], settings: ServerSettings) -> Starlette:
-    """Returns the ASGI application, with the paths /translate, /languages and /health."""
-    threads, places = (
-        ThreadPoolExecutor(settings.max_requests),
-        asyncio.Semaphore(settings.max_requests),
-    )
+    """Returns the ASGI application, with the paths /translate, /detect, /languages and /health."""
+    detector, threads = Detector(routes), ThreadPoolExecutor(settings.max_requests)
+    places = asyncio.Semaphore(settings.max_requests + MAX_WAITING)
+    max_bytes = _MAX_BYTES_PER_CHARACTER * api.FULL_TEXTS * settings.max_characters + 2**16
 
-    async def translate(request: Request) -> JSONResponse:
-        fields = await _fields(request, _MAX_BYTES_PER_CHARACTER * settings.max_characters + 2**16)
+    async def admitted_fields(request: Request) -> dict[str, Any]:
+        fields = await _fields(request, max_bytes)
         _check_access(request, fields.get("api_key"), settings.api_key)
-        client = Client()
-        client_routes = [route.for_client(client) for route in routes]
-        query = api.query(fields, client_routes, settings.max_characters)
+        return fields
+
+    async def in_turn(request: Request, client: Client, work: Callable[[], Any]) -> JSONResponse:
+        """Returns the result of `work`, which a thread does when one is free."""
         if places.locked():
             raise HTTPException(429, "Slowdown: the server's queue is full", {"Retry-After": "1"})
         async with places:
             hang_up = asyncio.ensure_future(request.receive())  # Nothing else follows the body.
             hang_up.add_done_callback(lambda _: client.hang_up())
             try:
-                return JSONResponse(await asyncio.wrap_future(threads.submit(api.answer, query)))
+                return JSONResponse(await asyncio.wrap_future(threads.submit(client.run, work)))
             except HungUpError:
                 raise ClientDisconnect from None
             except InputError:
@@ -66,6 +70,17 @@ def application(routes: Sequence[Route], settings: ServerSettings) -> Starlette:
                 raise HTTPException(500, "Cannot translate text") from None
             finally:
                 hang_up.cancel()
+
+    async def translate(request: Request) -> JSONResponse:
+        fields, client = await admitted_fields(request), Client()
+        client_routes = [route.for_client(client) for route in routes]
+        query = api.query(fields, client_routes, settings.max_characters)
+        return await in_turn(request, client, functools.partial(api.answer, query, detector))
+
+    async def detect(request: Request) -> JSONResponse:
+        texts = api.texts(await admitted_fields(request), settings.max_characters)
+        work = functools.partial(api.detect, texts, routes, detector)
+        return await in_turn(request, Client(), work)
 
     async def languages(request: Request) -> JSONResponse:
         return JSONResponse(api.languages(routes))
@@ -82,6 +97,7 @@ def application(routes: Sequence[Route], settings: ServerSettings) -> Starlette:
     return Starlette(
         routes=[
             Path("/translate", translate, methods=["POST"]),
+            Path("/detect", detect, methods=["POST"]),
             Path("/languages", languages),
             Path("/health", health),
         ],
