@@ -57,6 +57,7 @@ def by_table(table):
         ("表示(&V)", "表示", "Overview", "O&verview"),
         ("&Cut && paste", "Cut & paste", "Couper & coller", "&Couper && coller"),
         ("&Undo\tCtrl+Z", "Undo", "Zurück", "Z&urück\tCtrl+Z"),
+        ("Try it. ::", "Try it.", "Probier es.", "Probier es. ::"),
         ("Try this::", "Try this:", "Essayez ceci :", "Essayez ceci::"),
     ],
 )
@@ -82,7 +83,7 @@ def test_a_label_finds_the_plain_text_in_a_memory():
     [
         *("Ask R&D", "Call AT&T", "Salt & oil", "Barnes&Noble", "Use drag&drop", "See&nbsp;it"),
         *("Bad user_id", "Set line_width", "Open a.org/?a=1&bc=2", "Run `a &b`", "Use __init__"),
-        *("Hi %(a_bc)s", "Hi {my_one}", "Be _very_ calm"),
+        *("Hi %(a_bc)s", "Hi {my_one}", "Be _very_ calm", "Help_-_Tools"),
     ],
 )
 def test_other_marks_are_no_accelerators(text):
@@ -193,6 +194,7 @@ RESTRUCTURED = [
     "Set ``a *b* c`` or :py:func:`~a.b` now, and see |name|, [1]_, Site_ and `the site`_.",
     "Read :ref:`the long tale <tale-1>` or :gh:`our own code <a/b>` with *great* care::",
     "The `home page <https://a.org/b_c>`_ is **not ``None`` at all** (``x``).",
+    "Open :file:`a.txt`: it is new",
     "Call :meth:`a.run() <a.App.run>` with \\*args",
 ]
 

@@ -21,6 +21,7 @@ _WORD = re.compile(r"(?<![\w&])[^\W\d_]{3,}(?![\w&])")
 _KEY = regex.compile(rf"(?V1)[[\p{{L}}\d]--[{UNSPACED}\p{{Hangul}}]]")  # One keystroke types it.
 _DIRECTIVE_OR_ESCAPE = re.compile(r"(?:% ?|[\0\\])\S*")
 _LONGEST_LABEL = 8  # In words. Only a catalogue can show that a longer text has an accelerator.
+_MAX_CHARACTERS = 200  # No longer text has one.
 _PARTS_OF_NAMES = {"id", "is", "max", "min", "num", "dir", "key", "url", "name", "size", "type"}
 
 
@@ -67,10 +68,8 @@ class Accelerators:
         if word["mark"] not in self._marks:
             return False
         left, right = word["left"], word["right"]
-        if (left + right).lower() in self._words:
+        if not left or (left + right).lower() in self._words:
             return True
-        if not left:
-            return word["mark"] == "&" or right.istitle() or _is_label(word.string)
         if not (right.islower() and len(left + right) > 2):
             return False
         is_known = [half.lower() in self._words for half in (left, right)]
@@ -114,11 +113,12 @@ def restored(translation: str, label: Label) -> str:
 
 def _marked_words(message: str) -> list[re.Match[str]]:
     """Returns the words with one mark, other than those in a link, a tag, a literal or the like."""
-    if "&" not in message and "_" not in message:
+    if len(message) > _MAX_CHARACTERS or ("&" not in message and "_" not in message):
         return []
     if appended := list(_APPENDED.finditer(message)):
         return appended
-    words = list(_MARKED_WORD.finditer(message))
+    names = " ".join(re.findall(r"\S*_[^\s_]+_\S*", message))  # Such as Help_-_Tools.
+    words = [word for word in _MARKED_WORD.finditer(message) if word[0] not in names]
     if not words:
         return []
     # A token that is exactly the word only says that it looks like a name in a program.

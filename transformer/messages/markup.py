@@ -23,8 +23,12 @@ _CODE_ROLES = (
     "attr|class|code|const|data|envvar|exc|file|func|literal|math|meth|mod|obj|option|samp"
 )
 _LABEL = r"(?P<label>[^`<\s][^`<]{0,300}?)"
-# A stretch of emphasis, in which no delimiter of a literal or a format field counts.
-_EMPHASISED = r"(?![\s*_.,;:)/])(?P<label>(?>``[^`]++``|`[^`]++`|\{[^{}]*+\}|\\.|.){1,500}?)"
+# A stretch of emphasis, in which no delimiter of a literal or a format field counts. It
+# cannot run past the start of another with the same sign.
+_EMPHASISED = (
+    r"(?![\s*_.,;:)/])"
+    r"(?P<label>(?>``[^`]++``|`[^`]++`|\{[^{}]*+\}|\\.|(?![\s\[](?P=sign)[^\W_]).){1,500}?)"
+)
 _PAIRS = (
     # A cross-reference or a link, as in :ref:`label <target>`. A label of one word is a name in a
     # program if its role is for code, or if it has a dot, an underscore or a bracket.
@@ -42,7 +46,7 @@ _PAIRS = (
 )
 _MAY_HAVE_PAIR = re.compile(r"[*`]|\][(\[]|~~|(?<!\w)_")
 # reStructuredText reads markup only between spaces, these signs and other scripts' punctuation.
-_MAY_PRECEDE, _MAY_FOLLOW = "-:/'\"<([{", "-.,:;!?\\/'\")]}>"
+_MAY_PRECEDE, _MAY_FOLLOW = "-/'\"<([{", "-.,:;!?\\/'\")]}>"
 _MARKUP_START = re.compile(r"[`*]|_(?!\w)|\|\w|:[\w:+.-]+:`|\[[^\]]+\]_|[\w.-]+_$")
 _OPEN_END = re.compile(r"(?:[$:]\w+|%L?\d+|://\S+)$")  # A letter or a digit would prolong these.
 

@@ -10,7 +10,8 @@ from transformer.messages import accelerators, icu
 from transformer.messages.accelerators import Accelerators
 
 MAY_HAVE_STRUCTURE = re.compile(r"[&_{\t]|::")
-_SHORTCUT = re.compile(r"\t(?:(?:(?:Raw)?Ctrl|Alt|Shift|Cmd)[+-]\S+|F\d\d?)\Z", re.IGNORECASE)
+# These endings are copied: a shortcut, and the :: that is not shown as a colon.
+_ENDING = re.compile(r"(?i)(?:\t(?:(?:(?:Raw)?Ctrl|Alt|Shift|Cmd)[+-]\S+|F\d\d?)|(?<=\S) ::)\Z")
 _BEFORE_CODE = re.compile(r"(?<=[^\s:])::\Z")
 
 
@@ -23,9 +24,11 @@ def translated(
     """
 
     def labelled(text: str) -> str | None:
-        if shortcut := _SHORTCUT.search(text):
-            translation = labelled(text[: shortcut.start()])
-            return translation and translation + shortcut[0]
+        ending = _ENDING.search(text)
+        translation = without_ending(text[: ending.start()] if ending else text)
+        return translation + ending[0] if translation and ending else translation
+
+    def without_ending(text: str) -> str | None:
         if _BEFORE_CODE.search(text):
             translation = translate(text[:-1])
             return translation and translation.rstrip(" \xa0\u202f.:：。") + "::"
