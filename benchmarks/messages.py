@@ -22,8 +22,10 @@ from pathlib import Path
 from typing import Any
 
 import babel
-import docutils.core
+import docutils.frontend
 import docutils.nodes
+import docutils.parsers.rst
+import docutils.utils
 import polib
 import pyicumessageformat
 
@@ -39,11 +41,14 @@ def restructured(message: str) -> collections.Counter[tuple[str, str]]:
     """Counts what docutils finds in a paragraph: literals, roles, links, emphasis and errors."""
     # docutils lacks Sphinx's roles, so each becomes a role of its own that names the real one.
     message = _ROLE.sub(r":code:`\1 ", message)
-    settings = {"report_level": 5, "halt_level": 5, "doctitle_xform": False}
+    parser = docutils.parsers.rst.Parser()
+    settings = docutils.frontend.get_default_settings(parser)
+    settings.report_level = settings.halt_level = 5
+    tree = docutils.utils.new_document("message", settings)
+    parser.parse(f"So {message.rstrip(':')}", tree)
     found = collections.Counter[tuple[str, str]]()
     if message.endswith("::"):
         found["block", ""] += 1
-    tree = docutils.core.publish_doctree(f"So {message.rstrip(':')}", settings_overrides=settings)
     for node in tree[0].findall(docutils.nodes.Inline):
         text = node.astext()
         if node.tagname in ("emphasis", "strong"):
@@ -52,9 +57,9 @@ def restructured(message: str) -> collections.Counter[tuple[str, str]]:
             text = node.get("refuri") or node.get("refname", "")
         elif node.tagname == "target":
             continue
-        elif node.tagname == "problematic" or "code" in node["classes"]:
+        elif "code" in node["classes"]:
             # The label before a <target> may be translated.
-            text = re.sub(r"(^`| ).*<", "<", text)
+            text = re.sub(r" .*<", " <", text)
         found[node.tagname, text] += 1
     return found
 
@@ -103,7 +108,8 @@ def _entries(path: Path) -> list[Any]:
             for child in value.values():
                 yield from texts(child)
 
-    messages = dict.fromkeys(texts(json.loads(path.read_text(encoding="utf-8"))))
+    content = json.loads(path.read_text(encoding="utf-8"))
+    messages = dict.fromkeys(" ".join(text.split()) for text in texts(content))
     return [
         polib.POEntry(msgid=text) for text in messages if re.search(r", *(plural|select)", text)
     ]
