@@ -23,7 +23,7 @@ COMMANDS = {
     "sweep": "train a baseline and its variants with one recipe, and compare them",
     "compare": "make a table of runs, with means over seeds and a test",
     "plot": "draw attention, masks, positions, a beam or training curves",
-    "export": "write a model for transformers or CTranslate2, or a run without its text",
+    "export": "write a model for transformers, CTranslate2 or Argos, or a run without its text",
     "serve": "translate over HTTP, with the API of LibreTranslate",
 }
 _OUT_OF_MEMORY = r"RESOURCE_EXHAUSTED|Out of memory"  # XLA has no exception of its own for it.

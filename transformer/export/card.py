@@ -97,17 +97,20 @@ Before you publish it, add its languages, its training data, its scores and its 
 """
 
 
+def marian_tags(tokenizer: Tokenizer) -> list[str]:
+    """Returns the tags of a multilingual Marian model, such as >>deu<<, and none for any other."""
+    pieces = map(tokenizer.piece, range(tokenizer.vocab_size))
+    return list(filter(_MARIAN_TAG.fullmatch, pieces)) if tokenizer.kind == "marian" else []
+
+
 def _tags_and_prefix(trained: Trained, tokenizer: Tokenizer) -> tuple[list[str], str | None, str]:
     """Returns all tags of the model, and the tag and the prefix that the example uses."""
     tags = [tag for tag in trained.tags if tag]
     tag = trained.config.decode.tag or (tags[0] if tags and "" not in trained.tags else None)
     trained.prefix(tag)  # This rejects a tag that the model lacks.
     prefix = trained.config.data.source_prefix
-    if tokenizer.kind == "marian" and not tags:  # A multilingual Marian has tags such as >>deu<<.
-        pieces = map(tokenizer.piece, range(tokenizer.vocab_size))
-        tags = [piece for piece in pieces if _MARIAN_TAG.fullmatch(piece)]
-        if match := _MARIAN_TAG.match(prefix):
-            tag, prefix = match[0], prefix[match.end() :]
+    if not tags and (tags := marian_tags(tokenizer)) and (match := _MARIAN_TAG.match(prefix)):
+        tag, prefix = match[0], prefix[match.end() :]
     return tags, tag, prefix
 
 
