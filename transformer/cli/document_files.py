@@ -5,7 +5,7 @@ from collections.abc import Callable
 from transformer import documents
 from transformer.data.reading import text
 from transformer.documents import hypertext
-from transformer.documents.transcript import MemoryLookup
+from transformer.documents.transcript import MemoryLookup, Reviewer
 from transformer.errors import printable
 
 _DECLARE_ENCODING = ("html", "po", "xlf")  # These formats name their encoding in their head.
@@ -25,10 +25,17 @@ class DocumentFile:
         translate: Callable[[list[str]], list[str]],
         language: str | None = None,
         recall: MemoryLookup | None = None,
+        reviewer: Reviewer | None = None,
     ) -> documents.Document:
         """Returns the translated document. The arguments are those of `documents.rewrite`."""
         return documents.rewrite(
-            self._text, self._kind, translate, name=self._name, language=language, recall=recall
+            self._text,
+            self._kind,
+            translate,
+            name=self._name,
+            language=language,
+            recall=recall,
+            reviewer=reviewer,
         )
 
     def encoded(self, translation: str, for_terminal: bool) -> bytes:

@@ -10,13 +10,13 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from transformer.data.reading.text import MalformedError, check_size
-from transformer.documents import gettext_po, hypertext, inline, markdown, subtitles
-from transformer.documents.transcript import MemoryLookup, Paragraph, ParagraphLog
+from transformer.documents import gettext_po, hypertext, inline, markdown, subtitles, xliff_files
+from transformer.documents.transcript import MemoryLookup, Paragraph, ParagraphLog, Reviewer
 from transformer.errors import InputError
 
 # Suffixes of the same format have the same value.
-SUFFIXES = {kind: kind for kind in ("md", "html", "srt", "vtt", "po")}
-SUFFIXES |= {"markdown": "md", "htm": "html", "pot": "po"}
+SUFFIXES = {kind: kind for kind in ("md", "html", "srt", "vtt", "po", "xlf")}
+SUFFIXES |= {"markdown": "md", "htm": "html", "pot": "po", "xliff": "xlf"}
 MAX_CHARACTERS = 5_000_000
 _NOT_TEXT = re.compile(r"[\0\ud800-\udfff]|&#\d{1000}")  # `html.unescape` fails at such a number.
 
@@ -46,6 +46,7 @@ def rewrite(
     name: str,
     language: str | None = None,
     recall: MemoryLookup | None = None,
+    reviewer: Reviewer | None = None,
 ) -> Document:
     """Translates the prose of the document `text`. A malformed one is refused before any call.
 
@@ -54,8 +55,10 @@ def rewrite(
         translate: Called once with all distinct paragraphs, each as one line, if there are any.
             `inline` describes the marks in them.
         name: What messages call the document.
-        language: The target language, for the plural forms of a PO template.
-        recall: Returns the approved translation of a PO file's whole message, if there is one.
+        language: The target language, which a page or a catalogue then declares.
+        recall: Returns the memory's translation of a catalogue's whole message, if there is one.
+        reviewer: With it, each entry that is filled in a catalogue gets a note, and one that the
+            user's memory approves is not marked for review.
     """
     format = _format_of(kind)
     if format is None:
@@ -67,6 +70,7 @@ def rewrite(
         "srt": functools.partial(subtitles.rewrite, kind="srt"),
         "vtt": functools.partial(subtitles.rewrite, kind="vtt"),
         "po": functools.partial(gettext_po.rewrite, language=language),
+        "xlf": functools.partial(xliff_files.rewrite, language=language),
     }
     first_line_end = re.search(r"\r\n?|\n", text)
     line_end = first_line_end[0] if first_line_end else "\n"
@@ -83,12 +87,14 @@ def rewrite(
     except (MalformedError, inline.MalformedError) as error:
         place = f"{name}, line {error.line}" if error.line else name
         raise InputError(f"{place}: {error}") from None
-    if format == "po" and recall:  # Another pass leaves out the messages that the memory has.
-        recall = functools.cache(recall)
-        paragraph_log = ParagraphLog({}, recall)
+    if format in ("po", "xlf") and (recall or reviewer):
+        # Another pass leaves out the messages that the memory has.
+        recall = recall and functools.cache(recall)
+        paragraph_log = ParagraphLog({}, recall, reviewer)
         result = rewrite_format(text, paragraph_log)
     if lines := paragraph_log.lines():
-        paragraph_log = ParagraphLog(dict(zip(lines, translate(lines), strict=True)), recall)
+        translations = dict(zip(lines, translate(lines), strict=True))
+        paragraph_log = ParagraphLog(translations, recall, reviewer)
         result = rewrite_format(text, paragraph_log)
     return Document(mark + result.replace("\n", line_end), paragraph_log.paragraphs)
 

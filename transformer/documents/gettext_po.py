@@ -1,94 +1,125 @@
 """Translates gettext's PO files and templates.
 
-polib reads them, and writes the entries that change. The other entries and the comments are copied,
-since polib drops some comments, such as those of an obsolete entry.
+polib writes the entries that change. The other entries and the comments are copied, since polib
+drops some comments, such as those of an obsolete entry.
 """
 
 import re
-from typing import Any
 
+from transformer.data import language_codes
 from transformer.data.reading import po
 from transformer.data.reading.text import MalformedError
-from transformer.documents import directives
+from transformer.documents import filling, review
 from transformer.documents.transcript import ParagraphLog
 
-_DEFAULT = re.compile(r'#\.\s*Default: "([^"]+)')  # As Zope's and Plone's tools write it.
+# Our note is a translator's comment, since msgmerge replaces all other comments and unknown flags.
+_NOTE_PREFIX = f"# {review.AUTHOR}: "
+_NOTE = re.compile(rf"\s*{_NOTE_PREFIX}(confidence \d|doubts: )")
 
 
 def rewrite(text: str, paragraph_log: ParagraphLog, language: str | None) -> str:
-    """Returns the file with its empty entries translated, and with its header completed."""
+    """Returns the file with its empty entries filled, our own ones redone, and its header set."""
     entries = po.entries(text)
-    active = [entry for entry, _ in entries if not entry.obsolete]
-    header = next((entry for entry in active if not entry.msgid and entry.msgctxt is None), None)
+    active = [entry for entry in entries if not entry.fields.obsolete]
+    header = next((entry for entry in active if entry.is_header), None)
     if not active:
         return text
     if header is None:
         return rewrite('msgid ""\nmsgstr ""\n\n' + text, paragraph_log, language)
-    messages = (entry for entry in active if entry is not header)
-    has_translations = any(entry.msgstr or any(entry.msgstr_plural.values()) for entry in messages)
-    new_header = _completed_header(header.msgstr, language, has_translations)
-    plurals = _plural_forms(new_header) if any(entry.msgid_plural for entry in active) else (1, [])
+    messages = [entry for entry in active if entry is not header]
+    has_translations = any(any(entry.targets) for entry in messages)
+    new_header = _completed_header(header.fields.msgstr, language, has_translations)
+    has_plurals = any(entry.fields.msgid_plural for entry in messages)
+    plurals = _plural_forms(new_header) if has_plurals else None
+    sources = [entry.sources[0] for entry in messages]
+    filler = filling.Filler(paragraph_log, po.field(new_header, "Language") or None, sources)
     result = []
-    for entry, entry_lines in entries:
-        if entry is header:
-            is_changed = entry.msgstr != new_header
-            entry.msgstr = new_header
+    for entry in entries:
+        if entry is header and entry.fields.msgstr != new_header:
+            entry.fields.msgstr = new_header
+            result += _written(entry, [])
+        elif entry is header or entry.fields.obsolete:
+            result += entry.lines
         else:
-            is_changed = not entry.obsolete and _fill(entry, entry_lines, *plurals, paragraph_log)
-        result += _written(entry, entry_lines) if is_changed else entry_lines
+            result += _filled(entry, plurals if entry.fields.msgid_plural else None, filler)
     return "\n".join(result)
 
 
-def _written(entry: Any, old: list[str]) -> list[str]:
-    """Returns the entry's lines as polib writes them, between the comments of its `old` lines."""
+def _filled(entry: po.Entry, plurals: po.PluralForms | None, filler: filling.Filler) -> list[str]:
+    """Returns the lines of an entry, with translations in the forms that are open to us."""
+    fields, form_count = entry.fields, plurals.total if plurals else 1
+    forms = _open_forms(entry, form_count)
+    if not forms:
+        return entry.lines
+    flags, context = " ".join(fields.flags), fields.msgctxt or ""
+    formats = set(re.findall(r"(?<![\w-])(?!no-)(?:possible-)?([\w-]+)-format", flags))
+    if plurals:
+        in_form = filler.plural(fields.msgid, fields.msgid_plural, context, formats, plurals)
+        suggestions = list(map(in_form, forms))
+    else:
+        suggestions = [filler.message(entry.sources[0], context, formats)]
+
+    if not all(suggestion.text for suggestion in suggestions):
+        if any(entry.targets) or len(entry.targets) == form_count:
+            return entry.lines
+        fields.msgstr_plural = dict.fromkeys(range(form_count), "")
+        return _written(entry, [])
+    has_others = len(forms) < form_count
+    targets = dict(enumerate(entry.targets)) if has_others else {}
+    for form, suggestion in zip(forms, suggestions, strict=True):
+        targets[form] = _with_newlines_of(fields.msgid, suggestion.text)
+    if plurals:
+        fields.msgstr_plural = targets
+    else:
+        fields.msgstr = targets[0]
+    if all(suggestion.is_approved for suggestion in suggestions):
+        fields.flags = [flag for flag in fields.flags if flag != "fuzzy"]
+    elif not fields.fuzzy:
+        fields.flags.insert(0, "fuzzy")
+    fields.previous_msgctxt = fields.previous_msgid = fields.previous_msgid_plural = None
+    own_forms = " ".join(map(str, forms)) if has_others else ""
+    return _written(entry, filler.note(suggestions, _texts(entry), own_forms))
+
+
+def _open_forms(entry: po.Entry, form_count: int) -> list[int]:
+    """Returns the forms that are empty, or that we have filled and nobody has touched since."""
+    targets = entry.targets
+    if not any(targets):
+        return list(range(form_count))
+    if not entry.fields.fuzzy:
+        has_gap = not all(targets)
+        return [form for form in range(form_count) if has_gap and not any(targets[form : form + 1])]
+    note = review.find(filter(_NOTE.match, entry.lines), _texts(entry))
+    if not note:
+        return []
+    return [form for form in range(form_count) if not note["forms"] or str(form) in note["forms"]]
+
+
+def _texts(entry: po.Entry) -> list[str]:
+    fields = entry.fields
+    return [fields.msgctxt or "", fields.msgid, fields.msgid_plural, *entry.targets]
+
+
+def _with_newlines_of(msgid: str, translation: str) -> str:
+    """Returns a translation with a newline at either end just where msgfmt wants one."""
+    if msgid.startswith("\n") != translation.startswith("\n"):
+        translation = "\n" + translation if msgid.startswith("\n") else translation.lstrip("\n")
+    if msgid.endswith("\n") != translation.endswith("\n"):
+        translation = translation + "\n" if msgid.endswith("\n") else translation.rstrip("\n")
+    return translation
+
+
+def _written(entry: po.Entry, note: list[str]) -> list[str]:
+    """Returns the entry's lines as polib writes them, with its comments and with a new note."""
+    old = entry.lines
     stop = max(row for row, line in enumerate(old, 1) if re.match(r"\s*[^#\s]", line))
     comments = [line for line in old[:stop] if re.match(r"\s*#(?![,|])", line)]
-    entry.tcomment = ""
-    return [*comments, str(entry).rstrip("\n").replace("\0", "\\"), *old[stop:]]
-
-
-def _fill(
-    entry: Any,
-    lines: list[str],
-    form_count: int,
-    form_of_number: list[int],
-    paragraph_log: ParagraphLog,
-) -> bool:
-    """Translates the entry's empty forms, and returns whether the entry has changed."""
-    if entry.msgstr or (entry.msgid_plural and all(entry.msgstr_plural.values())):
-        return False
-    default = next(filter(None, map(_DEFAULT.match, lines)), None)
-    if default and default[1] != entry.msgid and " " not in entry.msgid:  # The msgid is a key.
-        paragraph_log.leave(default[1])
-        return False
-    flags = " ".join(entry.flags)
-    formats = set(re.findall(r"(?<![\w-])(?!no-)(?:possible-)?([\w-]+)-format", flags))
-    sources = [entry.msgid_plural] * form_count if entry.msgid_plural else [entry.msgid]
-    if entry.msgid_plural and form_count > 1:
-        is_only_for_one = form_of_number.count(form_of_number[1]) == 1
-        if directives.fits_singular(entry.msgid, entry.msgid_plural, formats, is_only_for_one):
-            sources[form_of_number[1]] = entry.msgid
-    translations = {
-        source: directives.translated(source, formats, paragraph_log)
-        for source in dict.fromkeys(sources)
-    }
-    forms = [translations[source] for source in sources]
-    if not all(forms):
-        if not entry.msgid_plural or len(entry.msgstr_plural) == form_count:
-            return False
-        entry.msgstr_plural = {
-            index: entry.msgstr_plural.get(index, "") for index in range(form_count)
-        }
-        return True
-    if entry.msgid_plural:
-        entry.msgstr_plural = {
-            index: entry.msgstr_plural.get(index) or forms[index] for index in range(form_count)
-        }
-    else:
-        entry.msgstr = forms[0]
-    if not entry.fuzzy:
-        entry.flags.insert(0, "fuzzy")
-    return True
+    comments = [line for line in comments if not _NOTE.match(line)]
+    # gettext's tools put the translators' comments first.
+    place = sum(bool(re.match(r"\s*#(\s|$)", line)) for line in comments)
+    comments[place:place] = [_NOTE_PREFIX + line for line in note]
+    entry.fields.tcomment = ""
+    return [*comments, str(entry.fields).rstrip("\n").replace("\0", "\\"), *old[stop:]]
 
 
 def _completed_header(header: str, language: str | None, has_translations: bool) -> str:
@@ -100,19 +131,13 @@ def _completed_header(header: str, language: str | None, has_translations: bool)
     changes = {}
     if not re.search(r"(?i)charset=utf-8\b", header):
         changes["Content-Type"] = "text/plain; charset=UTF-8"
-    language_field = re.search(r"(?im)^Language: *(\S+)", header)
-    declared = language_field[1] if language_field else ""
-    is_other_language = bool(
-        language and declared and _without_region(language) != _without_region(declared)
-    )
-    if is_other_language and has_translations:
-        raise MalformedError(
-            f"it has translations, and its Language is {declared}, but --target_language is "
-            f"{language}. Translate its template instead, or correct its Language."
-        )
-    if language and not (declared and has_translations):
-        changes["Language"] = re.sub(r"[^\w@]", "_", language)
-    rule = po.plural_rule(language or declared)
+    declared = po.field(header, "Language")
+    wanted = language and re.sub(r"[^\w@]", "_", language)
+    language = filling.target_language(declared, wanted, has_translations, "Language")
+    if language:
+        changes["Language"] = language
+    rule = po.plural_rule(language)
+    is_other_language = declared and not language_codes.matches(language, declared)
     is_blank_template = rule and not (declared or has_translations)
     if is_other_language or is_blank_template or not re.search(r"nplurals\s*=\s*\d", header):
         changes["Plural-Forms"] = rule
@@ -124,14 +149,7 @@ def _completed_header(header: str, language: str | None, has_translations: bool)
     return header if lines == header.splitlines() else "".join(line + "\n" for line in lines)
 
 
-def _without_region(language: str) -> str:
-    code = re.split("[-_@.]", language)[0].lower()
-    locale = po.locale(code)
-    return locale.language if locale else code
-
-
-def _plural_forms(header: str) -> tuple[int, list[int]]:
-    """Returns how many plural forms there are, and which one each number below 200 takes."""
+def _plural_forms(header: str) -> po.PluralForms:
     if "nplurals" not in header:
         raise MalformedError(
             "it has plurals, but no Plural-Forms and no language that tells them. Name the "

@@ -1,9 +1,22 @@
 """The record of one pass over a document: which paragraphs it has, and what has become of them."""
 
-from collections.abc import Callable, Mapping
-from typing import NamedTuple
+import copy
+from collections.abc import Callable, Iterable, Mapping
+from typing import NamedTuple, Protocol
+
+from transformer.data.reading.catalogues import Message
 
 MemoryLookup = Callable[[str], str | None]  # Returns a message's exact match, if there is one.
+
+
+class Reviewer(Protocol):
+    """Tells how far the translations of a catalogue's entries can be trusted."""
+
+    def approved(self, sources: tuple[str, ...], context: str) -> Message | None:
+        """Returns the entry that the user's memory has for just this message, if there is one."""
+
+    def assess(self, lines: Iterable[str]) -> tuple[float, list[str]]:
+        """Returns the confidence and the doubts of the translation of these lines."""
 
 
 class Paragraph(NamedTuple):
@@ -18,9 +31,15 @@ class Paragraph(NamedTuple):
 class ParagraphLog:
     """Supplies a format with the translation of each line, and logs the paragraphs it reports."""
 
-    def __init__(self, translations: Mapping[str, str], recall: MemoryLookup | None = None) -> None:
+    def __init__(
+        self,
+        translations: Mapping[str, str],
+        recall: MemoryLookup | None = None,
+        reviewer: Reviewer | None = None,
+    ) -> None:
         self.paragraphs: list[Paragraph] = []
         self._translations, self._recall = translations, recall
+        self.reviewer = reviewer
 
     def translation(self, line: str) -> str:
         """Returns the translation of a line, or the line itself if it has none yet."""
@@ -29,6 +48,16 @@ class ParagraphLog:
     def recall(self, message: str) -> str | None:
         """Returns the translation memory's exact match for a whole message, if there is one."""
         return self._recall(message) if self._recall else None
+
+    def with_recall(self, recall: MemoryLookup) -> "ParagraphLog":
+        """Returns a log that adds to the same paragraphs, but looks messages up with `recall`."""
+        log = copy.copy(self)
+        log._recall = recall
+        return log
+
+    def approved(self, sources: tuple[str, ...], context: str) -> Message | None:
+        """Returns what `Reviewer.approved` does, or None without a reviewer."""
+        return self.reviewer.approved(sources, context) if self.reviewer else None
 
     def leave(self, prose: str) -> None:
         """Logs prose that stays in the source language, because it cannot be translated safely."""

@@ -3,11 +3,12 @@
 import contextlib
 import itertools
 import textwrap
-from collections.abc import Generator, Iterable, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from typing import Any, Protocol
 
 from transformer import documents
 from transformer.data.reading import text
+from transformer.data.reading.catalogues import Message
 from transformer.documents.transcript import Paragraph
 from transformer.errors import InputError
 from transformer.runtime import devices
@@ -55,10 +56,14 @@ class Prose:
             options["memory"] = translator.as_memory(options["memory"], **task)
         self._translator, self._options = translator, options
 
+    @property
+    def memory(self) -> Memory | None:
+        """The user's memory."""
+        return self._options.get("memory")
+
     def recall(self, message: str) -> str | None:
-        """Returns the target that the user's memory has for exactly this message, if any."""
-        memory = self._options.get("memory")
-        match = memory.exact(message) if memory is not None else None
+        """Returns the target that the user's memory has for this whole message, if any."""
+        match = self.memory.exact(message) if self.memory else None
         return match.target if match else None
 
     def search(self, lines: Iterable[str]) -> list[Hypothesis]:
@@ -76,6 +81,26 @@ class Prose:
                 yield [hypotheses[0] for hypotheses in n_bests]
 
 
+class Reviewer:
+    """Judges a catalogue's entries by the `best` hypotheses of their lines, and the user's memory.
+
+    The memory is a function, so that it is read only when an entry is looked up.
+    """
+
+    def __init__(self, best: Mapping[str, Hypothesis], memory: Callable[[], Memory | None]) -> None:
+        self._best, self._memory = best, memory
+
+    def approved(self, sources: tuple[str, ...], context: str) -> Message | None:
+        memory = self._memory()
+        return memory.approved(sources, context) if memory else None
+
+    def assess(self, lines: Iterable[str]) -> tuple[float, list[str]]:
+        # The pass that collects the lines has no hypotheses yet, and its text is not used.
+        translated = tuple(line for line in lines if line in self._best)
+        hypothesis = judged(Paragraph("", "", translated), self._best)
+        return hypothesis.confidence, hypothesis.doubts
+
+
 def translate_document(
     translator: LineTranslator, content: str, kind: str, **options: Any
 ) -> tuple[str, Tally]:
@@ -89,7 +114,13 @@ def translate_document(
 
     language = options.get("target_language")
     translation, paragraphs = documents.rewrite(
-        content, kind, translate, name="The document", language=language, recall=prose.recall
+        content,
+        kind,
+        translate,
+        name="The document",
+        language=language,
+        recall=prose.recall,
+        reviewer=Reviewer(best, lambda: prose.memory),
     )
     return documents.with_charset(translation, kind), tally(paragraphs, best)
 

@@ -119,7 +119,7 @@ def _pairs(found: Sequence[Catalogue], source: str, target: str) -> list[Pair]:
     if source == target:
         return [pair for each in found if each.target_language == target for pair in each.pairs()]
     in_source = {
-        (_domain(each), pair.context, pair.source): pair
+        (_domain(each), pair.message.context, pair.source): pair
         for each in found
         if each.target_language == source
         for pair in each.pairs()
@@ -129,12 +129,12 @@ def _pairs(found: Sequence[Catalogue], source: str, target: str) -> list[Pair]:
         if each.target_language == target:
             domain = _domain(each)
             for pair in each.pairs():
-                if other := in_source.get((domain, pair.context, pair.source)):
-                    pairs.append(pair._replace(source=other.target, marked=None))
+                if other := in_source.get((domain, pair.message.context, pair.source)):
+                    pairs.append(Pair.of(other.target, pair.target, pair.message.context))
                 elif each.source_language == source:
                     pairs.append(pair)
     return pairs or [
-        Pair(pair.target, pair.source, pair.context)
+        Pair.of(pair.target, pair.source, pair.message.context)
         for each in found
         if (each.source_language, each.target_language) == (target, source)
         for pair in each.pairs()

@@ -5,7 +5,7 @@ import functools
 import itertools
 import re
 import statistics
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from transformer.data import protected_items
@@ -17,14 +17,25 @@ _MAX_COPIED_WORDS = 3  # "OK" may be its own translation, but a sentence is not.
 _LOCALE = r"([a-z]{2,3})(?:[-_][A-Z][a-z]{3})?(?:[-_](?:[A-Z]{2}|\d{3}))?(?:@\w+)?"
 
 
+class Message(NamedTuple):
+    """An entry as its catalogue has it, with its line breaks, and with marks for inline codes."""
+
+    sources: tuple[str, ...]  # The message, followed by its plural if it has one.
+    targets: tuple[str, ...]  # The translation, or that of each plural form.
+    context: str = ""  # A PO entry's msgctxt, or an XLIFF unit's name.
+    plurals: po.PluralForms | None = None
+
+
 class Pair(NamedTuple):
-    """A message and its translation, with their line breaks."""
+    """A row of the table, and the entry that it comes from."""
 
     source: str
     target: str
-    context: str = ""  # A PO entry's msgctxt, or an XLIFF unit's name.
-    form: int | None = None  # The number of the plural form that the target is.
-    marked: tuple[str, str] | None = None  # Both texts with marks, if they have inline codes.
+    message: Message
+
+    @classmethod
+    def of(cls, source: str, target: str, context: str) -> "Pair":
+        return cls(source, target, Message((source,), (target,), context))
 
 
 class Catalogue(NamedTuple):
@@ -88,14 +99,14 @@ def _po_pairs(content: str, language: str) -> Iterator[Pair]:
             or {"fuzzy", "forbidden"} & {*entry.fields.flags}
         ):
             continue
-        sources, targets = (list(map(_unescaped, side)) for side in (entry.sources, entry.targets))
+        sources, targets = (tuple(map(_unescaped, side)) for side in (entry.sources, entry.targets))
         context = entry.fields.msgctxt or ""
         if len(sources) == 1:
-            yield Pair(sources[0], targets[0], context)
+            yield Pair.of(sources[0], targets[0], context)
         else:
-            plurals = plurals or _plurals_of(language)
-            for source, form in _plural_pairs(sources, targets, plurals):
-                yield Pair(sources[source], targets[form], context, form)
+            yield from _plural_pairs(
+                Message(sources, targets, context, plurals or _plurals_of(language))
+            )
 
 
 def _unescaped(message: str) -> str:
@@ -118,22 +129,16 @@ def _xliff_pairs(file: xliff.File, language: str) -> Iterator[Pair]:
             for segment in segments:
                 yield from _segment_pairs(segment)
             continue
-        forms = [next(_segment_pairs(segment), Pair("", "")) for segment in segments]
-        sources = [xliff_codes.message(segments[index].source).plain for index in (0, -1)]
-        targets = [form.target for form in forms]
-        for source, form in _plural_pairs(sources, targets, _plurals_of(language)):
-            yield Pair(sources[source], targets[form], form=form)
+        forms = [next(_segment_pairs(segment), None) for segment in segments]
+        sources = tuple(xliff_codes.message(segments[index].source).plain for index in (0, -1))
+        targets = tuple(form.target if form else "" for form in forms)
+        yield from _plural_pairs(Message(sources, targets, plurals=_plurals_of(language)))
 
 
 def _segment_pairs(segment: xliff.Segment) -> Iterator[Pair]:
-    for source_element, target_element in segment.sentences() if segment.is_approved else ():
-        if target_element is None:
-            continue
-        source = xliff_codes.message(source_element)
-        target = xliff_codes.message(target_element, source)
-        if target.text != f"__{source.text}":  # Symfony writes this for a new message.
-            marked = (source.text, target.text) if source.codes or target.codes else None
-            yield Pair(source.plain, target.plain, segment.context, marked=marked)
+    for source, target in xliff_codes.messages(segment) if segment.is_approved else ():
+        message = Message((source.text,), (target.text,), segment.context)
+        yield Pair(source.plain, target.plain, message)
 
 
 @functools.cache
@@ -141,29 +146,27 @@ def _plurals_of(language: str) -> po.PluralForms | None:
     return po.PluralForms.parse(po.plural_rule(language))
 
 
-def _plural_pairs(
-    sources: Sequence[str], targets: Sequence[str], plurals: po.PluralForms | None
-) -> Iterator[tuple[int, int]]:
-    """Yields the indices of each source, singular or plural, and of a form that translates it.
+def _plural_pairs(message: Message) -> Iterator[Pair]:
+    """Pairs the singular with the form for 1, and the plural with the other forms.
 
-    The form for 1 translates the singular, and the others the plural. The form that most numbers
-    take comes last. A rarer one must have the source's placeholders, unlike Arabic's "two files".
+    The form that most numbers take comes last. Any other must have its source's placeholders,
+    unlike Arabic's "two files", or Russian's "%d file" for "One file", which also serves 21.
     """
-    if plurals is None or plurals.total != len(targets):
+    (singular, plural), targets, _, plurals = message
+    if plurals is None or plurals.total != len(targets):  # Then only two forms explain themselves.
         if len(targets) == 2:
-            yield from ((0, 0), (1, 1))
+            yield from (Pair(singular, targets[0], message), Pair(plural, targets[1], message))
         if plurals is None or len(targets) <= 2:
             return
     general = statistics.mode(plurals.of_number)
     for form, target in enumerate(targets):
-        source = 0 if form == plurals.singular else 1
-        is_exact = source == 0 and plurals.is_singular_only_for_one
-        if (source, form) != (1, general) and (
-            is_exact or _items(sources[source]) == _items(target)
-        ):
-            yield source, form
+        if form == plurals.singular:
+            if plurals.is_singular_only_for_one or _items(singular) == _items(target):
+                yield Pair(singular, target, message)
+        elif form != general and _items(plural) == _items(target):
+            yield Pair(plural, target, message)
     if general < len(targets):
-        yield 1, general
+        yield Pair(plural, targets[general], message)
 
 
 def _items(message: str) -> set[str]:
@@ -171,12 +174,23 @@ def _items(message: str) -> set[str]:
 
 
 def _without_untranslated(pairs: list[Pair]) -> list[Pair]:
-    """Drops empty targets, and copies of the source unless they are short and a minority."""
-    pairs = [pair for pair in pairs if pair.source.strip() and pair.target.strip()]
-    are_copies = [pair.source.split() == pair.target.split() for pair in pairs]
-    keeps_short_copies = 2 * sum(are_copies) <= len(pairs)
+    mostly_copies = are_mostly_copies(pair[:2] for pair in pairs)
     return [
         pair
-        for pair, is_copy in zip(pairs, are_copies, strict=True)
-        if not is_copy or (keeps_short_copies and len(pair.source.split()) <= _MAX_COPIED_WORDS)
+        for pair in pairs
+        if pair.source.strip() and not is_untranslated(pair.source, pair.target, mostly_copies)
     ]
+
+
+def are_mostly_copies(pairs: Iterable[tuple[str, str]]) -> bool:
+    """Returns whether most of the targets that are not empty copy their sources."""
+    are_copies = [source.split() == target.split() for source, target in pairs if target.strip()]
+    return 2 * sum(are_copies) > len(are_copies)
+
+
+def is_untranslated(source: str, target: str, is_new: bool) -> bool:
+    """Returns whether a target is empty or a copy. A short copy counts only if it `is_new`."""
+    if not target.strip() or target == f"__{source}":  # Symfony writes this for a new message.
+        return True
+    words = source.split()
+    return words == target.split() and (is_new or len(words) > _MAX_COPIED_WORDS)

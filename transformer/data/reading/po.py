@@ -1,6 +1,7 @@
 """Parses gettext's PO files and templates, for tables and for documents."""
 
 import gettext
+import html
 import re
 from typing import Any, NamedTuple
 
@@ -33,8 +34,13 @@ class Entry(NamedTuple):
         """The message, followed by its plural if it has one."""
         message, plural = self.fields.msgid, self.fields.msgid_plural
         default = next(filter(None, map(_DEFAULT.fullmatch, self.lines)), None)
-        if default and " " not in message and not plural:
-            return [default[1] or default[2]]
+        if default and not plural:
+            import polib
+
+            text = re.sub(
+                r"&#\d{2,6};", lambda match: html.unescape(match[0]), default[1] or default[2]
+            )
+            return [polib.unescape(text)]
         return [message, plural] if plural else [message]
 
     @property

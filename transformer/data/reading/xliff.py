@@ -62,7 +62,7 @@ class Segment(NamedTuple):
 
 
 class File(NamedTuple):
-    """A <file> of an XLIFF document."""
+    """The part of a document that has one pair of languages: a <file> in 1.2, and all in 2."""
 
     holder: Element  # The element that names the languages: the <file> in 1.2, and the root in 2.
     segments: list[Segment]  # Those that are to be translated.
@@ -85,17 +85,15 @@ def files(text: str) -> list[File]:
     if root.name != "xliff":
         raise MalformedError(f"it is XML, but not XLIFF: it begins with <{root.name}>.")
     is_version_2 = root.get("version").startswith("2") or ":document:2" in root.namespace
-    return [
-        File(root if is_version_2 else file, list(_segments(file, is_translated=True)))
-        for file in root.children("file")
-    ]
+    holders = [root] if is_version_2 else root.children("file")
+    return [File(holder, list(_segments(holder, is_translated=True))) for holder in holders]
 
 
 def _segments(parent: Element, is_translated: bool) -> Iterator[Segment]:
     """Yields the segments below an element. `translate="no"` holds until a child says "yes"."""
     is_translated = _is_translated(parent, is_translated)
-    for node in parent.children("body", "group", "trans-unit", "unit"):
-        if node.name in ("body", "group"):
+    for node in parent.children("file", "body", "group", "trans-unit", "unit"):
+        if node.name in ("file", "body", "group"):
             yield from _segments(node, is_translated)
         elif (
             _is_translated(node, is_translated) and node.get("restype") != "x-gettext-domain-header"

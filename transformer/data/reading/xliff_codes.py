@@ -10,12 +10,14 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from transformer.data.reading.xliff import Segment
 from transformer.data.reading.xml_tree import Element
 
 MARK = re.compile(r"(</?g\d+>|\{x\d+\}|<x\d+/>)")
 _OPENERS = {"bpt": "ept", "bx": "ex", "sc": "ec", "sm": "em"}
 # Angular writes each tag as a placeholder, with a name such as START_BOLD_TEXT or CLOSE_TAG_SPAN.
 _ANGULAR_TAG = re.compile(r"(START|CLOSE)_(.+?)(?:_\d+)?")
+_INDENTED_LINE = re.compile(r"(?<=\S)[ \t]*\n[ \t]+(?=\S)")  # It is only the layout of the XML.
 _BREAK = re.compile(r"(?i)(?:xlf:|x-)?(?:lb|pb|cb|br|line_break(?:_\d+)?)")
 
 
@@ -46,6 +48,14 @@ class Message(NamedTuple):
         return MARK.sub(shown, self.text)
 
 
+def messages(segment: Segment) -> Iterator[tuple[Message, Message]]:
+    """Yields each source of a segment that is not blank, with its target, which may be empty."""
+    for source_element, target_element in segment.sentences():
+        source = message(source_element)
+        if source.text.strip():
+            yield source, message(target_element, source) if target_element else Message("", {})
+
+
 def message(element: Element, source: Message | None = None) -> Message:
     """Returns an element's content. In a target, each code gets its mark from `source`."""
     parts = _paired(list(_parts(element)))
@@ -71,7 +81,8 @@ def message(element: Element, source: Message | None = None) -> Message:
             closing_marks.append(mark.replace("<", "</"))
         codes[mark] = part
         texts.append(mark)
-    return Message("".join(texts), codes)
+    text = "".join(texts)
+    return Message(text if element.keeps_space else _INDENTED_LINE.sub(" ", text), codes)
 
 
 def _parts(element: Element) -> Iterator[str | Code]:
@@ -84,20 +95,28 @@ def _parts(element: Element) -> Iterator[str | Code]:
         identity = node.get("id") or node.get("mid") or node.get("startRef")
         is_protected = node.get("translate") == "no" or node.get("mtype") == "protected"
         if is_protected:
-            end, plain = node.end, node.text
-            for inner in nodes if node.name == "sm" else ():  # It protects all up to its <em>.
-                plain += inner if isinstance(inner, str) else ""
-                is_end = not isinstance(inner, str) and inner.get("startRef") == identity
-                end = inner.end if is_end and not isinstance(inner, str) else element.content_end
-                if is_end:
-                    break
-            yield Code("placeholder", node.spelling(node.start, end), identity, plain=plain)
+            yield _protected(node, identity, nodes, element.content_end)
         elif node.name in ("g", "pc", "mrk") and node.content:
             yield Code("open", node.start_tag, identity, pair=str(node.start))
             yield from _parts(node)
             yield Code("close", node.end_tag, identity, pair=str(node.start))
         else:
             yield _code(node, identity)
+
+
+def _protected(
+    first: Element, identity: str, following: Iterator[str | Element], limit: int
+) -> Code:
+    """Returns protected text as one placeholder. After an <sm>, it takes all up to the <em>."""
+    end, plain = first.end, first.text
+    if first.name == "sm":
+        end = limit  # The <em> may be in a later segment.
+        for node in following:
+            if isinstance(node, Element) and node.get("startRef") == identity:
+                end = node.end
+                break
+            plain += node if isinstance(node, str) else node.text
+    return Code("placeholder", first.spelling(first.start, end), identity, plain=plain)
 
 
 def _code(node: Element, identity: str) -> Code:

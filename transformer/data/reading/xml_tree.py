@@ -11,6 +11,9 @@ from xml.parsers import expat
 from transformer.data.reading.text import MalformedError
 
 MAX_DEPTH = 100
+_XML_ATTRIBUTES = {
+    f"http://www.w3.org/XML/1998/namespace {name} xml": f"xml:{name}" for name in ("lang", "space")
+}
 _START_TAG = re.compile(rb"""<(?:[^"'>]++|"[^"]*+"|'[^']*+')++>""")
 
 
@@ -25,6 +28,7 @@ class Element:
     document: bytes
     start: int
     content_start: int
+    keeps_space: bool  # Whether xml:space="preserve" holds here.
     content_end: int = 0
     end: int = 0
     content: list["str | Element"] = dataclasses.field(default_factory=list)
@@ -69,7 +73,7 @@ def parse(text: str) -> Element:
     document = text.encode()
     parser = expat.ParserCreate("utf-8", namespace_separator=" ")
     parser.namespace_prefixes = parser.buffer_text = True
-    open_elements = [Element("", "", "", {}, document, 0, 0)]
+    open_elements = [Element("", "", "", {}, document, 0, 0, keeps_space=False)]
 
     def refuse(problem: str) -> None:
         raise MalformedError(problem, parser.CurrentLineNumber)
@@ -81,7 +85,12 @@ def parse(text: str) -> Element:
         tag = _START_TAG.match(document, parser.CurrentByteIndex)
         assert tag
         spelled_prefix = f"{prefix[0]}:" if prefix else ""
-        element = Element(name, spelled_prefix, namespace, attributes, document, *tag.span())
+        attributes = {_XML_ATTRIBUTES.get(key, key): value for key, value in attributes.items()}
+        space = attributes.get("xml:space")
+        keeps_space = space == "preserve" if space else open_elements[-1].keeps_space
+        element = Element(
+            name, spelled_prefix, namespace, attributes, document, *tag.span(), keeps_space
+        )
         open_elements[-1].content.append(element)
         open_elements.append(element)
 

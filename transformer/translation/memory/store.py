@@ -14,6 +14,7 @@ import regex
 from transformer.config import DataConfig
 from transformer.data import protected_items
 from transformer.data.reading import tables, text
+from transformer.data.reading.catalogues import Message
 from transformer.errors import InputError
 from transformer.runtime import files
 from transformer.translation import invisible
@@ -24,6 +25,7 @@ WORD = regex.compile(rf"(?V1)[\w--[{protected_items.UNSPACED}]]+|\S")
 # In a text of these Latin or Cyrillic characters, the second pattern finds the same words sooner.
 _SIMPLE_TEXT = re.compile(r"[ -~À-ɏЀ-ҁ«»–-…]*")
 _SIMPLE_WORD = re.compile(r"[0-9A-Za-z_À-ÖØ-öø-ɏЀ-ҁ]+|[^ ]")
+_LABEL_ENDINGS = ("", ":", "…", "...")
 _LEAST_SIMILARITY = 0.3
 
 
@@ -67,6 +69,8 @@ class Memory:
     ) -> None:
         self.pairs: dict[str, str] = {}
         self.column_names: dict[str, str] = {}  # What its table calls the source and the target.
+        # The entries of a catalogue, by their sources and then by their contexts.
+        self._messages: dict[tuple[str, ...], dict[str, Message]] = collections.defaultdict(dict)
         rows = pairs.items() if isinstance(pairs, Mapping) else pairs
         for source, target in rows:
             if source.strip() and target.strip():
@@ -84,6 +88,9 @@ class Memory:
         table = tables.Table(str(path), layout, ("source", "target"), known=columns)
         memory = cls(table, str(path))
         memory.column_names = table.column_names()
+        if tables.is_catalogue(table.path):
+            for _, _, message in table.catalogue.pairs:
+                memory._messages[tuple(map(_key, message.sources))][message.context] = message
         return memory
 
     @classmethod
@@ -99,15 +106,40 @@ class Memory:
         rows = "".join(f"{source}\t{target}\n" for source, target in self.pairs.items())
         files.write(path, gzip.compress(rows.encode(), compresslevel=5, mtime=0))
 
+    def approved(self, sources: tuple[str, ...], context: str) -> Message | None:
+        """Returns the entry for just this message, or for just this singular and plural.
+
+        An entry from another context counts, unless the memory's contexts disagree.
+        """
+        keys = tuple(map(_key, sources))
+        if by_context := self._messages.get(keys):
+            messages = list(by_context.values())
+            do_agree = all(message.targets == messages[0].targets for message in messages)
+            return by_context.get(context, messages[0] if do_agree else None)
+        target = self.pairs.get(keys[0]) if len(keys) == 1 else None
+        return Message(sources, (target,)) if target else None
+
     def exact(self, line: str) -> Match | None:
         """Returns the pair whose source is the line, if there is one.
 
         They may differ in spaces and invisible characters. They may also differ in their protected
-        items, such as links and tags, and the target then gets those of the line.
+        items, such as links and tags, or in a final colon or ellipsis. The target then gets those
+        of the line.
         """
         line = _key(line)
         if target := self.pairs.get(line):
             return Match(line, target, 1.0)
+        return self._with_other_ending(line) or self._with_other_items(line)
+
+    def _with_other_ending(self, line: str) -> Match | None:
+        """Finds the label "Name" for "Name:", and also the reverse."""
+        label, ending = _split_label(line)
+        for source in (label + other for other in _LABEL_ENDINGS):
+            if target := self.pairs.get(source):
+                return Match(source, _split_label(target)[0] + ending, 1.0)
+        return None
+
+    def _with_other_items(self, line: str) -> Match | None:
         if not _items(line):
             return None
         outline, query = _outline(line), words(protected_items.replaced(line, lambda _: " "))
@@ -141,6 +173,12 @@ class Memory:
 def has_same_items(source: str, target: str) -> bool:
     """Returns whether two texts have the same protected items, in any order."""
     return sorted(_items(source)) == sorted(_items(target))
+
+
+def _split_label(text: str) -> tuple[str, str]:
+    """Returns a text without its final colon or ellipsis, and that ending."""
+    ending = re.search(r"(?<=[^\s.:…])\s?(:|：|…{1,2}|\.\.\.)$", text)
+    return (text[: ending.start()], ending[0]) if ending else (text, "")
 
 
 def _items(line: str) -> list[str]:

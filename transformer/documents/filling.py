@@ -1,0 +1,119 @@
+"""Finds the translations for a catalogue's entries, in the user's memory or else from the model."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+from transformer.data import language_codes
+from transformer.data.reading import po
+from transformer.data.reading.catalogues import Message
+from transformer.data.reading.text import MalformedError
+from transformer.documents import directives, review
+from transformer.documents.transcript import Paragraph, ParagraphLog
+
+
+class Suggestion(NamedTuple):
+    """The translation of a message, or of one of its plural forms."""
+
+    text: str  # It is empty if there can be none.
+    is_approved: bool  # Whether the user's memory has it for just this message.
+    lines: tuple[str, ...] = ()  # The lines that the translator was given for it.
+
+
+class Filler:
+    """Translates the messages of one catalogue. `sources` are all of them."""
+
+    def __init__(
+        self, paragraph_log: ParagraphLog, language: str | None, sources: Iterable[str]
+    ) -> None:
+        self._log, self._language = paragraph_log, language
+
+    def message(
+        self,
+        source: str,
+        context: str,
+        formats: set[str],
+        fits: Callable[[str], bool] = lambda translation: True,
+    ) -> Suggestion:
+        """Translates a message, in gettext's `formats`. Only a translation that `fits` counts."""
+        known = self._log.approved((source,), context)
+        approved = known.targets[0] if known else None
+
+        def recall(message: str) -> str | None:
+            target = approved if approved and message == source else self._log.recall(message)
+            return target if target and (message != source or fits(target)) else None
+
+        first = len(self._log.paragraphs)
+        text = directives.translated(source, formats, self._log.with_recall(recall))
+        if text and not fits(text):
+            text = ""
+            self._log.merge(first, source, None)
+        lines = tuple(line for each in self._log.paragraphs[first:] for line in each.lines)
+        is_approved = bool(approved) and not lines and text.strip() == (approved or "").strip()
+        return Suggestion(text, is_approved, lines)
+
+    def plural(
+        self, singular: str, plural: str, context: str, formats: set[str], forms: po.PluralForms
+    ) -> Callable[[int], Suggestion]:
+        """Returns a function that translates a plural message into the form of a given number."""
+        sources = [plural] * forms.total
+        is_only_for_one = forms.is_singular_only_for_one
+        if forms.total > 1 and directives.fits_singular(singular, plural, formats, is_only_for_one):
+            sources[forms.singular] = singular
+        known = self._log.approved((singular, plural), context)
+        suggestions: dict[str, Suggestion] = {}
+
+        def suggestion(form: int) -> Suggestion:
+            source = sources[form]
+            if known and (target := _same_form(known, forms, form)):
+                self._log.paragraphs.append(Paragraph(source, target))
+                return Suggestion(target, is_approved=True)
+            if source not in suggestions:
+                suggestions[source] = self.message(source, context, formats)
+            if sources.count(source) > 1:  # One translation is hardly right for several forms.
+                return suggestions[source]._replace(is_approved=False)
+            return suggestions[source]
+
+        return suggestion
+
+    def note(
+        self, suggestions: Sequence[Suggestion], texts: Iterable[str], forms: str = ""
+    ) -> list[str]:
+        """Returns the lines of a filled entry's note. The arguments are those of `review.note`."""
+        reviewer = self._log.reviewer
+        if reviewer is None:
+            return []
+        if all(suggestion.is_approved for suggestion in suggestions):
+            return review.memory_note()
+        lines = [line for suggestion in suggestions for line in suggestion.lines]
+        return review.note(*reviewer.assess(lines), texts, forms)
+
+
+def target_language(declared: str, wanted: str | None, has_translations: bool, field: str) -> str:
+    """Returns the language that a catalogue is to have. A template's may be that of its source.
+
+    `field` is what the format calls the place where the language is `declared`.
+    """
+    if not (declared and wanted):
+        return declared or wanted or ""
+    if language_codes.matches(declared, wanted):
+        is_more_exact = len(wanted) >= len(declared) and not has_translations
+        return wanted if is_more_exact else declared
+    if has_translations:
+        raise MalformedError(
+            f"it has translations, and its {field} is {declared}, but --target_language is "
+            f"{wanted}. Translate its template instead, or correct its {field}."
+        )
+    return wanted
+
+
+def _same_form(known: Message, forms: po.PluralForms, form: int) -> str:
+    """Returns the memory's text for the numbers that take a form. Its own rule may be another."""
+    if known.plurals is None:
+        return ""
+    pairs = zip(forms.of_number, known.plurals.of_number, strict=True)
+    known_forms = {known_form for own_form, known_form in pairs if own_form == form}
+    if not known_forms and known.plurals == forms:  # Such as the form for fractions or millions.
+        known_forms = {form}
+    if len(known_forms) != 1 or max(known_forms) >= len(known.targets):
+        return ""
+    return known.targets[known_forms.pop()]

@@ -1,0 +1,192 @@
+"""Translates XLIFF 1.2 and 2.
+
+Only targets, their states, our notes and the target language are written. They are spliced into the
+file, so every other byte of it stays.
+"""
+
+import collections
+import functools
+import itertools
+import re
+from collections.abc import Iterator, Mapping
+
+from transformer.data import language_codes
+from transformer.data.reading import catalogues, xliff, xliff_codes
+from transformer.data.reading.text import MalformedError
+from transformer.data.reading.xliff import Segment
+from transformer.data.reading.xliff_codes import MARK, Message
+from transformer.data.reading.xml_tree import Element
+from transformer.documents import filling, review, xml_edits
+from transformer.documents.transcript import ParagraphLog
+from transformer.documents.xml_edits import Edit
+
+_NOT_IN_XML = re.compile(r"[\0-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
+_NEW_STATES = ("new", "needs-translation", "initial")
+_DONE_STATES = ("translated", "reviewed", "final", "signed-off")
+
+
+def rewrite(text: str, paragraph_log: ParagraphLog, language: str | None) -> str:
+    """Returns the document with its untranslated segments filled, and our own ones redone."""
+    edits = []
+    for file in xliff.files(text):
+        open_segments = _open_segments(file)
+        target_language = _target_language(file, language, open_segments)
+        if target_language != file.languages[1]:
+            edits.append(
+                xml_edits.retagged(file.holder, {file.language_attributes[1]: target_language})
+            )
+        sources = [segment.source.text for segment in file.segments]
+        filler = filling.Filler(paragraph_log, target_language or None, sources)
+        notes: dict[Element, dict[Segment, list[str]]] = collections.defaultdict(dict)
+        for segment in open_segments:
+            if filled := _filled(segment, filler):
+                content, is_approved, notes[segment.unit][segment] = filled
+                edits.extend(_target_edits(segment, content, is_approved, target_language))
+        for unit, unit_notes in notes.items():
+            edits.extend(_note_edits(unit, unit_notes))
+    return xml_edits.applied(edits, text.encode())
+
+
+def _open_segments(file: xliff.File) -> list[Segment]:
+    """Returns the segments that have no translation, or one of ours that still awaits review.
+
+    Many tools fill a new target with a copy of its source.
+    """
+    sentences = {segment: _sentences(segment) for segment in file.segments}
+    mostly_copies = catalogues.are_mostly_copies(itertools.chain(*sentences.values()))
+
+    def is_open(segment: Segment, pairs: list[tuple[str, str]]) -> bool:
+        if segment.state in _DONE_STATES or segment.unit.get("approved") == "yes":
+            return False
+        notes = [note.text for note in _our_notes(segment.unit)]
+        if review.find(notes, [text.strip() for pair in pairs for text in pair]):
+            return not segment.is_approved
+        if notes or segment.state not in ("", *_NEW_STATES):
+            return not any(target.strip() for _, target in pairs)
+        is_new = mostly_copies or bool(segment.state)
+        return all(catalogues.is_untranslated(*pair, is_new) for pair in pairs)
+
+    return [segment for segment, pairs in sentences.items() if pairs and is_open(segment, pairs)]
+
+
+def _sentences(segment: Segment) -> list[tuple[str, str]]:
+    """Returns the texts of `xliff_codes.messages`."""
+    return [(source.text, target.text) for source, target in xliff_codes.messages(segment)]
+
+
+def _target_language(file: xliff.File, wanted: str | None, open_segments: list[Segment]) -> str:
+    """Returns the code that the file is to have. A template may have that of its source."""
+    declared = file.languages[1]
+    if not wanted and not declared and open_segments and open_segments[0].is_version_2:
+        raise MalformedError("XLIFF 2 must name its target language. Give --target_language.")
+    finished = set(file.segments) - set(open_segments)
+    has_translations = any(segment.target and segment.target.text for segment in finished)
+    code = wanted and (language_codes.standard(wanted) or wanted)
+    return filling.target_language(declared, code, has_translations, file.language_attributes[1])
+
+
+def _filled(segment: Segment, filler: filling.Filler) -> tuple[str, bool, list[str]] | None:
+    """Returns the XML inside the target, whether it is approved, and its note, if there is one."""
+    edits, suggestions, texts = [], [], []
+    for element, _ in segment._replace(target=None).sentences():
+        source = xliff_codes.message(element)
+        if not source.text.strip():
+            continue
+        fits = functools.partial(_fits, source=source)
+        suggestion = filler.message(source.text, segment.context, set(), fits)
+        if segment.is_plural_form and len([*segment.parent.children("trans-unit")]) > 2:
+            suggestion = suggestion._replace(is_approved=False)  # Several forms share a source.
+        suggestions.append(suggestion)
+        texts += [source.text.strip(), suggestion.text.strip()]
+        edits.append(
+            Edit(element.content_start, element.content_end, _xml(suggestion.text, source))
+        )
+    if not suggestions or not all(suggestion.text for suggestion in suggestions):
+        return None
+    whole = segment.source
+    content = xml_edits.applied(edits, whole.document, whole.content_start, whole.content_end)
+    is_approved = all(suggestion.is_approved for suggestion in suggestions)
+    return content, is_approved, filler.note(suggestions, texts)
+
+
+def _fits(translation: str, source: Message) -> bool:
+    """Returns whether a translation has the source's codes, well nested, and is valid in XML."""
+    marks, open_marks = MARK.findall(translation), []
+    for mark in filter(source.codes.__contains__, marks):
+        if mark.startswith("<g"):
+            open_marks.append(mark)
+        elif mark.startswith("</") and (not open_marks or open_marks.pop()[1:] != mark[2:]):
+            return False
+    has_same_marks = set(marks) == set(MARK.findall(source.text))
+    return has_same_marks and not open_marks and not _NOT_IN_XML.search(translation)
+
+
+def _xml(translation: str, source: Message) -> str:
+    """Returns a translation with the source's codes in place of their marks."""
+    return "".join(
+        source.codes[part].spelling if part in source.codes else xml_edits.escaped(part)
+        for part in MARK.split(translation)
+    )
+
+
+def _target_edits(
+    segment: Segment, content: str, is_approved: bool, language: str
+) -> Iterator[Edit]:
+    """Yields the edits that write a target and its state."""
+    source, target = segment.source, segment.target
+    attributes: dict[str, str | None] = {}
+    if segment.is_version_2:  # It has no state for review, and tools take "initial" for that.
+        state = "translated" if is_approved else "initial"
+        yield xml_edits.retagged(segment.element, {"state": state, "subState": None})
+    elif is_approved:
+        attributes = {"state": "translated", "state-qualifier": "exact-match"}
+        yield xml_edits.retagged(segment.unit, {"approved": "yes"})
+    else:
+        attributes = {"state": "needs-review-translation", "state-qualifier": "mt-suggestion"}
+    if source.get("xml:space") and not (target and target.get("xml:space")):
+        attributes["xml:space"] = source.get("xml:space")
+    if target and target.get("xml:lang"):
+        attributes["xml:lang"] = language or None
+    name = f"{(target or source).prefix}target"
+    tag = xml_edits.with_attributes(target.start_tag if target else f"<{name}>", attributes)
+    element = f"{tag[:-1].removesuffix('/').rstrip()}>{content}</{name}>"
+    if target:
+        yield Edit(target.start, target.end, element)
+    else:
+        yield Edit(source.end, source.end, xml_edits.indentation(source) + element)
+
+
+def _note_edits(unit: Element, notes: Mapping[Segment, list[str]]) -> Iterator[Edit]:
+    """Yields the edits that replace our notes on these segments of a unit."""
+    numbers = {element: number for number, element in enumerate(unit.children("segment"), 1)}
+    author, prefix = "category" if numbers else "from", unit.prefix
+    written = []
+    for segment, lines in notes.items():
+        label = f"segment {numbers[segment.element]}: " if len(numbers) > 1 else ""
+        for old in _our_notes(unit):
+            if old.text.startswith(label):
+                yield Edit(old.start - len(xml_edits.indentation(old)), old.end, "")
+        if lines:
+            text = xml_edits.escaped(label + "; ".join(lines))
+            written.append(f'<{prefix}note {author}="{review.AUTHOR}">{text}</{prefix}note>')
+    if not written:
+        return
+    holder = unit.child("notes") if numbers else unit
+    siblings = list(holder.children("source", "seg-source", "target", "note")) if holder else []
+    if siblings:
+        last = siblings[-1]
+        yield Edit(
+            last.end, last.end, "".join(xml_edits.indentation(last) + note for note in written)
+        )
+    else:  # In XLIFF 2, the notes come before these.
+        first = next(unit.children("notes", "originalData", "segment", "ignorable"))
+        element = f"<{prefix}notes>{''.join(written)}</{prefix}notes>"
+        if first is holder:
+            yield Edit(first.start, first.end, element)
+        else:
+            yield Edit(first.start, first.start, element + xml_edits.indentation(first))
+
+
+def _our_notes(unit: Element) -> list[Element]:
+    notes = (unit.child("notes") or unit).children("note")
+    return [note for note in notes if review.AUTHOR in (note.get("from"), note.get("category"))]
