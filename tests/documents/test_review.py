@@ -132,7 +132,13 @@ def test_an_xliff_memory_keeps_the_places_of_its_codes(fill, tmp_path):
 
 @pytest.mark.parametrize(
     ("line", "expected"),
-    [("Size:", "Größe:"), ("Size…", "Größe…"), ("Find", "Suchen"), ("Find...", "Suchen..."), ("Size?", None)],
+    [
+        ("Size:", "Größe:"),
+        ("Size…", "Größe…"),
+        ("Find", "Suchen"),
+        ("Find...", "Suchen..."),
+        ("Size?", None),
+    ],
 )
 def test_a_final_colon_or_ellipsis_does_not_prevent_a_match(line, expected):
     match = Memory({"Size": "Größe", "Find…": "Suchen …"}).exact(line)

@@ -55,7 +55,9 @@ TWO = """<x:xliff xmlns:x="urn:oasis:names:tc:xliff:document:2.0" version="2.0" 
 
 def shown(element):
     """Returns an element's content, with each code as its name and id."""
-    inner = (f"[{etree.QName(x).localname}{x.get('id', '')} {shown(x)}]{x.tail or ''}" for x in element)
+    inner = (
+        f"[{etree.QName(x).localname}{x.get('id', '')} {shown(x)}]{x.tail or ''}" for x in element
+    )
     return " ".join(((element.text or "") + "".join(inner)).split())
 
 
@@ -70,8 +72,13 @@ def test_xliff_1_gets_targets_with_the_codes_of_their_sources():
         "pair": "SAVE [g1 THE OLD FILE] AS [x2 ] & QUIT",
         "native": "SEE [bpt1 <b>]IT[ept1 </b>] IN [mrk Blue Moon] NOW",
         "angular": "HI [xSTART_LINK ]DEAR [xINTERPOLATION ][xCLOSE_LINK ] THERE",
-        **{"symfony": "LOG OUT", "segments": "[mrk GO ON.] [mrk STOP.]", "yes": "MOTTO"},
-        **{"literal": "TYPE {x1} IN [x1 ]", "done": "Tür", "draft": "Taste?", "blank": ""},
+        "symfony": "LOG OUT",
+        "segments": "[mrk GO ON.] [mrk STOP.]",
+        "yes": "MOTTO",
+        "literal": "TYPE {x1} IN [x1 ]",
+        "done": "Tür",
+        "draft": "Taste?",
+        "blank": "",
     }
     assert targets(new)["pair"].get("state") == "needs-review-translation"
     assert 'target-language="pt-BR"' in new
@@ -107,7 +114,9 @@ def test_whatever_the_model_writes_is_text(text, seed):
 
 
 def unit(source, target):
-    return f"<trans-unit id='{source}'><source>{source}</source><target>{target}</target></trans-unit>"
+    return (
+        f"<trans-unit id='{source}'><source>{source}</source><target>{target}</target></trans-unit>"
+    )
 
 
 def in_file(units, language):
@@ -128,8 +137,16 @@ def test_copies_are_untranslated_unless_they_are_short_and_few():
     [
         (in_file(unit("Door", "Tür"), "de"), "fr", "its target-language is de, but"),
         (TWO, None, "Give --target_language"),
-        ('<!DOCTYPE a [<!ENTITY e SYSTEM "a.txt">]>' + in_file(unit("&e;", ""), ""), "de", "entity"),
-        ('<!DOCTYPE xliff SYSTEM "a.dtd">' + in_file(unit("a&nbsp;b", ""), ""), "de", "entity nbsp"),
+        (
+            '<!DOCTYPE a [<!ENTITY e SYSTEM "a.txt">]>' + in_file(unit("&e;", ""), ""),
+            "de",
+            "entity",
+        ),
+        (
+            '<!DOCTYPE xliff SYSTEM "a.dtd">' + in_file(unit("a&nbsp;b", ""), ""),
+            "de",
+            "entity nbsp",
+        ),
         (in_file("\n<trans-unit/>", ""), "de", "line 2: this <trans-unit> has no <source>"),
         (in_file("<group>" * 200, ""), "de", "nested more than 100"),
     ],
