@@ -94,8 +94,8 @@ def _filled(segment: Segment, filler: filling.Filler) -> tuple[str, bool, list[s
             continue
         fits = functools.partial(_fits, source=source)
         suggestion = filler.message(source.text, segment.context, set(), fits)
-        if segment.is_plural_form and len([*segment.parent.children("trans-unit")]) > 2:
-            suggestion = suggestion._replace(is_approved=False)  # Several forms share a source.
+        if segment.is_rare_plural_form:  # The memory's text may be that of another form.
+            suggestion = suggestion._replace(is_approved=False)
         suggestions.append(suggestion)
         texts += [source.text.strip(), suggestion.text.strip()]
         edits.append(

@@ -120,10 +120,7 @@ def _unescaped(message: str) -> str:
 
 
 def _xliff_pairs(file: xliff.File, language: str) -> Iterator[Pair]:
-    def plural_group(segment: xliff.Segment) -> object:
-        return segment.is_plural_form and segment.parent
-
-    for group, grouped in itertools.groupby(file.segments, plural_group):
+    for group, grouped in itertools.groupby(file.segments, lambda each: each.gettext_plural):
         segments = list(grouped)
         if not group:
             for segment in segments:

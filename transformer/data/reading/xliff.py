@@ -1,5 +1,6 @@
 """Parses XLIFF 1.2 and 2, for tables and for documents. `xliff_codes` reads their texts."""
 
+import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -8,6 +9,7 @@ from transformer.data.reading.text import MalformedError
 from transformer.data.reading.xml_tree import Element
 
 _UNFINISHED = ("new", "initial", "rejected", "needs-", "x-needs-")  # The starts of such states.
+_XCODE_PLURAL = re.compile(r"(plural\.|:dict/)(zero|two|few|many)\b")
 
 
 class Segment(NamedTuple):
@@ -48,9 +50,16 @@ class Segment(NamedTuple):
         )
 
     @property
-    def is_plural_form(self) -> bool:
-        """Whether the units of its group are the plural forms of one message of gettext."""
-        return self.parent.get("restype") == "x-gettext-plurals"
+    def gettext_plural(self) -> Element | None:
+        """The group around it, if its units are the plural forms of one message of gettext."""
+        return self.parent if self.parent.get("restype") == "x-gettext-plurals" else None
+
+    @property
+    def is_rare_plural_form(self) -> bool:
+        """Whether it is a plural form that English lacks, and so shares another form's source."""
+        if group := self.gettext_plural:
+            return len(list(group.children("trans-unit"))) > 2
+        return bool(_XCODE_PLURAL.search(self.unit.get("id")))
 
     def sentences(self) -> list[tuple[Element, Element | None]]:
         """Returns the source with its target, or in 1.2 each of the segments that they mark."""
