@@ -30,7 +30,7 @@ def decode(cli, trained_run, tmp_path):
     ("name", "content"),
     [
         *[("a.properties", "key=A dog\n"), ("a.XML", "<a>A dog</a>\n"), ("a.yml", "key: A dog\n")],
-        *[("a.ftl", "key = A dog\n"), ("a.rst", "A dog\n=====\n"), ("a.xlf", "<xliff/>\n")],
+        *[("a.ftl", "key = A dog\n"), ("a.rst", "A dog\n=====\n"), ("a.resx", "<root/>\n")],
         *[("a.ts", '<?xml version="1.0"?>\n<TS/>\n'), ("page", "\n<!DOCTYPE html>\n<p>A dog\n")],
         *[("a.json", '{"key": "A dog"}'), ("a.json", '{\n"a": "A dog",\n"b": {"c": "Cat"}\n}')],
         *[("en.ts", 'export default {\n  a: "A dog",\n};\n'), ("en.ts", "export default {a: 1}")],

@@ -65,3 +65,19 @@ def test_a_memorys_whole_message_is_used_if_its_directives_fit(flag, source, tar
     new = documents.rewrite(entry, "po", model, name="it", language="de", recall=recall).text
     assert (truth.messages(new)[0].string == f"{target}\n") == is_used
     assert not (truth.MSGFMT and truth.msgfmt_errors(new, "--use-fuzzy"))
+
+
+def test_a_key_is_translated_from_its_default_text():
+    entry = '#. Default: "Say \\"hi\\"&#8230;"\nmsgid "label_greet"\nmsgstr ""\n'
+    assert truth.messages(truth.translate(entry, "po", truth.upper))[0].string == 'SAY "HI"…'
+
+
+@pytest.mark.parametrize(("named", "expected"), [("", "pt"), ("en", "pt"), ("pt_BR", "pt_BR")])
+def test_the_models_own_language_counts_where_none_is_given(named, expected):
+    new = documents.rewrite(catalogue(named), "po", truth.upper, name="it", direction=("en", "pt"))
+    assert re.findall(r"Language: (\w*)", new.text) == [expected]
+
+
+def test_a_catalogue_of_a_third_language_is_not_filled_unasked():
+    with pytest.raises(InputError, match="it is for fr, but the model writes de"):
+        documents.rewrite(catalogue("fr"), "po", pytest.fail, name="it", direction=("en", "de"))

@@ -72,7 +72,6 @@ def test_a_paragraph_without_an_answer_is_counted(kind):
         ("", "{n, plural, one {a pear}}", "{n, plural, one {a pear}}"),
         ("#, java-format\n", "{0,choice,0#no key|1#a key}", "{0,choice,0#no key|1#a key}"),
         ("#, lisp-format\n", "~D keys", "~D keys"),
-        ('#. Default: "Log in"\n', "heading_login", "Log in"),
     ],
 )
 def test_an_entry_that_cannot_be_translated_stays_empty(comment, message, prose):

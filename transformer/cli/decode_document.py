@@ -38,7 +38,7 @@ def run(
     model = DocumentModel(load_model, options, has_imports=bool(values["import"].value))
     progress = model.progress
     with progress.until_written(), output.opened():
-        lines_of(source)  # This rejects a malformed document before the model is loaded.
+        source.check()  # This rejects a malformed document before the model is loaded.
         document = model.rewrite(source, model.translate)
         if output.format == "text":
             output.write_bytes(source.encoded(document.text, output.is_terminal()))
@@ -68,19 +68,11 @@ class DocumentModel:
         self, source: Source, translate: Callable[[list[str]], list[str]]
     ) -> documents.Document:
         """Returns the document with the memory's messages, and `translate`'s other paragraphs."""
-        language, recall = self._options.get("target_language"), self._prose.recall
-        has_memory = self._options.get("memory") is not None
-        return source.translated(translate, language, recall if has_memory else None)
+        return source.translated(translate, **self._prose.document_options(self.progress.best))
 
     def languages(self) -> tuple[str | None, str | None]:
         """Returns the names of the source and the target language, where they are known."""
-        translator, options = self._translator(), self._options
-        prefix = translator.trained.prefix(options.get("tag"), options.get("prefix"))
-        columns, data = model_task.columns(translator.trained, prefix), translator.config.data
-        return (
-            options.get("source_language") or data.source_language or columns.get("source"),
-            options.get("target_language") or data.target_language or columns.get("target"),
-        )
+        return prose.languages(self._translator().trained, self._options)
 
     @functools.cached_property
     def _prose(self) -> prose.Prose:
@@ -103,8 +95,8 @@ class DocumentModel:
         return settings, translator.fingerprint(), checksums.of_package()
 
 
-def lines_of(source: Source, model: DocumentModel | None = None) -> list[str]:
-    """Returns the lines that a document needs translated, and rejects a malformed one."""
+def lines_of(source: Source, model: DocumentModel) -> list[str]:
+    """Returns the lines that a document needs translated."""
 
     class LinesAreKnown(Exception):
         pass
@@ -115,10 +107,7 @@ def lines_of(source: Source, model: DocumentModel | None = None) -> list[str]:
 
     lines: list[str] = []
     with contextlib.suppress(LinesAreKnown):
-        if model:
-            model.rewrite(source, collect)
-        else:
-            source.translated(collect)
+        model.rewrite(source, collect)
     return lines
 
 

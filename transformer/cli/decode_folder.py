@@ -71,8 +71,8 @@ def _read_all(plan: FolderPlan, values: flags.FlagValues) -> dict[Path, Source]:
             if kind == "txt":
                 sources[path] = TextFile(str(path), values)
             else:
-                sources[path] = DocumentFile(str(path), kind, values.encoding)
-                lines_of(sources[path])
+                sources[path] = document = DocumentFile(str(path), kind, values.encoding)
+                document.check()
         except InputError as error:
             if kind == "txt":  # Data and code are often named so.
                 plan.leave_out(path, "it is not read as plain text (decode it alone to see why)")

@@ -1,6 +1,7 @@
 """Reads the file of a document, and encodes its translation so that it is read the same way."""
 
 from collections.abc import Callable
+from typing import Any
 
 from transformer import documents
 from transformer.data.reading import text
@@ -20,23 +21,15 @@ class DocumentFile:
             encoding = text.declared_encoding(path)
         self._text = text.whole(path, encoding, documents.MAX_CHARACTERS)
 
+    def check(self) -> None:
+        """Rejects a malformed document."""
+        documents.check(self._text, self._kind, self._name)
+
     def translated(
-        self,
-        translate: Callable[[list[str]], list[str]],
-        language: str | None = None,
-        recall: MemoryLookup | None = None,
-        reviewer: Reviewer | None = None,
+        self, translate: Callable[[list[str]], list[str]], **options: Any
     ) -> documents.Document:
-        """Returns the translated document. The arguments are those of `documents.rewrite`."""
-        return documents.rewrite(
-            self._text,
-            self._kind,
-            translate,
-            name=self._name,
-            language=language,
-            recall=recall,
-            reviewer=reviewer,
-        )
+        """Returns the translated document. The options are those of `documents.rewrite`."""
+        return documents.rewrite(self._text, self._kind, translate, name=self._name, **options)
 
     def encoded(self, translation: str, for_terminal: bool) -> bytes:
         """Returns the bytes of the translated file, which are UTF-8."""

@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 COLUMNS = ("line", "text", "score", "cut_off")  # A table of translations begins with these.
 _BY_SUFFIX = {"jsonl": "jsonl", "ndjson": "jsonl", "csv": "csv", "tsv": "tsv"}
 _NOT_WRITTEN = (
-    *("json", "parquet", "arrow", "tmx", "xlf", "xliff", "xlsx", "xls", "ods", "docx", "pdf"),
+    *("json", "parquet", "arrow", "tmx", "xlsx", "xls", "ods", "docx", "pdf"),
     *("zip", "tar", "tgz", "bz2", "xz", "zst", "7z"),
 )
 # What a spreadsheet would take for a formula. An apostrophe before it makes it text.

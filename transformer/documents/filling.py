@@ -11,6 +11,10 @@ from transformer.documents import directives, review
 from transformer.documents.transcript import Paragraph, ParagraphLog
 
 
+class NoLanguageError(MalformedError):
+    """A catalogue cannot be filled, because its target language is not known."""
+
+
 class Suggestion(NamedTuple):
     """The translation of a message, or of one of its plural forms."""
 
@@ -86,6 +90,16 @@ class Filler:
             return review.memory_note()
         lines = [line for suggestion in suggestions for line in suggestion.lines]
         return review.note(*reviewer.assess(lines), texts, forms)
+
+
+def refuse_third_language(declared: Iterable[str], source: str | None, target: str | None) -> None:
+    """Rejects a catalogue that is for neither the model's target nor, as a template, its source."""
+    for language in filter(None, declared) if target else ():
+        if not language_codes.closest(language, [source or "en", target or ""]):
+            raise MalformedError(
+                f"it is for {language}, but the model writes {target}. To make it a catalogue for "
+                f"{target}, give --target_language {target}."
+            )
 
 
 def target_language(declared: str, wanted: str | None, has_translations: bool, field: str) -> str:

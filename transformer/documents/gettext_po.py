@@ -45,6 +45,11 @@ def rewrite(text: str, paragraph_log: ParagraphLog, language: str | None) -> str
     return "\n".join(result)
 
 
+def target_languages(text: str) -> list[str]:
+    """Returns the language that the header declares, or "" in its place."""
+    return [po.field(po.header(text), "Language")]
+
+
 def _filled(entry: po.Entry, plurals: po.PluralForms | None, filler: filling.Filler) -> list[str]:
     """Returns the lines of an entry, with translations in the forms that are open to us."""
     fields, form_count = entry.fields, plurals.total if plurals else 1
@@ -151,7 +156,7 @@ def _completed_header(header: str, language: str | None, has_translations: bool)
 
 def _plural_forms(header: str) -> po.PluralForms:
     if "nplurals" not in header:
-        raise MalformedError(
+        raise filling.NoLanguageError(
             "it has plurals, but no Plural-Forms and no language that tells them. Name the "
             "language with --target_language, such as de or pt_BR, or give the header that "
             "Language and its Plural-Forms."

@@ -47,6 +47,11 @@ def rewrite(text: str, paragraph_log: ParagraphLog, language: str | None) -> str
     return xml_edits.applied(edits, text.encode())
 
 
+def target_languages(text: str) -> list[str]:
+    """Returns the target language that each file declares, or "" in its place."""
+    return [file.languages[1] for file in xliff.files(text)]
+
+
 def _open_segments(file: xliff.File) -> list[Segment]:
     """Returns the segments that have no translation, or one of ours that still awaits review.
 
@@ -78,7 +83,7 @@ def _target_language(file: xliff.File, wanted: str | None, open_segments: list[S
     """Returns the code that the file is to have. A template may have that of its source."""
     declared = file.languages[1]
     if not wanted and not declared and open_segments and open_segments[0].is_version_2:
-        raise MalformedError("XLIFF 2 must name its target language. Give --target_language.")
+        raise filling.NoLanguageError("XLIFF 2 must name its target language. Give --target_language.")
     finished = set(file.segments) - set(open_segments)
     has_translations = any(segment.target and segment.target.text for segment in finished)
     code = wanted and (language_codes.standard(wanted) or wanted)

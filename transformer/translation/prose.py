@@ -7,12 +7,15 @@ from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from typing import Any, Protocol
 
 from transformer import documents
-from transformer.data.reading import text
+from transformer.data import language_codes
+from transformer.data.reading import headings, po, text
 from transformer.data.reading.catalogues import Message
 from transformer.documents.transcript import Paragraph
 from transformer.errors import InputError
 from transformer.runtime import devices
+from transformer.storage.runs import Trained
 from transformer.tokenizer import Tokenizer
+from transformer.translation import model_task
 from transformer.translation.doubts import NOT_TRANSLATED, Tally
 from transformer.translation.memory.store import Memory
 from transformer.translation.results import Hypothesis
@@ -24,6 +27,7 @@ class LineTranslator(Protocol):
     """What this module needs of a `Translator`, which imports it."""
 
     tokenizer: Tokenizer
+    trained: Trained
 
     def rules(self, *, prefix: str | None = None, **options: Any) -> set[str]: ...
 
@@ -44,7 +48,10 @@ class Prose:
         for name in _LINE_OPTIONS:
             if given.get(name):
                 raise InputError(f"{name} is for lines, and not for a document. {advice}")
-        if not translator.tokenizer.languages:  # Then it only tells the language of a PO file.
+        self._language = options.get("target_language")
+        source, target = map(_known_code, languages(translator.trained, options))
+        self._direction = (source, target if target != source else None)
+        if not translator.tokenizer.languages:  # Then it only tells the document's language.
             options.pop("target_language", None)
         task = {name: options.get(name) for name in ("prefix", "tag")}
         if "items" not in translator.rules(**task):
@@ -56,15 +63,15 @@ class Prose:
             options["memory"] = translator.as_memory(options["memory"], **task)
         self._translator, self._options = translator, options
 
-    @property
-    def memory(self) -> Memory | None:
-        """The user's memory."""
-        return self._options.get("memory")
-
-    def recall(self, message: str) -> str | None:
-        """Returns the target that the user's memory has for this whole message, if any."""
-        match = self.memory.exact(message) if self.memory else None
-        return match.target if match else None
+    def document_options(self, best: Mapping[str, Hypothesis]) -> dict[str, Any]:
+        """Returns the options for `documents.rewrite`. `best` is to get each line's hypothesis."""
+        reviewer = Reviewer(best, self._options.get("memory"))
+        return {
+            "language": self._language,
+            "direction": self._direction,
+            "recall": reviewer.recall,
+            "reviewer": reviewer,
+        }
 
     def search(self, lines: Iterable[str]) -> list[Hypothesis]:
         """Returns the best hypothesis of each line."""
@@ -82,23 +89,40 @@ class Prose:
 
 
 class Reviewer:
-    """Judges a catalogue's entries by the `best` hypotheses of their lines, and the user's memory.
+    """Judges a catalogue's entries by the `best` hypotheses of their lines, and by a memory."""
 
-    The memory is a function, so that it is read only when an entry is looked up.
-    """
-
-    def __init__(self, best: Mapping[str, Hypothesis], memory: Callable[[], Memory | None]) -> None:
+    def __init__(self, best: Mapping[str, Hypothesis], memory: Memory | None) -> None:
         self._best, self._memory = best, memory
 
+    def recall(self, message: str) -> str | None:
+        """Returns the target that the memory has for this whole message, if any."""
+        match = self._memory.exact(message) if self._memory else None
+        return match.target if match else None
+
     def approved(self, sources: tuple[str, ...], context: str) -> Message | None:
-        memory = self._memory()
-        return memory.approved(sources, context) if memory else None
+        return self._memory.approved(sources, context) if self._memory else None
 
     def assess(self, lines: Iterable[str]) -> tuple[float, list[str]]:
         # The pass that collects the lines has no hypotheses yet, and its text is not used.
         translated = tuple(line for line in lines if line in self._best)
         hypothesis = judged(Paragraph("", "", translated), self._best)
         return hypothesis.confidence, hypothesis.doubts
+
+
+def languages(trained: Trained, options: Mapping[str, Any]) -> tuple[str | None, str | None]:
+    """Returns the names of the source and the target language, where they are known."""
+    prefix = trained.prefix(options.get("tag"), options.get("prefix"))
+    columns, data = model_task.columns(trained, prefix), trained.config.data
+    return (
+        options.get("source_language") or data.source_language or columns.get("source"),
+        options.get("target_language") or data.target_language or columns.get("target"),
+    )
+
+
+def _known_code(name: str | None) -> str | None:
+    """Returns a language's code, unless the name is one only by accident, as the suffix txt is."""
+    code = name and (headings.language(name) or language_codes.standard(name))
+    return language_codes.standard(code) if code and po.locale(code) else None
 
 
 def translate_document(
@@ -112,15 +136,8 @@ def translate_document(
         best.update(zip(lines, prose.search(lines), strict=True))
         return [best[line].text for line in lines]
 
-    language = options.get("target_language")
     translation, paragraphs = documents.rewrite(
-        content,
-        kind,
-        translate,
-        name="The document",
-        language=language,
-        recall=prose.recall,
-        reviewer=Reviewer(best, lambda: prose.memory),
+        content, kind, translate, name="The document", **prose.document_options(best)
     )
     return documents.with_charset(translation, kind), tally(paragraphs, best)
 

@@ -1,0 +1,55 @@
+"""The loop of a localiser through the commands: fill, correct, fill again, and score."""
+
+import json
+
+import pytest
+from lxml import etree
+
+from tests.documents import truth
+
+DOG, HUND = "The dog sees a cat.", "Der Hund sieht eine Katze."
+SLEEPS, SCHLAEFT = "The dog sleeps.", "Der Hund schläft."
+
+
+def po(*pairs):
+    return "".join(f'msgid "{source}"\nmsgstr "{target}"\n\n' for source, target in pairs)
+
+
+@pytest.fixture
+def locale(tmp_path):
+    """A folder with approved translations into two languages."""
+    for language, target in (("de", "Pst!"), ("fr", "Chut !")):
+        (tmp_path / "locale" / language / "LC_MESSAGES").mkdir(parents=True)
+        path = tmp_path / "locale" / language / "LC_MESSAGES" / "app.po"
+        path.write_text(po((SLEEPS, target)), encoding="utf-8")
+    return tmp_path / "locale"
+
+
+def test_a_template_is_filled_and_then_corrected_in_place(cli, trained_run, locale, tmp_path):
+    template, german = tmp_path / "app.pot", tmp_path / "de.po"
+    plural = 'msgid "a dog"\nmsgid_plural "dogs"\nmsgstr[0] ""\nmsgstr[1] ""\n'
+    template.write_text(po((DOG, ""), (SLEEPS, "")) + plural)
+    decode = ("decode", "--model", trained_run, "--output", german)
+    cli(*decode, "--input", template)
+    assert "Language: de" in german.read_text("utf-8")
+    for expected in ((SCHLAEFT, True), ("Pst!", False)):
+        found = [(each.string, each.fuzzy) for each in truth.messages(german.read_text("utf-8"))]
+        assert found[:2] == [(HUND, True), expected]
+        cli(*decode, "--input", german, "--memory", locale)
+
+
+def test_xliff_is_a_document(cli, trained_run, tmp_path):
+    unit = f'<unit id="a"><segment><source>{DOG}</source></segment></unit>'
+    (tmp_path / "a.xlf").write_text(f'<xliff version="2.0"><file id="f">{unit}</file></xliff>')
+    files = ("--input", tmp_path / "a.xlf", "--output", tmp_path / "de.xliff")
+    cli("decode", "--model", trained_run, *files)
+    root = etree.parse(tmp_path / "de.xliff").getroot()
+    assert (root.get("trgLang"), root.findtext(".//target")) == ("de", HUND)
+    assert root.findtext(".//notes/note").startswith("confidence 0.")
+
+
+def test_a_folder_gives_the_references(cli, locale, tmp_path):
+    (tmp_path / "out.txt").write_text("Chut !\n")
+    flags = ("--reference", locale, "--target_column", "fr", "--format", "json")
+    [row] = json.loads(cli("evaluate", *flags, tmp_path / "out.txt").out)
+    assert row["chrf"] == 100
