@@ -35,7 +35,7 @@ def test_a_template_is_filled_and_then_corrected_in_place(cli, trained_run, loca
     for expected in ((SCHLAEFT, True), ("Pst!", False)):
         found = [(each.string, each.fuzzy) for each in truth.messages(german.read_text("utf-8"))]
         assert found[:2] == [(HUND, True), expected]
-        cli(*decode, "--input", german, "--memory", locale)
+        assert cli(*decode, "--input", german, "--memory", locale)[0] == 0
 
 
 def test_xliff_is_a_document(cli, trained_run, tmp_path):
@@ -51,5 +51,5 @@ def test_xliff_is_a_document(cli, trained_run, tmp_path):
 def test_a_folder_gives_the_references(cli, locale, tmp_path):
     (tmp_path / "out.txt").write_text("Chut !\n")
     flags = ("--reference", locale, "--target_column", "fr", "--format", "json")
-    [row] = json.loads(cli("evaluate", *flags, tmp_path / "out.txt").out)
+    [row] = json.loads(cli("evaluate", *flags, tmp_path / "out.txt")[1])
     assert row["chrf"] == 100

@@ -14,7 +14,7 @@ from transformer.cli.resuming import ResumableTranslation
 from transformer.cli.text_files import TextFile
 from transformer.errors import InputError
 from transformer.runtime import checksums, files, user_files
-from transformer.translation import model_task, prose
+from transformer.translation import prose
 from transformer.translation.results import Hypothesis
 from transformer.translation.translator import Translator
 

@@ -6,7 +6,6 @@ from typing import Any
 from transformer import documents
 from transformer.data.reading import text
 from transformer.documents import hypertext
-from transformer.documents.transcript import MemoryLookup, Reviewer
 from transformer.errors import printable
 
 _DECLARE_ENCODING = ("html", "po", "xlf")  # These formats name their encoding in their head.

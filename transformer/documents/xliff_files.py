@@ -12,7 +12,6 @@ from collections.abc import Iterator, Mapping
 
 from transformer.data import language_codes
 from transformer.data.reading import catalogues, xliff, xliff_codes
-from transformer.data.reading.text import MalformedError
 from transformer.data.reading.xliff import Segment
 from transformer.data.reading.xliff_codes import MARK, Message
 from transformer.data.reading.xml_tree import Element
@@ -83,7 +82,9 @@ def _target_language(file: xliff.File, wanted: str | None, open_segments: list[S
     """Returns the code that the file is to have. A template may have that of its source."""
     declared = file.languages[1]
     if not wanted and not declared and open_segments and open_segments[0].is_version_2:
-        raise filling.NoLanguageError("XLIFF 2 must name its target language. Give --target_language.")
+        raise filling.NoLanguageError(
+            "XLIFF 2 must name its target language. Give --target_language."
+        )
     finished = set(file.segments) - set(open_segments)
     has_translations = any(segment.target and segment.target.text for segment in finished)
     code = wanted and (language_codes.standard(wanted) or wanted)
