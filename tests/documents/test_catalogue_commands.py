@@ -53,3 +53,11 @@ def test_a_folder_gives_the_references(cli, locale, tmp_path):
     flags = ("--reference", locale, "--target_column", "fr", "--format", "json")
     [row] = json.loads(cli("evaluate", *flags, tmp_path / "out.txt")[1])
     assert row["chrf"] == 100
+
+
+def test_a_catalogue_in_the_source_language_is_not_overwritten(cli, trained_run, tmp_path):
+    unit = f"<unit id='a'><segment><source>app.a</source><target>{DOG}</target></segment></unit>"
+    content = f'<xliff version="2.0" srcLang="en" trgLang="en"><file id="f">{unit}</file></xliff>'
+    (path := tmp_path / "en.xlf").write_text(content)
+    code, _, error = cli("decode", "--model", trained_run, "--input", path, "--output", path)
+    assert code and "Write to another file" in error and path.read_text() == content

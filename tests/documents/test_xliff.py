@@ -154,3 +154,11 @@ def test_copies_are_untranslated_unless_they_are_short_and_few():
 def test_a_fault_is_refused_before_any_work(text, language, message):
     with pytest.raises(InputError, match=message):
         documents.translate(text, "xlf", pytest.fail, name="it", language=language)
+
+
+def test_a_catalogue_in_the_source_language_gives_the_text_of_its_keys():
+    units = unit("app.in", "Log in").replace("<target", "<target state='final'") + unit("Go", "Go")
+    english = in_file(units, "en").replace("<file", "<file source-language='en'")
+    new = targets(truth.translate(english, "xlf", truth.upper))
+    assert {key: target.text for key, target in new.items()} == {"app.in": "LOG IN", "Go": "GO"}
+    assert new["app.in"].get("state") == "needs-review-translation"

@@ -39,6 +39,8 @@ def run(
     progress = model.progress
     with progress.until_written(), output.opened():
         source.check()  # This rejects a malformed document before the model is loaded.
+        if values.output and inputs.is_same_file(values.input, values.output):
+            source.refuse_overwriting(model.target_language())
         document = model.rewrite(source, model.translate)
         if output.format == "text":
             output.write_bytes(source.encoded(document.text, output.is_terminal()))
@@ -73,6 +75,10 @@ class DocumentModel:
     def languages(self) -> tuple[str | None, str | None]:
         """Returns the names of the source and the target language, where they are known."""
         return prose.languages(self._translator().trained, self._options)
+
+    def target_language(self) -> str | None:
+        """Returns the code of the language that a document gets, if it is known."""
+        return self._prose.target_language
 
     @functools.cached_property
     def _prose(self) -> prose.Prose:

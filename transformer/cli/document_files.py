@@ -4,9 +4,10 @@ from collections.abc import Callable
 from typing import Any
 
 from transformer import documents
+from transformer.data import language_codes
 from transformer.data.reading import text
-from transformer.documents import hypertext
-from transformer.errors import printable
+from transformer.documents import hypertext, xliff_files
+from transformer.errors import InputError, printable
 
 _DECLARE_ENCODING = ("html", "po", "xlf")  # These formats name their encoding in their head.
 
@@ -23,6 +24,16 @@ class DocumentFile:
     def check(self) -> None:
         """Rejects a malformed document."""
         documents.check(self._text, self._kind, self._name)
+
+    def refuse_overwriting(self, language: str | None) -> None:
+        """Rejects filling an XLIFF file in place if its targets are in another language."""
+        if language and documents.SUFFIXES[self._kind] == "xlf":
+            for declared in filter(None, xliff_files.target_languages(self._text)):
+                if not language_codes.matches(declared, language):
+                    raise InputError(
+                        f"{self._name} is for {declared}, and would be replaced by a catalogue "
+                        f"for {language}. Write to another file."
+                    )
 
     def translated(
         self, translate: Callable[[list[str]], list[str]], **options: Any

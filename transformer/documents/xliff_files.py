@@ -28,7 +28,8 @@ def rewrite(text: str, paragraph_log: ParagraphLog, language: str | None) -> str
     """Returns the document with its untranslated segments filled, and our own ones redone."""
     edits = []
     for file in xliff.files(text):
-        open_segments = _open_segments(file)
+        is_template = _is_in_source_language(file, language)
+        open_segments = file.segments if is_template else _open_segments(file)
         target_language = _target_language(file, language, open_segments)
         if target_language != file.languages[1]:
             edits.append(
@@ -38,7 +39,7 @@ def rewrite(text: str, paragraph_log: ParagraphLog, language: str | None) -> str
         filler = filling.Filler(paragraph_log, target_language or None, sources)
         notes: dict[Element, dict[Segment, list[str]]] = collections.defaultdict(dict)
         for segment in open_segments:
-            if filled := _filled(segment, filler):
+            if filled := _filled(_from_target(segment) if is_template else segment, filler):
                 content, is_approved, notes[segment.unit][segment] = filled
                 edits.extend(_target_edits(segment, content, is_approved, target_language))
         for unit, unit_notes in notes.items():
@@ -49,6 +50,23 @@ def rewrite(text: str, paragraph_log: ParagraphLog, language: str | None) -> str
 def target_languages(text: str) -> list[str]:
     """Returns the target language that each file declares, or "" in its place."""
     return [file.languages[1] for file in xliff.files(text)]
+
+
+def _is_in_source_language(file: xliff.File, wanted: str | None) -> bool:
+    """Returns whether the targets are in the source language, as in Symfony's messages.en.xlf."""
+    source, target = file.languages
+    if not (wanted and target):
+        return False
+    return language_codes.matches(source, target) and not language_codes.matches(wanted, target)
+
+
+def _from_target(segment: Segment) -> Segment:
+    """Returns a segment whose target is the text to translate, since its source may be a key."""
+    if segment.target and not any(
+        catalogues.is_untranslated(*pair, is_new=True) for pair in _sentences(segment)
+    ):
+        return segment._replace(source=segment.target)
+    return segment
 
 
 def _open_segments(file: xliff.File) -> list[Segment]:
@@ -149,6 +167,8 @@ def _target_edits(
         yield xml_edits.retagged(segment.unit, {"approved": "yes"})
     else:
         attributes = {"state": "needs-review-translation", "state-qualifier": "mt-suggestion"}
+        if segment.unit.get("approved") == "yes":
+            yield xml_edits.retagged(segment.unit, {"approved": None})
     if source.get("xml:space") and not (target and target.get("xml:space")):
         attributes["xml:space"] = source.get("xml:space")
     if target and target.get("xml:lang"):

@@ -51,6 +51,7 @@ class Prose:
         self._language = options.get("target_language")
         source, target = map(_known_code, languages(translator.trained, options))
         self._direction = (source, target if target != source else None)
+        self.target_language = self._language or self._direction[1]
         if not translator.tokenizer.languages:  # Then it only tells the document's language.
             options.pop("target_language", None)
         task = {name: options.get(name) for name in ("prefix", "tag")}
