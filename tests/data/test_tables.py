@@ -385,3 +385,16 @@ def test_a_column_of_publishers_is_no_source(read):
     rows = [(f"This is the sentence {i}.", "The Daily Evening News", i) for i in range(50)]
     with pytest.raises(InputError, match="Choose by name"):
         read("a.csv", written([("text", "source", "n"), *rows]))
+
+
+@pytest.mark.parametrize(
+    ("trained", "others", "is_found"),
+    [("de", ["de_AT"], True), ("pt-BR", ["pt", "fr"], True), ("zh", ["zh-TW"], False)],
+)
+def test_a_models_language_is_found_in_any_region(tmp_path, trained, others, is_found):
+    rows = [(*pair, *["Rien de spécial ici"] * (len(others) - 1)) for pair in PAIRS]
+    (tmp_path / "a.csv").write_bytes(written([("en", *others), *rows]).encode())
+    known = {"source": "English", "target": trained}
+    table = Table(str(tmp_path / "a.csv"), DataConfig(), ("source", "target"), known=known)
+    with contextlib.nullcontext() if is_found else pytest.raises(InputError, match="none for"):
+        assert list(table) == PAIRS

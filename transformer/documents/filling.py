@@ -9,6 +9,7 @@ from transformer.data.reading.catalogues import Message
 from transformer.data.reading.text import MalformedError
 from transformer.documents import directives, review
 from transformer.documents.transcript import Paragraph, ParagraphLog
+from transformer.messages.accelerators import Accelerators
 
 
 class NoLanguageError(MalformedError):
@@ -30,6 +31,7 @@ class Filler:
         self, paragraph_log: ParagraphLog, language: str | None, sources: Iterable[str]
     ) -> None:
         self._log, self._language = paragraph_log, language
+        self._accelerators = Accelerators(sources)
 
     def message(
         self,
@@ -47,7 +49,13 @@ class Filler:
             return target if target and (message != source or fits(target)) else None
 
         first = len(self._log.paragraphs)
-        text = directives.translated(source, formats, self._log.with_recall(recall))
+        text = directives.translated(
+            source,
+            formats,
+            self._log.with_recall(recall),
+            language=self._language,
+            accelerators=self._accelerators,
+        )
         if text and not fits(text):
             text = ""
             self._log.merge(first, source, None)

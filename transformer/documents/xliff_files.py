@@ -35,7 +35,7 @@ def rewrite(text: str, paragraph_log: ParagraphLog, language: str | None) -> str
             edits.append(
                 xml_edits.retagged(file.holder, {file.language_attributes[1]: target_language})
             )
-        sources = [segment.source.text for segment in file.segments]
+        sources = [xliff_codes.message(segment.source).text for segment in file.segments]
         filler = filling.Filler(paragraph_log, target_language or None, sources)
         notes: dict[Element, dict[Segment, list[str]]] = collections.defaultdict(dict)
         for segment in open_segments:

@@ -13,8 +13,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from transformer.config import DataConfig
+from transformer.data import language_codes
 from transformer.data.reading import text
-from transformer.data.reading.headings import ROLES, heading, normal, words
+from transformer.data.reading.headings import ROLES, heading, language, normal, words
 from transformer.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -220,16 +221,14 @@ def choose(
 
 def _column_as_in_training(training_name: str, sample: _Sample) -> int | None:
     """Returns the only column of text that has this name or names its language, if there is one."""
-    matches = _matching_columns(training_name, [normal(name) or "?" for name in sample.names])
-    if training_name and not matches:
-        wanted = heading(training_name)
-        if wanted and wanted.has_language:  # The column `English` matches `en`.
-            headings = [heading(name) if name else None for name in sample.names]
-            matches = [
-                column
-                for column, parsed in enumerate(headings)
-                if parsed and parsed.meaning == wanted.meaning
-            ]
+    if not training_name:
+        return None
+    names = [normal(sample.short_name(column)) for column in range(len(sample.names))]
+    matches = [column for column, name in enumerate(names) if name == normal(training_name)]
+    if not matches and (wanted := _language_of(training_name)):  # `English` matches `en_GB`.
+        codes = [_language_of(sample.short_name(column)) for column in range(len(names))]
+        closest = language_codes.closest(wanted, filter(None, codes))
+        matches = [column for column, code in enumerate(codes) if code in closest]
     if len(matches) != 1:
         return None
     cells = sample.cells[matches[0]]
@@ -304,9 +303,14 @@ def _names_language(name: str) -> bool:
     return parsed is not None and parsed.has_language
 
 
-def _are_different_languages(*names: str) -> bool:
-    meanings = {parsed.meaning for parsed in map(heading, names) if parsed and parsed.has_language}
-    return len(meanings) > 1
+def _language_of(name: str) -> str | None:
+    """Returns the code of the language that a column is named for, if it is."""
+    return language(name) if name and _names_language(name) else None
+
+
+def _are_different_languages(first: str, second: str) -> bool:
+    first_code, second_code = _language_of(first), _language_of(second)
+    return bool(first_code and second_code and not language_codes.matches(first_code, second_code))
 
 
 def _names_role(name: str, side: str) -> bool:

@@ -1,11 +1,11 @@
 """Reads the translation units of a TMX (Translation Memory eXchange) file."""
 
 import collections
-import functools
 import re
 from collections.abc import Collection
 from xml.etree import ElementTree
 
+from transformer.data import language_codes
 from transformer.data.reading import text
 from transformer.data.reading.formats import NumberedRecords
 from transformer.errors import InputError
@@ -69,16 +69,13 @@ def _segments_by_language(
     return unit
 
 
-@functools.lru_cache(maxsize=256)
 def _base_language(code: str) -> str:
     """Returns the `en` of `en-us`. A code that implies another script, as `zh-tw`, is kept."""
-    import langcodes
-
     base = re.split("[-_]", code)[0]
-    if base == code or not langcodes.tag_is_valid(code):
-        return base
-    scripts = {langcodes.get(tag).maximize().script for tag in (base, code)}
-    return base if len(scripts) == 1 else code
+    is_other_script = (
+        base != code and language_codes.standard(code) and not language_codes.matches(base, code)
+    )
+    return code if is_other_script else base
 
 
 def _segment_text(node: ElementTree.Element) -> str:
