@@ -7,11 +7,19 @@ Each format has a function `rewrite`, which copies a document and takes its tran
 import contextlib
 import functools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from transformer.data.reading.text import MalformedError, check_size, naming_faults
-from transformer.documents import filling, gettext_po, hypertext, markdown, subtitles, xliff_files
+from transformer.data.reading.text import MalformedError, check_size
+from transformer.documents import (
+    filling,
+    gettext_po,
+    hypertext,
+    inline,
+    markdown,
+    subtitles,
+    xliff_files,
+)
 from transformer.documents.transcript import MemoryLookup, Paragraph, ParagraphLog, Reviewer
 from transformer.errors import InputError
 
@@ -94,6 +102,15 @@ def check(text: str, kind: str, name: str) -> None:
     format = _checked_format(text, kind, name)
     with naming_faults(name), contextlib.suppress(filling.NoLanguageError):
         _rewriter(format, None)(_normalised(text), ParagraphLog({}))
+
+
+@contextlib.contextmanager
+def naming_faults(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (MalformedError, inline.MalformedError) as error:
+        place = f"{name}, line {error.line}" if error.line else name
+        raise InputError(f"{place}: {error}") from None
 
 
 def _checked_format(text: str, kind: str, name: str) -> str:

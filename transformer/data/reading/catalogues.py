@@ -75,7 +75,8 @@ def _target_language(path: str, declared: str) -> str:
 
     If a file declares none, it may be in its name, as in messages.de.xlf, or in its folder's.
     """
-    *folders, name = ["", "", *path.removesuffix(".gz").split("/")]
+    folder, _, name = path.removesuffix(".gz").rpartition("/")
+    folders = ["", *folder.split("/")]
     if folders[-1] == "LC_MESSAGES" and re.fullmatch(_LOCALE, folders[-2]):
         return folders[-2]
     if declared and declared not in ("LANGUAGE", "und"):

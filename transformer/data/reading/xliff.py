@@ -121,7 +121,7 @@ def _is_translated(element: Element, inherited: bool) -> bool:
 
 def _marked_segments(element: Element) -> dict[str, Element]:
     """Returns the <mrk mtype="seg"> of XLIFF 1.2 by their numbers, also from inside a <g>."""
-    segments = {}
+    segments: dict[str, Element] = {}
     for node in element.children("mrk", "g"):
         is_segment = node.get("mtype") == "seg"
         segments |= {node.get("mid"): node} if is_segment else _marked_segments(node)
