@@ -110,7 +110,7 @@ def test_a_second_run_renews_only_its_own_untouched_files(decode, tmp_path):
     assert decode(make(tmp_path / "en", dict.fromkeys(names, DOG)), output)[0] == 0
     make(output, {"edited.md": "B"})
     code, err = decode(make(tmp_path / "en", dict.fromkeys(names, CAT)), output)
-    assert code == 0 and "may be your own work: edited.md, older.md" in err
+    assert code == 0 and "(delete it to renew it): edited.md, older.md" in err
     assert contents_of(output) == {"fresh.md": KATZE + "\n", "edited.md": "B", "older.md": "A"}
 
 

@@ -32,6 +32,15 @@ FILES = {
     "titled.csv": "Our terms,\nen,de\ndog,Köter\nold teacher,Greis\n",
     "object.json": json.dumps(TERMS, indent=2),
     "records.json": json.dumps([{"de": target, "en": source} for source, target in TERMS.items()]),
+    "explained.csv": "Terms,,\nsource,target,note\ndog,Köter,It barks a lot\nold teacher,Greis,\n",
+    "de.po": (
+        'msgid "dog"\nmsgstr "Köter"\n\nmsgid "old teacher"\nmsgstr "Greis"\n\n'
+        '#, forbidden\nmsgctxt "2"\nmsgid "dog"\nmsgstr "Töle"\n\nmsgid "cat"\nmsgstr ""\n'
+    ),
+    "terms.xlf": (
+        '<xliff version="1.2"><file source-language="en" target-language="de">'
+        f"<body>{XLIFF_UNITS}</body></file></xliff>"
+    ),
     "terms.tmx": f'<tmx version="1.4"><header srclang="en"/><body>{TMX_UNITS}</body></tmx>',
 }
 

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any
 from absl import flags
 from tqdm import tqdm
 
-from transformer.cli import common, file_kinds, inputs, outputs
+from transformer.cli import common, file_kinds, inputs, outputs, table_flags
 from transformer.config import DecodeConfig, Is
 from transformer.data.reading import catalogues, tables, text
 from transformer.errors import InputError
@@ -30,15 +30,11 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_TABLES = ("glossary", "memory")
-# The flags that say how each of them is read, as in --memory_header.
-_LAYOUT = ("source_column", "target_column", "header", "delimiter", "quotes", "sheet")
-
 
 def main(arguments: Sequence[str]) -> None:
     values = _flags()
     rare = DecodeConfig.kinds().keys() - DecodeConfig.having(Is.COMMON)
-    rare |= {f"{table}_{name}" for table in _TABLES for name in _LAYOUT}
+    rare |= table_flags.NAMES
     common.parse(values, arguments, __doc__, required=["model"], rare=rare)
     try:
         _decode(values)
@@ -54,9 +50,7 @@ def _decode(values: flags.FlagValues) -> None:
     wants_lines |= bool(values.reference) and tables.is_catalogue(values.input)
     if values.bleu_tokenize and not values.reference:
         raise InputError("--bleu_tokenize has no effect without --reference.")
-    for table, name in itertools.product(_TABLES, _LAYOUT):
-        if values[f"{table}_{name}"].present and values[table].value is None:
-            raise InputError(f"--{table}_{name} has no effect without --{table}.")
+    table_flags.refuse_unused(values)
     options |= {"prefix": values.prefix, "target_prefix": values.target_prefix}
     options |= {"glossary": None, "alignments": values.alignments}
 
@@ -215,18 +209,9 @@ def _load_model(values: flags.FlagValues, options: dict[str, Any]) -> "Translato
     languages = {name: options.get(name) for name in ("source_language", "target_language")}
     for table, read in readers.items():
         if (path := values[table].value) is not None:
-            given = ((name, values[f"{table}_{name}"].value) for name in _LAYOUT)
-            layout = {name: _parsed(table, name, text) for name, text in given if text is not None}
-            options[table] = read(path, prefix=values.prefix, tag=values.tag, **layout | languages)
+            layout = table_flags.given(values, table) | languages
+            options[table] = read(path, prefix=values.prefix, tag=values.tag, **layout)
     return translator
-
-
-def _parsed(table: str, name: str, given: str) -> Any:
-    """Returns the value of a flag such as --memory_header."""
-    from transformer.translation.glossary.table import Layout as GlossaryLayout
-    from transformer.translation.memory.store import Layout as MemoryLayout
-
-    return (MemoryLayout if table == "memory" else GlossaryLayout).parse(name, given)
 
 
 def refuse_unused(
@@ -266,12 +251,9 @@ def _flags() -> flags.FlagValues:
     )
     flags.DEFINE_string("prefix", None, "text put before each input line", values)
     flags.DEFINE_string("target_prefix", "", "text that each output starts with", values)
-    terms = "a table of source terms, each with the target term that it calls for"
-    flags.DEFINE_string("glossary", None, terms, values)
-    pairs = "a table of pairs that are right: exact matches are used, and near ones guide"
-    flags.DEFINE_string("memory", None, pairs, values)
-    for table, name in itertools.product(_TABLES, _LAYOUT):
-        flags.DEFINE_string(f"{table}_{name}", None, f"as --{name}, for --{table}", values)
+    for table, about in table_flags.TABLES.items():
+        flags.DEFINE_string(table, None, about, values)
+    table_flags.define(values)
     flags.DEFINE_bool("alignments", False, "add word alignments to jsonl, as 0-0 2-1", values)
     inputs.define(values, "source", "target")
     common.define_fields(values, DecodeConfig, DecodeConfig.kinds())

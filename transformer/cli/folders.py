@@ -116,7 +116,7 @@ class FolderPlan:
         if self._is_in_place and kind != "pot":
             return None if kind in catalogues.SUFFIXES else "only catalogues are filled in place"
         if destination.exists() and not self._written.is_unchanged(destination):
-            return f"{self._output} has a file of this name, which may be your own work"
+            return "the output has such a file, which may be your own work (delete it to renew it)"
         return None
 
 

@@ -56,7 +56,7 @@ def export(trained: Trained, path: str | Path, source: str, target: str, dtype: 
             stack.position_encodings.encodings = np.pad(table, ((0, missing), (0, 0)), "edge")
 
     codes = metadata["from_code"], metadata["to_code"]
-    contents = {
+    contents: dict[str, str | bytes] = {
         "metadata.json": json.dumps(metadata, indent=2),  # Argos reads it in the locale's encoding.
         "README.md": _readme(*codes),
         "sentencepiece.model": _vocabulary(trained.tokenizer),
@@ -151,7 +151,7 @@ def _vocabulary(tokenizer: Tokenizer) -> bytes:
 
     model = messages.ModelProto.FromString(tokenizer.contents[_VOCABULARY_FILES[tokenizer.kind]])  # type: ignore[attr-defined]
     if not model.normalizer_spec.precompiled_charsmap:
-        rules = {}
+        rules: dict[str, str] = {}
         for character in map(chr, range(sys.maxunicode + 1)):
             if not unicodedata.is_normalized("NFD", character) or character.isspace():
                 letters = unicodedata.normalize("NFD", character)

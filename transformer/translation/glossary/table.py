@@ -1,6 +1,7 @@
 """Reads a glossary from any table that a memory can be read from."""
 
 import dataclasses
+import itertools
 import json
 import logging
 import re
@@ -41,7 +42,7 @@ def read(path: str | Path, layout: Layout, columns: Mapping[str, str]) -> Glossa
     if not rows:
         first_row = _first_row(path, layout)
         table = tables.Table(path, _settled(layout, first_row), _SIDES, known=columns)
-        is_weblate_export = {*_SIDES, "fuzzy"} <= set(map(headings.normal, first_row))
+        is_weblate_export = _has_names(first_row, *_SIDES, "fuzzy")
         rows, column_names = _approved(table) if is_weblate_export else table, table.column_names()
 
     terms, untranslated = [], []
@@ -75,7 +76,10 @@ def _terms_of_json_object(path: str, encoding: str | None) -> list[tuple[str, st
 
 
 def _first_row(path: str, layout: Layout) -> list[str]:
-    """Returns the first row of a CSV file or a sheet, and nothing for a table without rows."""
+    """Returns the first row of a CSV file or a sheet, and nothing for any other table.
+
+    Titles above a wide header with `source` and `target` do not count.
+    """
     kind = tables.suffix(path)
     if kind == "xlsx":
         records = xlsx.rows(path, layout, warn=lambda message: None)
@@ -84,7 +88,15 @@ def _first_row(path: str, layout: Layout) -> list[str]:
     else:
         options = (layout.delimiter, layout.quotes, layout.path)
         records = delimited.records(lambda: text.raw_lines(path, layout.encoding), path, *options)
-    return next((cells for _, cells in records if any(map(str.strip, cells))), [])
+    rows = [
+        cells for _, cells in itertools.islice(records, tables.SAMPLE) if "".join(cells).strip()
+    ]
+    headers = [cells for cells in rows if len(cells) > 2 and _has_names(cells, *_SIDES)]
+    return next(iter(headers or rows), [])
+
+
+def _has_names(row: list[str], *names: str) -> bool:
+    return set(names) <= set(map(headings.normal, row))
 
 
 def _settled(layout: Layout, first_row: list[str]) -> Layout:
@@ -95,7 +107,7 @@ def _settled(layout: Layout, first_row: list[str]) -> Layout:
     """
     if layout.source_column or layout.target_column or layout.header is not None:
         return layout
-    if set(_SIDES) <= set(map(headings.normal, first_row)):
+    if _has_names(first_row, *_SIDES):
         return layout.replace(source_column="source", target_column="target")
     if len(first_row) == 2 and all(map(str.strip, first_row)) and not _is_header(*first_row):
         return layout.replace(header=False, source_column="1", target_column="2")
