@@ -68,7 +68,8 @@ def test_a_table_that_may_be_in_another_language_is_refused(served, header, dire
 
 
 @pytest.mark.parametrize(
-    ("header", "code"), [("source,target", "de"), ("English,German", "de"), ("en,pt_BR", "pt-BR")]
+    ("header", "code"),
+    [("source,target", "de"), ("English,German", "de"), ("en,de_AT", "de"), ("en,pt", "pt-BR")],
 )
 def test_a_table_for_the_only_direction_is_taken(served, header, code):
     look_up = served(WHOLE.replace("en,de", header), [("en", code)])

@@ -93,7 +93,7 @@ def test_lists_line_ends_alternatives_and_html(server, run):
 
 
 def test_prose_that_a_page_keeps_is_doubted(server):
-    _, answer = server.ask(f'<p>{DOG}</p><img alt="{DOG}">', format="html")
+    _, answer = server.ask(f"<p>{DOG}</p><svg><text>{DOG}</text></svg>", format="html")
     assert "not translated" in answer["doubts"] and answer["confidence"] < 0.5
 
 

@@ -68,7 +68,9 @@ def listed(language: Language) -> dict[str, str]:
     standard = language_codes.standard(language.code)
     if standard and (parsed := langcodes.Language.get(standard)).territory:
         script = parsed.maximize().script
-        is_implied = parsed.language != "zh" and language_codes.matches(standard, parsed.language)
+        is_implied = parsed.language != "zh" and language_codes.matches(
+            standard, str(parsed.language)
+        )
         general = langcodes.Language.make(parsed.language, script=None if is_implied else script)
         codes[str(general)] = general.display_name()
     return codes

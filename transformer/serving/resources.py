@@ -65,7 +65,7 @@ class Resource:
             elif (size := _size(contents[direction])) < earlier:
                 log.warning("%s has shrunk from %d entries to %d.", name, earlier, size)
             else:
-                log.info("%s has %d entries.", name, size)
+                log.info("%s has %d %s.", name, size, "entry" if size == 1 else "entries")
         self._contents = self._contents | contents
 
     def _read_direction(self, direction: Codes) -> Contents:
