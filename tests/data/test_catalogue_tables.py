@@ -199,3 +199,10 @@ def test_training_knows_the_languages_of_a_folder_and_sees_its_changes(table, tm
 def test_a_fault_is_named(table, contents, message):
     with pytest.raises(InputError, match=message):
         list(table(contents))
+
+
+def test_what_a_glossary_forbids_is_no_pair(table):
+    body = entry("Key", "Taste") + "#, forbidden, terminology\n" + entry("Door", "Tor")
+    assert list(table({"a.po": po(body)})) == [("Key", "Taste")]
+    body = unit("Key", "Taste") + unit("Door", "Tor", 'weblate-flags="forbidden, terminology"')
+    assert list(table({"a.xlf": xliff_1(body)})) == [("Key", "Taste")]

@@ -61,3 +61,12 @@ def test_a_catalogue_in_the_source_language_is_not_overwritten(cli, trained_run,
     (path := tmp_path / "en.xlf").write_text(content)
     code, _, error = cli("decode", "--model", trained_run, "--input", path, "--output", path)
     assert code and "Write to another file" in error and path.read_text() == content
+
+
+def test_a_filled_catalogue_is_scored_entry_by_entry(cli, tmp_path):
+    (tmp_path / "de.po").write_text(po((DOG, HUND), (SLEEPS, SCHLAEFT)), encoding="utf-8")
+    drafts = po(("More", "Mehr"), (SLEEPS, SCHLAEFT)) + "#, fuzzy\n" + po((DOG, HUND))
+    (tmp_path / "filled.po").write_text(drafts, encoding="utf-8")
+    flags = ("--reference", tmp_path / "de.po", "--format", "json")
+    [row] = json.loads(cli("evaluate", *flags, tmp_path / "filled.po")[1])
+    assert row["chrf"] == 100

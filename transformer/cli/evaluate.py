@@ -4,18 +4,23 @@ Scores each system's output file, and tests whether it differs from the first by
 """
 
 import json
+import logging
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from absl import flags
 
 from transformer.cli import common, inputs
-from transformer.data.reading import text
+from transformer.config import DataConfig
+from transformer.data.reading import catalogue_tables, tables, text
+from transformer.data.reading.columns import as_line
 from transformer.errors import InputError
 from transformer.metrics import strings
 from transformer.metrics.comparison import compare, first_references
 from transformer.metrics.reported import TOKENIZERS, announced_tokenizer
+
+log = logging.getLogger(__name__)
 
 _BLEU_KEYS = ("bleu", "precisions", "brevity_penalty", "by_length")  # Prefixes of a row's keys.
 _ABOUT_P = (
@@ -42,6 +47,8 @@ def main(arguments: Sequence[str]) -> None:
         for name in paths
     ]
     reader.refuse_unused()
+    if tables.is_catalogue(values.reference[0]) and values.delimiter != "none":
+        named_files[1:] = _matched_by_message(named_files, values)
     lines = list(zip(*text.side_by_side(named_files), strict=True))
     references, outputs = lines[: len(values.reference)], lines[len(values.reference) :]
     first_reference = first_references(references)
@@ -62,6 +69,25 @@ def main(arguments: Sequence[str]) -> None:
             row.update({key: None for key in row if key.startswith(_BLEU_KEYS)})
     report = json.dumps(rows, indent=2) if values.format == "json" else _report(rows)
     sys.stdout.buffer.write(report.encode(errors="backslashreplace") + b"\n")
+
+
+def _matched_by_message(
+    named_files: list[tuple[str, Iterable[str]]], values: flags.FlagValues
+) -> list[tuple[str, Iterable[str]]]:
+    """Returns the files after the first, each catalogue with a line for each entry of the first."""
+    (first, first_lines), *others = named_files
+    if not any(tables.is_catalogue(name) for name, _ in others):
+        return others
+    next(iter(first_lines))  # This names the command's own flags in any error.
+    config = DataConfig(encoding=values.encoding)
+    reference = catalogue_tables.read(first, config.replace(target_column=values.target_column), {})
+    for index, (name, _) in enumerate(others):
+        if tables.is_catalogue(name):
+            answers = catalogue_tables.answers(name, config, reference)
+            if missing := sum(not answer for answer in answers):
+                log.warning("%s has no translation for %d entries of %s.", name, missing, first)
+            others[index] = name, [as_line(answer or "") for answer in answers]
+    return others
 
 
 def _report(rows: list[dict[str, Any]]) -> str:

@@ -76,11 +76,12 @@ def _open_segments(file: xliff.File) -> list[Segment]:
     """
     sentences = {segment: _sentences(segment) for segment in file.segments}
     mostly_copies = catalogues.are_mostly_copies(itertools.chain(*sentences.values()))
+    notes_of = functools.cache(_our_notes)
 
     def is_open(segment: Segment, pairs: list[tuple[str, str]]) -> bool:
         if segment.state in _DONE_STATES or segment.unit.get("approved") == "yes":
             return False
-        notes = [note.text for note in _our_notes(segment.unit)]
+        notes = [note.text for note in notes_of(segment.unit)[segment.number]]
         if review.find(notes, [text.strip() for pair in pairs for text in pair]):
             return not segment.is_approved
         if notes or segment.state not in ("", *_NEW_STATES):
@@ -184,20 +185,19 @@ def _target_edits(
 
 def _note_edits(unit: Element, notes: Mapping[Segment, list[str]]) -> Iterator[Edit]:
     """Yields the edits that replace our notes on these segments of a unit."""
-    numbers = {element: number for number, element in enumerate(unit.children("segment"), 1)}
-    author, prefix = "category" if numbers else "from", unit.prefix
+    is_version_2, old_notes = unit.name == "unit", _our_notes(unit)
+    author, prefix = "category" if is_version_2 else "from", unit.prefix
     written = []
     for segment, lines in notes.items():
-        label = f"segment {numbers[segment.element]}: " if len(numbers) > 1 else ""
-        for old in _our_notes(unit):
-            if old.text.startswith(label):
-                yield Edit(old.start - len(xml_edits.indentation(old)), old.end, "")
+        label = f"segment {segment.number}: " if segment.number else ""
+        for old in old_notes[segment.number]:
+            yield Edit(old.start - len(xml_edits.indentation(old)), old.end, "")
         if lines:
             text = xml_edits.escaped(label + "; ".join(lines))
             written.append(f'<{prefix}note {author}="{review.AUTHOR}">{text}</{prefix}note>')
     if not written:
         return
-    holder = unit.child("notes") if numbers else unit
+    holder = unit.child("notes") if is_version_2 else unit
     siblings = list(holder.children("source", "seg-source", "target", "note")) if holder else []
     if siblings:
         last = siblings[-1]
@@ -213,6 +213,11 @@ def _note_edits(unit: Element, notes: Mapping[Segment, list[str]]) -> Iterator[E
             yield Edit(first.start, first.start, element + xml_edits.indentation(first))
 
 
-def _our_notes(unit: Element) -> list[Element]:
-    notes = (unit.child("notes") or unit).children("note")
-    return [note for note in notes if review.AUTHOR in (note.get("from"), note.get("category"))]
+def _our_notes(unit: Element) -> dict[int, list[Element]]:
+    """Returns our notes in a unit, by the `Segment.number` that they are about."""
+    notes = collections.defaultdict(list)
+    for note in (unit.child("notes") or unit).children("note"):
+        if review.AUTHOR in (note.get("from"), note.get("category")):
+            label = re.match(r"segment (\d{1,9}): ", note.text)
+            notes[int(label[1]) if label else 0].append(note)
+    return notes

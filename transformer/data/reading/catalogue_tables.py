@@ -38,12 +38,14 @@ def paths(path: str) -> list[str]:
     return sorted(str(file) for file in found if file.is_file())
 
 
-def read(path: str, config: DataConfig, known: Mapping[str, str]) -> Selection:
+def read(
+    path: str, config: DataConfig, known: Mapping[str, str], with_drafts: bool = False
+) -> Selection:
     """Returns the pairs of the languages that `config` names, or else that a model is `known` for.
 
     Where neither names a side, the catalogues must leave no choice.
     """
-    found = _catalogues(path, config)
+    found = _catalogues(path, config, with_drafts)
     wanted = {}
     for side in ("source", "target"):
         given = getattr(config, f"{side}_column") or getattr(config, f"{side}_language")
@@ -69,27 +71,50 @@ def read(path: str, config: DataConfig, known: Mapping[str, str]) -> Selection:
     target = language("target", source)
     pairs = _pairs(found, source, target)
     if not pairs:
+        direction = "" if target == "target" else f" from {source} to {target}"
         raise InputError(
-            f"{path} has no approved translation from {source} to {target}. Entries that are "
-            "empty, fuzzy, obsolete or unapproved, or that copy their source, are left out."
+            f"{path} has no approved translation{direction}. Entries that are empty, fuzzy, "
+            "obsolete or unapproved, or that copy their source, are left out."
         )
     return Selection(source, target, pairs)
 
 
-def _catalogues(path: str, config: DataConfig) -> list[Catalogue]:
+def answers(path: str, config: DataConfig, reference: Selection) -> list[str | None]:
+    """Returns a catalogue's translation, approved or not, for each pair of a reference, or None."""
+    known = {"source": reference.source_language, "target": reference.target_language}
+    by_key: dict[tuple[tuple[str, ...], str | None], Pair] = {}
+    for pair in read(path, config, known, with_drafts=True).pairs:
+        sources, _, context, _ = pair.message
+        by_key[sources, context] = by_key[sources, None] = pair
+
+    def answer(wanted: Pair) -> str | None:
+        sources, targets, context, _ = wanted.message
+        pair = by_key.get((sources, context)) or by_key.get((sources, None))
+        if pair is None or len(sources) == 1:
+            return pair.target if pair else None
+        forms = pair.message.targets
+        return forms[min(targets.index(wanted.target), len(forms) - 1)]
+
+    return list(map(answer, reference.pairs))
+
+
+def _catalogues(path: str, config: DataConfig, with_drafts: bool) -> list[Catalogue]:
     """Returns the catalogues under a path, with standard codes for their languages."""
     found = [
         catalogue
         for file in paths(path)
         for catalogue in catalogues.read(
-            file, config.encoding, is_po=bool(re.search(r"(?i)\.po(\.gz)?$", file))
+            file,
+            config.encoding,
+            is_po=bool(re.search(r"(?i)\.po(\.gz)?$", file)),
+            with_drafts=with_drafts,
         )
     ]
     if not found:
         raise InputError(f"{path} has no catalogue. A folder is read for its PO and XLIFF files.")
     if any(each.target_language for each in found):
         for each in found:
-            if not each.target_language and each.pairs():
+            if not each.target_language and any(pair.target for pair in each.pairs()):
                 raise InputError(
                     f"{each.path} does not name its language, as other catalogues of {path} do. "
                     "Give it a Language in its header, or in XLIFF a target language."

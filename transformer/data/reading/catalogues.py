@@ -47,17 +47,22 @@ class Catalogue(NamedTuple):
     pairs: Callable[[], list[Pair]]  # A PO file is parsed only when its language is wanted.
 
 
-def read(path: str, encoding: str | None, *, is_po: bool) -> list[Catalogue]:
-    """Returns the catalogues in a file."""
+def read(
+    path: str, encoding: str | None, *, is_po: bool, with_drafts: bool = False
+) -> list[Catalogue]:
+    """Returns the catalogues in a file. `with_drafts` keeps unapproved entries and copies."""
     content = text.whole(path, encoding or text.declared_encoding(path), MAX_CHARACTERS)
     content = re.sub(r"\r\n?", "\n", content.removeprefix("\ufeff"))
 
-    def catalogue(source: str, target: str, pairs: Callable[[str], Iterator[Pair]]) -> Catalogue:
+    def catalogue(
+        source: str, target: str, pairs: Callable[[str, bool], Iterator[Pair]]
+    ) -> Catalogue:
         language = _target_language(path, target)
 
         def translated_pairs() -> list[Pair]:
             with text.naming_faults(path):
-                return _without_untranslated(list(pairs(language)))
+                found = list(pairs(language, with_drafts))
+            return found if with_drafts else _without_untranslated(found)
 
         return Catalogue(path, source, language, functools.cache(translated_pairs))
 
@@ -90,15 +95,12 @@ def _target_language(path: str, declared: str) -> str:
     return ""
 
 
-def _po_pairs(content: str, language: str) -> Iterator[Pair]:
+def _po_pairs(content: str, language: str, with_drafts: bool) -> Iterator[Pair]:
     plurals = po.PluralForms.parse(po.header(content))
     for entry in po.entries(content):
         # Weblate exports the translations that a glossary forbids with such a flag.
-        if (
-            entry.is_header
-            or entry.fields.obsolete
-            or {"fuzzy", "forbidden"} & {*entry.fields.flags}
-        ):
+        is_rejected = entry.fields.fuzzy or "forbidden" in entry.fields.flags
+        if entry.is_header or entry.fields.obsolete or (is_rejected and not with_drafts):
             continue
         sources, targets = (tuple(map(_unescaped, side)) for side in (entry.sources, entry.targets))
         context = entry.fields.msgctxt or ""
@@ -120,21 +122,23 @@ def _unescaped(message: str) -> str:
     return ""
 
 
-def _xliff_pairs(file: xliff.File, language: str) -> Iterator[Pair]:
+def _xliff_pairs(file: xliff.File, language: str, with_drafts: bool) -> Iterator[Pair]:
     for group, grouped in itertools.groupby(file.segments, lambda each: each.gettext_plural):
         segments = list(grouped)
         if not group:
             for segment in segments:
-                yield from _segment_pairs(segment)
+                yield from _segment_pairs(segment, with_drafts)
             continue
-        forms = [next(_segment_pairs(segment), None) for segment in segments]
+        forms = [next(_segment_pairs(segment, with_drafts), None) for segment in segments]
         sources = tuple(xliff_codes.message(segments[index].source).plain for index in (0, -1))
         targets = tuple(form.target if form else "" for form in forms)
         yield from _plural_pairs(Message(sources, targets, plurals=_plurals_of(language)))
 
 
-def _segment_pairs(segment: xliff.Segment) -> Iterator[Pair]:
-    for source, target in xliff_codes.messages(segment) if segment.is_approved else ():
+def _segment_pairs(segment: xliff.Segment, with_drafts: bool) -> Iterator[Pair]:
+    for source, target in (
+        xliff_codes.messages(segment) if with_drafts or segment.is_approved else ()
+    ):
         message = Message((source.text,), (target.text,), segment.context)
         yield Pair(source.plain, target.plain, message)
 

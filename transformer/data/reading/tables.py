@@ -159,7 +159,10 @@ class Table:
     def _read_cells(self) -> Iterator[list[str]]:
         """Returns the chosen cells of each row."""
         if is_catalogue(self.path):
-            return ([getattr(pair, side) for side in self.sides] for pair in self.catalogue.pairs)
+            indices = [0 if side == "source" else 1 for side in self.sides]
+            return (
+                [(pair.source, pair.target)[i] for i in indices] for pair in self.catalogue.pairs
+            )
         path, config, file_format = self.path, self.config, self._format()
         if file_format == "xlsx":
             warn = functools.partial(self.log_once, logging.WARNING)

@@ -1,5 +1,6 @@
 """Parses XLIFF 1.2 and 2, for tables and for documents. `xliff_codes` reads their texts."""
 
+import itertools
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -20,6 +21,7 @@ class Segment(NamedTuple):
     source: Element  # In 1.2, it is the <seg-source> if there is one.
     target: Element | None
     parent: Element  # The element around the unit, such as a group.
+    number: int  # Its place among several segments of its unit, from 1, or 0 if it is alone.
 
     @property
     def is_version_2(self) -> bool:
@@ -58,7 +60,7 @@ class Segment(NamedTuple):
     def is_rare_plural_form(self) -> bool:
         """Whether it is a plural form that English lacks, and so shares another form's source."""
         if group := self.gettext_plural:
-            return len(list(group.children("trans-unit"))) > 2
+            return any(itertools.islice(group.children("trans-unit"), 2, None))
         return bool(_XCODE_PLURAL.search(self.unit.get("id")))
 
     def sentences(self) -> list[tuple[Element, Element | None]]:
@@ -107,12 +109,13 @@ def _segments(parent: Element, is_translated: bool) -> Iterator[Segment]:
         elif (
             _is_translated(node, is_translated) and node.get("restype") != "x-gettext-domain-header"
         ):
-            for element in node.children("segment") if node.name == "unit" else [node]:
+            elements = list(node.children("segment")) if node.name == "unit" else [node]
+            for number, element in enumerate(elements, 1 if len(elements) > 1 else 0):
                 source = element.child("seg-source") or element.child("source")
                 if source is None:
                     line = element.document.count(b"\n", 0, element.start) + 1
                     raise MalformedError(f"this <{element.name}> has no <source>.", line)
-                yield Segment(node, element, source, element.child("target"), parent)
+                yield Segment(node, element, source, element.child("target"), parent, number)
 
 
 def _is_translated(element: Element, inherited: bool) -> bool:

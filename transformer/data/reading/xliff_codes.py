@@ -137,17 +137,20 @@ def _code(node: Element, identity: str) -> Code:
 
 def _paired(parts: list[str | Code]) -> list[str | Code]:
     """Makes standalone codes of those that have no partner, or that cross another pair."""
-    open_codes: list[tuple[int, str]] = []
+    open_codes: dict[str, list[int]] = collections.defaultdict(list)  # By their pairs.
+    nesting: dict[int, str] = {}  # The same codes, in the order of the text.
     paired = set()
     for index, part in enumerate(parts):
         if isinstance(part, str):
             continue
         if part.role == "open":
-            open_codes.append((index, part.pair))
-        elif part.role == "close" and any(pair == part.pair for _, pair in open_codes):
-            while open_codes[-1][1] != part.pair:
-                open_codes.pop()
-            paired |= {open_codes.pop()[0], index}
+            open_codes[part.pair].append(index)
+            nesting[index] = part.pair
+        elif part.role == "close" and open_codes[part.pair]:
+            opening = open_codes[part.pair][-1]
+            paired |= {opening, index}
+            while opening in nesting:
+                open_codes[nesting.popitem()[1]].pop()
     return [
         part._replace(role="standalone")
         if isinstance(part, Code) and part.pair and index not in paired
