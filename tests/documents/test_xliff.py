@@ -162,3 +162,16 @@ def test_a_catalogue_in_the_source_language_gives_the_text_of_its_keys():
     new = targets(truth.translate(english, "xlf", truth.upper))
     assert {key: target.text for key, target in new.items()} == {"app.in": "LOG IN", "Go": "GO"}
     assert new["app.in"].get("state") == "needs-review-translation"
+    left = targets(truth.translate(english, "xlf", lambda lines: [" "] * len(lines)))["app.in"]
+    assert (left.text, left.get("state")) == ("Log in", "needs-translation")
+
+
+def test_a_target_that_a_person_has_begun_is_left_and_counted():
+    marked = '<mrk mtype="seg" mid="0">%s</mrk><mrk mtype="seg" mid="1">%s</mrk>'
+    begun = unit("a", marked % ("Los.", ""))
+    begun = begun.replace(
+        "<target>", f"<seg-source>{marked % ('Go.', 'Stop.')}</seg-source><target>"
+    )
+    text = in_file(begun, "de")
+    new, [paragraph] = documents.rewrite(text, "xlf", pytest.fail, name="it")
+    assert new == text and paragraph.is_left and paragraph.source == "Stop."

@@ -42,6 +42,10 @@ def rewrite(text: str, paragraph_log: ParagraphLog, language: str | None) -> str
             if filled := _filled(_from_target(segment) if is_template else segment, filler):
                 content, is_approved, notes[segment.unit][segment] = filled
                 edits.extend(_target_edits(segment, content, is_approved, target_language))
+            elif is_template:
+                edits.extend(_reopened(segment))
+        for segment in file.segments if not is_template else ():
+            _count_gaps(segment, paragraph_log)
         for unit, unit_notes in notes.items():
             edits.extend(_note_edits(unit, unit_notes))
     return xml_edits.applied(edits, text.encode())
@@ -132,6 +136,24 @@ def _filled(segment: Segment, filler: filling.Filler) -> tuple[str, bool, list[s
     content = xml_edits.applied(edits, whole.document, whole.content_start, whole.content_end)
     is_approved = all(suggestion.is_approved for suggestion in suggestions)
     return content, is_approved, filler.note(suggestions, texts)
+
+
+def _reopened(segment: Segment) -> Iterator[Edit]:
+    """Yields the edits that keep a target in the source language from passing for a translation."""
+    if segment.target and segment.is_version_2:
+        yield xml_edits.retagged(segment.element, {"state": "initial", "subState": None})
+    elif segment.target:
+        yield xml_edits.retagged(segment.unit, {"approved": None})
+        yield xml_edits.retagged(segment.target, {"state": "needs-translation"})
+
+
+def _count_gaps(segment: Segment, paragraph_log: ParagraphLog) -> None:
+    """Counts the empty sentences of a target that a person has begun, since they stay empty."""
+    pairs = _sentences(segment)
+    if any(target.strip() for _, target in pairs):
+        for source, target in pairs:
+            if not target.strip():
+                paragraph_log.leave(source)
 
 
 def _fits(translation: str, source: Message) -> bool:
