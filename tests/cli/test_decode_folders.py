@@ -63,12 +63,16 @@ def test_each_file_comes_out_as_it_does_alone_from_one_search(decode, tmp_path):
         "a/notes.txt": f"{CAT}\n\n{DOG}\n",
         "a/empty.md": "",
         "po/app.pot": catalogue(),
+        "app.xlf": (
+            '<xliff version="1.2"><file source-language="en"><body><trans-unit id="1">'
+            f"<source>{CAT}</source></trans-unit></body></file></xliff>"
+        ),
         "packed.md.gz": gzip.compress(CAT.encode()),
     }
     others = {"logo.png": b"\x89PNG", "robots.txt": "Disallow: /", "data.txt": "1\t2\n"}
     source = make(tmp_path / "en", documents | others | {".git/a.md": DOG})
     code, err = decode(source, tmp_path / "de")
-    assert code == 0 and all(name in err for name in (*others, ".git", "Wrote 7 files"))
+    assert code == 0 and all(name in err for name in (*others, ".git", "Wrote 8 files"))
     assert decode.loads == 1 and list(map(sorted, decode.searches)) == [[CAT, DOG]]
 
     written = {path for path in (tmp_path / "de").rglob("*") if path.is_file()}

@@ -1,7 +1,7 @@
 """usage: transformer decode --model MODEL [--input FILE|FOLDER] [--output FILE|FOLDER] [FLAGS]
 
 Translates each line, or continues it with a language model. Output line N answers input line N.
-A Markdown, HTML, SRT, WebVTT or PO file is translated as a document, or with --format jsonl,
+A Markdown, HTML, SRT, WebVTT, PO or XLIFF file is translated as a document, or with --format jsonl,
 csv or tsv into a row for each paragraph. A folder of documents gives a folder. Search flags default
 to the model's own settings.
 """

@@ -93,16 +93,15 @@ def _leave_out_other_languages(
 
     One in the model's source language serves as a template, unless it would be filled in place.
     """
-    declared = {}
+    declared: dict[Path, set[str]] = {}
     for path in plan.destinations:
         if (kind := file_kinds.suffix(path.name)) in catalogues.SUFFIXES:
             parts = catalogues.read(str(path), encoding, is_po=kind == "po")
-            if language := next(filter(None, (part.target_language for part in parts)), None):
-                declared[path] = language
-    if not declared:
+            declared[path] = {part.target_language for part in parts} - {""}
+    languages = set().union(*declared.values())
+    if not languages:
         return
     source, target = (name and (headings.language(name) or name) for name in model.languages())
-    languages = set(declared.values())
     templates = set(language_codes.closest(source or "en", languages))
     if target and language_codes.standard(target):
         wanted = set(language_codes.closest(target, languages))
@@ -111,7 +110,7 @@ def _leave_out_other_languages(
             f"The folder has catalogues for {', '.join(sorted(wanted))}, and the model does not "
             "say which language it writes. Give --target_language."
         )
-    for path, language in declared.items():
+    for path, named in declared.items():
         is_in_place = inputs.is_same_file(str(path), str(plan.destinations[path]))
-        if language not in wanted and (is_in_place or language not in templates):
+        if not named <= (wanted if is_in_place else wanted | templates):
             plan.leave_out(path, "the catalogue is for a language that the model does not write")
