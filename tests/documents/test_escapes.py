@@ -59,13 +59,13 @@ def test_an_escape_does_not_spread_to_live_syntax(kind, escaped, live):
 @pytest.mark.parametrize(
     ("output", "expected"),
     [
-        ("@bob und @Katze", r"@bob und \@Katze"),
-        ("@Robert und @cat", r"@Robert und \@cat"),
-        ("@Robert und @Katze", r"\@Robert und \@Katze"),  # Either may be the escaped one.
+        ("@bob und @Katze", "@bob und &#64;Katze"),
+        ("@Robert und @cat", "@Robert und &#64;cat"),
+        ("@Robert und @Katze", "&#64;Robert und &#64;Katze"),  # Either may be the escaped one.
     ],
 )
 def test_an_escaped_sign_stays_escaped_when_its_word_changes(output, expected):
-    assert truth.translate(r"\@cat and @bob", "md", lambda _: [output]) == expected
+    assert truth.translate("&#64;cat and @bob", "html", lambda _: [output]) == expected
 
 
 @pytest.mark.parametrize("kind", ["html", "md"])

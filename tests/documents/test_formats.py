@@ -63,7 +63,7 @@ echo code
 """
 HTML = """\
 <!DOCTYPE html>
-<html lang=en><head><title>A &lt; B page</title><style>p > a {}</style>
+<html id=top><head><title>A &lt; B page</title><style>p > a {}</style>
 <script>if (a < b) x("</p>")</script></head>
 <body><nav><a href='/'>Home</a> | <a href=/b>About us</a></nav>
 <P CLASS=x title="a > b">One <b>bold <a href="?a&b">linked</a></b>
@@ -154,13 +154,6 @@ SAMPLES = {"md": MARKDOWN, "html": HTML, "srt": SRT, "vtt": VTT, "po": PO}
 HOSTILE = [functools.partial(truth.hostile, seed=seed) for seed in range(25)]
 
 
-def lines_of(text, kind):
-    calls = []
-    truth.translate(text, kind, lambda lines: calls.append(lines) or lines)
-    (lines,) = calls
-    return lines
-
-
 def answered(text, kind, answer):
     return truth.translate(text, kind, lambda lines: [answer] * len(lines))
 
@@ -177,8 +170,8 @@ def test_markdown_keeps_its_bytes():
     new = truth.translate(MARKDOWN, "md", truth.upper)
     for part in (
         "# 1. A *SMALL* GUIDE #\n",
-        '`soap`. READ [THE GUIDE](a_b.html "Title") OR [THE NOTES][the notes], SEE <https://x.org>',
-        "https://y.org/a_b AND ![a map](m.png) FIRST.[^n]\\\nIT COSTS $5, OR $x_1^2$ & ~~MORE~~",
+        '`soap`. READ [THE GUIDE](a_b.html "TITLE") OR [THE NOTES][the notes], SEE <https://x.org>',
+        "https://y.org/a_b AND ![A MAP](m.png) FIRST.[^n]\\\nIT COSTS $5, OR $x_1^2$ & ~~MORE~~",
         "> [!NOTE]\n> - [x] QUOTED AND WRAPPED  \n>   TWICE\n>   1. DEEPER\n",
         "| NAME | USE `a\\|b` |\n|:--|--:|\n| SOAP | SOAP |\n",
         '<div align="center">\n  SOME <i>WORDS</i> IN HTML\n</div>\n',
@@ -189,12 +182,12 @@ def test_markdown_keeps_its_bytes():
 
 
 def test_the_translator_gets_whole_sentences_with_marks():
-    assert lines_of(HTML, "html") == [
-        *("A < B page", "Home", "About us"),
+    assert truth.lines_of(HTML, "html") == [
+        *("A < B page", "Home", "About us", "a > b", "Map"),
         "One <g1>bold <g2>linked</g2></g1> sentence <x3/> with {x4}, {x5} and<x6/> more.",
         *("Second © item", "Ask {x1} today."),
     ]
-    assert lines_of(SRT, "srt") == [
+    assert truth.lines_of(SRT, "srt") == [
         "<g1>The police arrested the man</g1> at <g2>the door</g2>.",
         *("Where are you going?", "To the market near the river."),
         "When the rain stops, we will all go home.",
@@ -216,7 +209,7 @@ def test_prose_that_looks_like_a_mark_stays_prose():
         ("A b", "[a](http://x)", "\\[a\\](http\\://x)"),
         ("`a` or `b`", "{x1}{x2} x", "`a` `b` x"),
         ("A b", " \n", "A b"),
-        ("See [[Page]] {{ a_b }}", "[[S]] {x1} {x2}", r"\[[S]] [[Page]] {{ a_b }}"),
+        ("See [[Page]] {{ a_b }}", "[[S]] {x1} {x2}", r"\[\[S\]\] [[Page]] {{ a_b }}"),
         (":::tip\nA b\n:::", "x", ":::tip\nx\n:::"),
         ("!!! note\n    A\n    b", "x", "!!! note\n    x"),
         ("# Title {#top}", "Titel", "# Titel {#top}"),
@@ -252,7 +245,7 @@ def test_no_cue_of_a_sentence_is_left_empty(answer):
 
 def test_a_sentence_does_not_run_over_a_long_pause():
     late = SRT.replace("00:00:07,000 --> 00:00:08,000", "00:01:07,000 --> 00:01:08,000")
-    assert lines_of(late, "srt")[-2:] == ["When the rain stops,", "we will all go home."]
+    assert truth.lines_of(late, "srt")[-2:] == ["When the rain stops,", "we will all go home."]
 
 
 @pytest.mark.parametrize(

@@ -14,39 +14,17 @@ def left(text, kind, translator=truth.upper):
 
 
 @pytest.mark.parametrize(
-    ("box", "prose"),
-    [
-        (
-            '!!! tip "Be quick"\n\n    Run now.\n\n    Or walk.',
-            ["Be quick", "Run now.", "Or walk."],
-        ),
-        ("???+ note\n    Type this:\n    ```sh\n    make it\n    ```", ["Type this:"]),
-        ('=== "Bus"\n    Pay here.\n=== "Tram"\n\n    - Sit', ["Bus", "Pay here.", "Tram", "Sit"]),
-        ("!!! note\n\n    !!! tip\n\n        Look up.", ["Look up."]),
-        ("> !!! note\n>\n>     Look up.", ["Look up."]),
-        ("!!! note\n\n    ```\n    only code\n    ```", []),
-        ("```\n!!! note\n\n    An example\n```", []),
-    ],
-)
-def test_a_box_is_copied_and_its_prose_is_counted(box, prose):
-    assert left(f"one\n\n{box}\n\ntwo\n", "md") == (f"ONE\n\n{box}\n\nTWO\n", prose)
-
-
-@pytest.mark.parametrize(
-    "header", ['!!! tip "More"', '??? tip "More"', '=== "More"', ":::tip More"]
-)
-def test_a_header_stays_above_its_one_paragraph(header):
-    assert left(f"{header}\n    ask\n    me\n", "md") == (f"{header}\n    ASK ME\n", ["More"])
-
-
-@pytest.mark.parametrize(
     ("kind", "markup", "prose"),
     [
-        ("html", '<img alt="Salt &amp; oil"><input type=submit value=Go>', ["Salt & oil", "Go"]),
-        ("html", '<meta name=description content="A shop"><input value=id>', ["A shop"]),
+        ("html", '<input type=submit name=do value="Salt &amp; oil">', ["Salt & oil"]),
+        ("html", "<select><option>{{ n }} pears</select><input value=id>", ["pears"]),
+        ("html", '<my-tab label="Old maps"></my-tab>', ["Old maps"]),
         ("html", '<img alt="{{ label }}"><p translate=no><img alt=Brand></p>', []),
         ("html", "<svg><text>North</text><style>a {}</style></svg>", ["North"]),
-        ("md", '![A map](m.png "Our town") ![](n.png)', ["A map", "Our town"]),
+        ("md", '![][m]\n\n[m]: m.png "Our town"', ["Our town"]),
+        ("md", "```{note}\nMind the gap.\n```", ["Mind the gap."]),
+        ("md", ":::{note} Mind the gap\n:::", ["Mind the gap"]),
+        ("md", "*[UN]: United Nations", ["United Nations"]),
         ("html", "{1. Mind the gap.}", ["{1. Mind the gap.}"]),
         ("html", "{{ a if b else c }}", []),
         ("md", '+++\ntitle = "A page"\nslug = "page"\n+++\n', ["A page"]),

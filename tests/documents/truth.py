@@ -26,6 +26,7 @@ HOSTILE = [
 ]
 MSGFMT = shutil.which("msgfmt")
 CODE = ("code", "pre", "script", "style", "textarea", "kbd")
+SHOWN = ("alt", "title", "placeholder", "label", "abbr", "download", "aria-label")
 
 
 def copy(lines):
@@ -76,6 +77,14 @@ def translate(text, kind, translator, language="de"):
     return documents.translate(text, kind, translator, name="it", language=language)
 
 
+def lines_of(text, kind):
+    """Returns the lines that the translator is given for a document."""
+    calls = []
+    translate(text, kind, lambda lines: calls.append(lines) or lines)
+    (lines,) = calls
+    return lines
+
+
 def translate_file(input, output, encoding, translator):
     """Reads, translates and writes a document's file with the parts that `decode` uses."""
     source = DocumentFile(input, file_kinds.document_kind(input, output), encoding)
@@ -96,9 +105,15 @@ def parsed(html):
 def tree(element, words, order):
     """An element's name, attributes and children. Code is as it is, and prose is `words` of it."""
     name = str(element.tag).rpartition("}")[2]
+    prose = words
     if name in CODE or not isinstance(element.tag, str):
         words = str.split if name == "code" or name not in CODE else str
-    attributes = sorted(element.attrib.items()) if name != "meta" else []
+    values = {key: value for key, value in element.attrib.items() if not key.endswith("lang")}
+    if name == "option":
+        values.setdefault("value", " ".join("".join(element.itertext()).split()))
+    shown = (*SHOWN, "value") if values.get("type") in ("submit", "reset", "button") else SHOWN
+    values |= {key: prose(values[key]) for key in shown if key in values}
+    attributes = sorted(values.items()) if name != "meta" else []
     children = [repr(words(element.text or ""))]
     for child in element:
         children += [tree(child, words, order), repr(words(child.tail or ""))]
@@ -128,6 +143,7 @@ def check_subtitles(old, new, translator):
 
     def tags(text):
         joined = re.sub(r"</([ibu])> *\n<\1>", "", text).replace(r"\N", " ")
+        joined = re.sub(r"<c>([^<>]*)</c>", r"\1", joined)  # Without a class, it does nothing.
         return sorted(re.findall(r"</?(?:[a-zA-Z]|\d+:)[^<>]*>|\{\\", joined))
 
     def prose(text):

@@ -3,7 +3,6 @@
 It uses `html.parser`, since lxml moves misnested tags, and spoils template tags and PHP.
 """
 
-import html
 import itertools
 import re
 from html.parser import HTMLParser
@@ -13,9 +12,14 @@ from transformer.documents import templates
 
 # The content of these elements is raw text, in which a tag is not a tag.
 RAW = ("script", "style", "textarea", "title", "xmp", "iframe", "noembed", "noframes")
-# The parser must not look into a template's tag, wait for the end of an entity, or fail at
-# `<![unknown`. It must also end comments as browsers do, which is at `<!-->` and not at `-- >`.
-_MASKED = re.compile(rf"{templates.TAG}|&|(?<=<!)(?:\[|-+(?=>))|(?<=--) +(?=>)", re.DOTALL)
+# The parser must not look into a template's tag or a JSX value, wait for the end of an entity, or
+# fail at `<![unknown`. It must end comments as browsers do, which is at `<!-->` and not at `-- >`.
+_MASKED = re.compile(
+    rf"{templates.TAG}|(?<=\w=){templates.GROUP}|&|(?<=<!)(?:\[|-+(?=>))|(?<=--) +(?=>)", re.DOTALL
+)
+_ATTRIBUTE = re.compile(
+    r"""([^\s/>][^\s/>=]*+)(?:\s*+=\s*+((["']).*?\3|[^\s>]*+))?""", re.DOTALL | re.ASCII
+)
 
 
 class Token(NamedTuple):
@@ -25,8 +29,16 @@ class Token(NamedTuple):
     line: int
     column: int
     name: str = ""
-    attributes: Any = ()
     source: str = ""
+
+
+class Attribute(NamedTuple):
+    """The value of an attribute, and its place in the tag's source, which includes its quotes."""
+
+    source: str  # How the tag spells it, without quotes.
+    quote: str
+    start: int
+    stop: int
 
 
 class _Parser(HTMLParser):
@@ -36,10 +48,10 @@ class _Parser(HTMLParser):
     tokens: list[Token]
 
     def handle_starttag(self, tag: str, attrs: Any) -> None:
-        self.tokens.append(Token("start", *self.getpos(), tag, attrs))
+        self.tokens.append(Token("start", *self.getpos(), tag))
 
     def handle_startendtag(self, tag: str, attrs: Any) -> None:
-        self.tokens.append(Token("empty", *self.getpos(), tag, attrs))
+        self.tokens.append(Token("empty", *self.getpos(), tag))
 
     def handle_endtag(self, tag: str) -> None:
         self.tokens.append(Token("end", *self.getpos(), tag))
@@ -64,10 +76,15 @@ def tokens(text: str) -> list[Token]:
     return [token._replace(source=text[cuts[i] : cuts[i + 1]]) for i, token in enumerate(parsed)]
 
 
-def unmasked(value: str, token: Token) -> str:
-    """Returns the value of one of the token's attributes as a browser reads it."""
-    start = _masked(token.source).find(value)
-    return value if start < 0 else html.unescape(token.source[start : start + len(value)])
+def attributes(tag: Token) -> dict[str, Attribute]:
+    """Returns a start tag's attributes in their order. Of two with one name, the first counts."""
+    by_name: dict[str, Attribute] = {}
+    for match in _ATTRIBUTE.finditer(_masked(tag.source), len(tag.name) + 1):
+        start, stop = match.span(2) if match[2] else (match.end(), match.end())
+        quote = match[3] or ""
+        source = tag.source[start + len(quote) : stop - len(quote)]
+        by_name.setdefault(match[1].lower(), Attribute(source, quote, start, stop))
+    return by_name
 
 
 def _masked(text: str) -> str:

@@ -12,23 +12,23 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Literal, NamedTuple
 
+import regex
+
+from transformer.data.reading.text import MalformedError
 from transformer.documents import escapes
 from transformer.documents.escapes import Escapes
 from transformer.documents.transcript import Paragraph, ParagraphLog
 
 MAX_DEPTH = 100
 TOO_DEEP = f"the markup is nested more than {MAX_DEPTH} levels deep."
+# Chinese and Japanese, with their punctuation. A line break between two of these is no space.
+HAN_OR_KANA = r"[\p{scx=Han}\p{scx=Hiragana}\p{scx=Katakana}！-？]"
+_UNSPACED_BREAK = regex.compile(rf"(?<={HAN_OR_KANA})[ \t]*+\n[ \t]*+(?={HAN_OR_KANA})")
 _MARK = re.compile(r"(</?g\d+>|\{x\d+\}|<x\d+/>)", re.IGNORECASE)
 _OUTERMOST = re.compile(r"(<(g\d+)>)(.*?)</\2>|(\{x\d+\}|<x\d+/>)")
 _SPACE = re.compile(r"[ \0-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufffe\uffff]+")
 
-
-class MalformedError(Exception):
-    """Says what is wrong with a document, and in which line if that is known."""
-
-    def __init__(self, message: str, line: int | None = None) -> None:
-        super().__init__(message)
-        self.line = line
+Role = Literal["text", "translated", "open", "close", "placeholder", "standalone", "boundary"]
 
 
 class Piece(NamedTuple):
@@ -42,20 +42,28 @@ class Piece(NamedTuple):
     boundary: Markup that no sentence runs across, such as <p> or {% else %}.
     """
 
-    role: Literal["text", "translated", "open", "close", "placeholder", "standalone", "boundary"]
+    role: Role
     source: str  # How the document spells it.
     text: str = ""  # The unescaped prose, for the roles "text" and "translated".
     name: str = ""  # Tags pair by name. A link is "a", and a line break "br".
     is_fixed: bool = False  # If any piece is fixed, the sentence's markup keeps its order.
     tokens: tuple[Any, ...] = ()  # The Markdown parser's tokens for it.
     has_prose: bool = False  # Whether the markup holds prose, as an ICU plural does.
-    labels: tuple[str, ...] = ()  # The prose that markup shows apart from the text, such as `alt`.
+    labels: tuple[str, ...] = ()  # Untranslated prose that markup shows, such as a wiki link's.
+    is_control: bool = False  # Whether it opens a button or the like, whose text may stand alone.
     escapes: Escapes = {}  # The characters of `text` that are spelled as escapes.
 
 
 def plain(text: str) -> Piece:
     """Returns a piece of text that is spelled as it reads."""
     return Piece("text", text, text)
+
+
+def merged(pieces: list[Piece], role: Role) -> Piece:
+    """Returns one piece, without any text, that is spelled as all of these are."""
+    tokens = tuple(token for piece in pieces for token in piece.tokens)
+    labels = tuple(label for piece in pieces for label in piece.labels)
+    return Piece(role, written(pieces, str), tokens=tokens, labels=labels)
 
 
 def written(pieces: Iterable[Piece], escape: Callable[[str], str]) -> str:
@@ -113,8 +121,8 @@ def _text(pieces: Iterable[Piece]) -> str:
 def _translate_passage(pieces: list[Piece], paragraph_log: ParagraphLog) -> list[Piece]:
     """Translates the pieces between two boundaries.
 
-    A pair of tags around the whole passage is kept from the model, and the links of a menu are
-    translated one by one.
+    A pair of tags around the whole passage is kept from the model, and the links of a menu or the
+    labels and buttons of a form are translated one by one.
     """
     pieces, pair_ends = _paired(pieces)
     has_letters = (any(map(str.isalpha, piece.text)) for piece in pieces)
@@ -133,8 +141,10 @@ def _translate_passage(pieces: list[Piece], paragraph_log: ParagraphLog) -> list
             cuts.append(pair_ends.get(cuts[-1], cuts[-1]) + 1)
         parts = list(itertools.pairwise(cuts))  # Each is one piece, or an outermost pair.
         openers = [pieces[first] for first, end in parts if has_text(first, end)]
-        is_one_pair_or_menu = len(openers) == 1 or all(piece.name == "a" for piece in openers)
-        if not (openers[0].role == "open" and is_one_pair_or_menu):
+        is_menu = all(piece.name == "a" for piece in openers)
+        is_form = any(piece.is_control for piece in openers)
+        has_only_pairs = all(piece.role == "open" for piece in openers)
+        if not (has_only_pairs and (len(openers) == 1 or is_menu or is_form)):
             return _translate_inside_edges(pieces[start:stop], paragraph_log)
         result = []
         for first, end in parts:
@@ -191,7 +201,14 @@ def _paired(pieces: list[Piece]) -> tuple[list[Piece], dict[int, int]]:
 
 def _readable(pieces: list[Piece]) -> str:
     """Returns the pieces for a person to read: the text unescaped, and the markup as it is."""
-    return _SPACE.sub(" ", "".join(piece.text or piece.source for piece in pieces)).strip(" ")
+    parts = (piece.text if piece.role == "text" else piece.text or piece.source for piece in pieces)
+    return _one_line("".join(parts))
+
+
+def _one_line(text: str) -> str:
+    if "\n" in text:
+        text = _UNSPACED_BREAK.sub("", text)
+    return _SPACE.sub(" ", text).strip(" ")
 
 
 def _translate_line(pieces: list[Piece], paragraph_log: ParagraphLog) -> list[Piece]:
@@ -275,7 +292,7 @@ def _encoded(pieces: list[Piece]) -> tuple[str, dict[str, Piece]]:
             closing_marks.append(mark.replace("<", "</"))
         marks[mark] = piece
         line.append(f" {mark} " if piece.name == "br" else mark)
-    return _SPACE.sub(" ", "".join(line)).strip(" "), marks
+    return _one_line("".join(line)), marks
 
 
 def _with_joined_texts(pieces: list[Piece]) -> Iterator[Piece]:

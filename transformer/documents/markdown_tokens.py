@@ -4,27 +4,19 @@ import functools
 import re
 from typing import Any, Literal
 
-from transformer.documents import boxes, escapes, html_tokens, hypertext, inline, templates
+from transformer.documents import (
+    dialect_blocks,
+    dialect_spans,
+    escapes,
+    html_pieces,
+    html_tokens,
+    inline,
+)
+from transformer.documents.html_pieces import PieceCollector
 from transformer.documents.inline import MalformedError, Piece
 
-_TEMPLATE = re.compile(  # What site generators read:
-    f"{templates.TAG}|{templates.BRACES}"  # their tags and anchors,
-    + rf"|^(?::::|{boxes.HEADER}).*|^: +"  # the start of a box or a definition,
-    + r"|!?\[\[[^][\n*`<]{1,200}\]\](?![(\[:])"  # a wiki's link,
-    + r"|\\\((?=\w\\\)|[^()\n]{0,200}[=+^_{]|\\\w).{1,200}?\\\)",  # and a formula.
-    re.MULTILINE,
-)
-_CODE_BLOCK = re.compile(  # The code blocks of Jekyll, Hugo and mkdocstrings.
-    r"(?m)^ *\{(?:%-?|\{<) *highlight\b.*(?:\n(?! *(?:```|~~~)|.*\{[{%].? *highlight).*)*?"
-    r"\n *\{(?:%-? *end|\{< */ *)highlight\b.*|^::: \w+(?:\.\w+)+(?:\n  .*)+"
-)
 _FORMULA_END = re.compile(r"\$\$[ \t]*+(?:\([^()\n]*+\)[ \t]*+)?\n|\n[ \t]*+\n")
 _SPARE_STEPS = 10_000  # The parser may take these, and one for each character.
-
-
-def without_code(source: str) -> str:
-    """Returns the source with blank lines for the blocks of code that CommonMark does not know."""
-    return _CODE_BLOCK.sub(lambda block: "\n" * block[0].count("\n"), source)
 
 
 def blocks(source: str, env: dict[str, Any]) -> list[Any]:
@@ -42,60 +34,66 @@ def as_html(tokens: Any) -> str:
     return _parser().renderer.renderInline(tokens, _parser().options, {}).replace("/>\n", "/>")
 
 
-def pieces(tokens: list[Any], opened: list[hypertext.Element]) -> list[Piece]:
-    """Returns the pieces of a paragraph that lies inside the HTML elements `opened`."""
-    collector, rest = hypertext.PieceCollector(opened), iter(tokens)
+def pieces(tokens: list[Any], collector: PieceCollector) -> list[Piece]:
+    """Returns the pieces of a paragraph. The `collector` knows the HTML elements around it."""
+    rest, open_signs = iter(tokens), set[str]()
     for token in rest:
         if token.level > inline.MAX_DEPTH:
             raise MalformedError(inline.TOO_DEEP)
         if token.type == "html_inline":
-            tag = html_tokens.tokens(token.content)[0]
-            kind = tag.kind if tag.name else "comment"
-            tag, was_open = tag._replace(kind=kind, source=token.content), collector.opened[:]
-            collector.read(tag, (token,))
-            last = collector.pieces[-1]
-            is_branch = any(element.is_branch for element in was_open[-1:] + collector.opened[-1:])
-            is_hidden = any(element.is_hidden for element in collector.opened)
-            if last.role == "boundary" and not (
-                is_hidden or is_branch or hypertext.is_directive(tag)
-            ):
-                # An unknown tag does not end its sentence, as in "Hi <name>".
-                collector.pieces[-1] = last._replace(role="standalone", is_fixed=True)
+            _read_tag(token, collector)
         elif token.markup == "autolink":
             link = (token, next(rest), next(rest))
             source = link[2].meta.get("source", link[1].content)
             name = "" if source[0] == "<" else "address"
             collector.add(Piece("placeholder", source, name=name, tokens=link))
         elif token.type == "softbreak":
-            collector.add(Piece("text", token.meta["source"], " "))
+            collector.add(Piece("text", token.meta["source"], "\n"))
+        elif token.type == "text":
+            begins_line = (
+                not collector.pieces or collector.pieces[-1].source.rstrip(" \t")[-1:] == "\n"
+            )
+            for piece in dialect_spans.split(token.content, begins_line, open_signs):
+                collector.add(piece._replace(tokens=(token.copy(content=piece.source),)))
         else:
             collector.add(_piece(token)._replace(tokens=(token,)))
-    return collector.pieces
+    return dialect_spans.with_braces_attached(collector.take())
+
+
+def _read_tag(token: Any, collector: PieceCollector) -> None:
+    """Adds the piece for a tag or a comment, and gives its token the translated attributes."""
+    tag = html_tokens.tokens(token.content)[0]
+    tag = tag._replace(kind=tag.kind if tag.name else "comment", source=token.content)
+    outer = collector.parent
+    collector.read(tag, (token,))
+    last = collector.pieces[-1]
+    if tag.kind in ("start", "empty") and last.source != token.content:
+        token.content, token.meta["is_translated"] = last.source, True
+    is_apart = any(
+        element.is_apart or element.is_hidden or element.name in ("select", "option")
+        for element in (outer, collector.parent)
+    )
+    if last.role == "boundary" and not (is_apart or html_pieces.is_directive(tag)):
+        # An unknown tag does not end its sentence, as in "Hi <name>".
+        collector.pieces[-1] = last._replace(role="standalone", is_fixed=True)
 
 
 def _piece(token: Any) -> Piece:
     """Returns the piece for one of the parser's inline tokens."""
     source = token.meta.get("source", token.markup)
-    if token.type in ("text", "text_special"):
+    if token.type == "text_special":
         is_escaped = token.content in escapes.SIGNS and source not in ("", token.content)
         spellings = {0: source} if is_escaped else {}
         return Piece("text", source or token.content, token.content, escapes=spellings)
     if token.type == "hardbreak":
         return Piece("standalone", "\\\n" if "\\" in source else "  \n", name="br")
     if token.type == "template":
-        if re.match(f":|{boxes.HEADER}", source):
-            return Piece("boundary", source, labels=(boxes.title(source),))
-        if source[0] in "${}<":
-            return templates.piece(source)
-        if source.startswith("[[") and ("|" in source or templates.is_prose(source)):
-            return Piece("placeholder", source, labels=(source[2:-2].rpartition("|")[2],))
-        return Piece("placeholder", source)
-    labels = (token.content if token.type == "image" else "", token.attrs.get("title", ""))
+        return dialect_spans.enclosed(source)
     if token.nesting:
         name = "a" if token.tag == "a" else "_" + token.tag
         role: Literal["open", "close"] = "open" if token.nesting > 0 else "close"
-        return Piece(role, source or "[", name=name, labels=labels)
-    return Piece("placeholder", source, labels=labels)
+        return Piece(role, source or "[", name=name)
+    return Piece("placeholder", source)
 
 
 @functools.cache
@@ -111,8 +109,9 @@ def _parser() -> Any:
     parser.use(dollarmath_plugin, double_inline=True, **strict)
     parser.validateLink, parser.normalizeLinkText = lambda _: True, str
     parser.inline.ruler.before("escape", "template", _template_rule)
-    parser.inline.add_terminator_char("?")  # Or the rule for text would take the start of a box.
-    parser.block.ruler.before("table", "box", boxes.rule, {"alt": ["paragraph"]})
+    parser.inline.ruler.before("escape", "word", _word_rule)
+    parser.inline.ruler.after("html_inline", "jsx", _jsx_rule)
+    parser.block.ruler.before("table", "dialect", dialect_blocks.rule, {"alt": ["paragraph"]})
     scanning = ["paragraph", "reference", "blockquote", "list"]
     first = parser.block.ruler.get_active_rules()[0]
     parser.block.ruler.before(first, "effort", _limit_effort, {"alt": scanning})
@@ -160,12 +159,19 @@ def _record_source(rule: Any, state: Any, silent: bool) -> bool:
     return matched
 
 
-def _template_rule(state: Any, silent: bool) -> bool:
-    """An inline rule that makes one token of the syntax of a site generator."""
-    match = _TEMPLATE.match(state.src, state.pos, state.posMax)
+def _token_rule(pattern: re.Pattern[str], token_type: str, state: Any, silent: bool) -> bool:
+    """An inline rule that makes one token of a pattern's match. Text joins the text around it."""
+    match = pattern.match(state.src, state.pos, state.posMax)
     if not match:
         return False
-    if not silent:
-        state.push("template", "", 0).content = match[0]
+    if not silent and token_type == "text":
+        state.pending += match[0]
+    elif not silent:
+        state.push(token_type, "", 0).content = match[0]
     state.pos = match.end()
     return True
+
+
+_template_rule = functools.partial(_token_rule, dialect_spans.ENCLOSED, "template")
+_word_rule = functools.partial(_token_rule, dialect_spans.PART_OF_WORD, "text")
+_jsx_rule = functools.partial(_token_rule, dialect_spans.JSX_TAG, "html_inline")

@@ -17,10 +17,10 @@ TAG = (
     r"\{\{[^{}\n]*+\}\}|\{%[^%\n]*+%\}"
     r"|<%(?s:(?!<%).)*?%>|<\?\s(?s:(?!<\?).)*?\?>|<\?(?:php|=)(?s:.*?)(?:\?>|\Z)"
 )
-_GROUP = r"\{[^{}`]*+\}"
+GROUP = r"\{[^{}`]*+\}"
 for _ in range(4):  # Groups nest, as in {n, plural, one {a dog} other {{n} dogs}}.
-    _GROUP = rf"\{{(?:[^{{}}`]++|{_GROUP})*+\}}"
-BRACES = rf"\$?{_GROUP}|[{{}}]"
+    GROUP = rf"\{{(?:[^{{}}`]++|{GROUP})*+\}}"
+BRACES = rf"\$?{GROUP}|[{{}}]"
 _MARKUP = re.compile(f"({TAG}|{BRACES})")
 # An ICU message, a choice of Java's MessageFormat, or a selector of Fluent.
 BRANCHES = re.compile(r"\{\s*+[$\w.-]++\s*+(?:,\s*+(?:plural|select(?:ordinal)?|choice)\s*+,|->)")
@@ -40,7 +40,10 @@ _PRINTING_STATEMENT = re.compile(
     r"|(?:\{%-?|\{\{[<%])\s*+(?:trans|translate|t|url|static|now|echo|link|ref|relref|param)\s"
 )
 # A comment, or the attributes of a Markdown element, such as {#anchor} and {: .class}.
-_INVISIBLE = re.compile(r"\{\{!|\{\{-? ?/\*|<%(?:#|--)|\{#(?!(?:if|each|await|key)\s)|\{: *[.#]")
+_INVISIBLE = re.compile(
+    r"\{\{!|\{\{-? ?/\*|\{/\*|<%(?:#|--)|\{#(?!(?:if|each|await|key)\s)"
+    r"|\{(?:: *+| ++)[.#]|\{\.[a-zA-Z]|\{-\}"
+)
 
 _WORD = r"\p{L}[\p{L}\p{M}]*+"
 _PROSE = regex.compile(
