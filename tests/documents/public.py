@@ -55,12 +55,32 @@ def rendered(markdown):
     return cmarkgfm.markdown_to_html_with_extensions(markdown, options, extensions)
 
 
+def parsed(page):
+    """Returns the page as html5lib reads it, with only the base text of ruby."""
+
+    def flatten(parent):
+        for child in list(parent):
+            flatten(child)
+            if child.tag in ("rt", "rp", "rtc") or (child.tag in ("ruby", "rb") and not len(child)):
+                text = (child.text or "" if child.tag in ("ruby", "rb") else "") + (
+                    child.tail or ""
+                )
+                if index := list(parent).index(child):
+                    parent[index - 1].tail = (parent[index - 1].tail or "") + text
+                else:
+                    parent.text = (parent.text or "") + text
+                parent.remove(child)
+        return parent
+
+    return flatten(html5lib.parse(page, namespaceHTMLElements=False))
+
+
 def check(group, text, kind, translator):
     if kind == "md" and group != "CommonMark":
         new = truth.translate(text, kind, translator)
-        truth.check_html(rendered(text), rendered(new), translator, html5lib.parse)
+        truth.check_html(rendered(text), rendered(new), translator, parsed)
     elif kind == "html":
-        truth.check_html(text, truth.translate(text, kind, translator), translator, html5lib.parse)
+        truth.check_html(text, truth.translate(text, kind, translator), translator, parsed)
     else:
         new = truth.check(text, kind, translator)
         if kind == "po" and not truth.msgfmt_errors(text, "--use-fuzzy"):

@@ -102,10 +102,10 @@ def parsed(html):
     return lxml.html.document_fromstring(b"<html>" + html.encode(), parser)
 
 
-def tree(element, words, order):
+def tree(element, words, order, prose=None):
     """An element's name, attributes and children. Code is as it is, and prose is `words` of it."""
     name = str(element.tag).rpartition("}")[2]
-    prose = words
+    prose = prose or words  # Attributes are prose in code too.
     if name in CODE or not isinstance(element.tag, str):
         words = str.split if name == "code" or name not in CODE else str
     values = {key: value for key, value in element.attrib.items() if not key.endswith("lang")}
@@ -116,7 +116,7 @@ def tree(element, words, order):
     attributes = sorted(values.items()) if name != "meta" else []
     children = [repr(words(element.text or ""))]
     for child in element:
-        children += [tree(child, words, order), repr(words(child.tail or ""))]
+        children += [tree(child, words, order, prose), repr(words(child.tail or ""))]
     return f"<{name} {attributes} {' '.join(order(x for x in children if x != 'None'))}>"
 
 

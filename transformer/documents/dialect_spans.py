@@ -24,7 +24,9 @@ ENCLOSED = re.compile(
 # CommonMark would cut a word at a subscript or a command of TeX.
 PART_OF_WORD = re.compile(r"(?<=[^\W_])~[^\W_]{1,9}~(?!~)|\\(?=[a-zA-Z])")
 # A tag with an expression, as in <Tabs values={[1, 2]}>, is no HTML to CommonMark.
-JSX_TAG = re.compile(rf"""<[a-zA-Z][\w.]*+\s(?:{templates.GROUP}|"[^"]*+"|'[^']*+'|[^<>{{"'])*+>""")
+JSX_TAG = re.compile(
+    rf"""<[a-zA-Z][\w.]*+\s(?=[^<>{{]*+\{{)(?:{templates.GROUP}|"[^"]*+"|'[^']*+'|[^<>{{"'])*+>"""
+)
 
 _LETTER = r"[\p{Latin}\p{Greek}\p{Cyrillic}\d_]"
 _SIGN = r"(?:[~=+|\\@\#]|\^(?!\[)|::)"
@@ -75,13 +77,22 @@ def split(text: str, begins_line: bool, open_signs: set[str]) -> Iterator[Piece]
             open_signs ^= {source}
             yield Piece("open" if source in open_signs else "close", source, name=source)
         elif match["opening"] or match["closing"]:
-            yield Piece("open" if match["opening"] else "close", source, name="[")
+            yield _bracket(match, begins_line)
         elif _BLOCK_ID.fullmatch(source) and copied_to == len(text):
             yield Piece("standalone", source)
         else:
             has_prose = source.startswith("++") and templates.is_prose(source)
             yield Piece("placeholder", source, has_prose=has_prose)
     yield inline.plain(text[copied_to:])
+
+
+def _bracket(match: regex.Match[str], begins_line: bool) -> Piece:
+    """Returns a bracket as half of a pair, unless a space parts it from what it encloses."""
+    text, (start, stop) = match.string, match.span()
+    inside = text[stop : stop + 1] if match["opening"] else text[max(start - 1, 0) : start]
+    if inside.isspace() or (match["closing"] and begins_line and start == 0):
+        return Piece("standalone", match[0], is_fixed=True)
+    return Piece("open" if match["opening"] else "close", match[0], name="[")
 
 
 def with_braces_attached(pieces: list[Piece]) -> list[Piece]:
