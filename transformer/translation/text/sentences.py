@@ -7,14 +7,25 @@ import re
 
 import regex
 
+from transformer.translation.text import thai
+
 _POSSIBLE_END = regex.compile(r"[\p{Sentence_Terminal}…]\W{0,40}\w")
 _ASCII_END = re.compile(r"[.!?]\W{0,40}\w")  # It finds the same in ASCII, and sooner.
 # These end no sentence, even if the library says so: a known abbreviation, a word without a vowel,
-# an initial, and anything inside an open bracket.
+# an initial, a Thai abbreviation, and anything inside an open bracket.
 _NO_END = regex.compile(
     r"(?i:\b(?:approx|al|e\.g|i\.e))\.$|(?<!\w)[b-df-hj-np-tv-xzčřšžB-DF-HJ-NP-TV-XZ]+(?<!\p{Lu}{2})\.$"
-    r"|(?<!\S)(?!I\.)(?:\p{Lu}\.)+$|\([^()]*$"
+    r"|(?<!\S)(?!I\.)(?:\p{Lu}\.)+$|(?:[ก-ฮ]|(?<!\p{Thai}))[ก-ฮ]\.$|\([^()]*$"
 )
+# Many languages write "3." for "3rd". A longer number or a date is one after a German article.
+_ORDINAL = re.compile(
+    r"(?:(?<!\S)|\.[-–/])\d\d?\.$"
+    r"|(?i:\b(?:d(?:er|ie|as|e[mns])|[ai]m|vom|zu[mr]|beim"
+    r"|(?:[dms]?ein|ihr|unser|eue?r|jed)(?:e[mnrs]?)?))"
+    r" (?:\d{3,4}|\d\d?\.\d\d?|[IVX]+)\.$"
+)
+# These German words have a capital only at the start of a sentence.
+_GERMAN_OPENING = re.compile(r"(?:D(?:er|ie|as|ann|anach|ort|och)|Eine?|E[rs]|Wir|Ich|Aber)\s")
 # A tab ends a sentence, unless it follows a comma or precedes a small letter.
 _BREAK = regex.compile(r"(?<![,\s]) *+\t\s*+(?!\p{Ll})")
 _QUOTE = re.compile(r"[\"“”„«»「」『』]|(?<!\w)['‘’‚]|['‘’](?!\w)")
@@ -26,6 +37,13 @@ def split(line: str, language: str | None = None) -> list[str]:
         cells = [cell for cell in _BREAK.split(line) if cell.strip()]
         if len(cells) > 1:
             return [sentence for cell in cells for sentence in split(cell, language)]
+    sentences = _split_at_punctuation(line, language)
+    if thai.PRESENT.search(line):
+        return [part for sentence in sentences for part in thai.split(sentence)]
+    return sentences
+
+
+def _split_at_punctuation(line: str, language: str | None) -> list[str]:
     if not (_ASCII_END if line.isascii() else _POSSIBLE_END).search(line):
         return [line.strip()]
     import sentencex
@@ -80,8 +98,11 @@ def _continues(line: str, end: int, start: int, code: str | None) -> bool:
         return True  # A time zone follows.
     if between.strip() and before[-1] in "?!" and re.fullmatch(r"\w+ \w+\.", after):
         return True  # As in: "Why?" Al asked.
-    # Many languages write "3." for "3rd".
-    return code != "en" and bool(re.search(r"(?<!\S)\d\d?\.$", before))
+    if before.endswith(".") and not between and thai.PRESENT.match(first):
+        return True  # It is the middle of an abbreviation.
+    if first == "(" and re.search(r"\d\.\d\d?\.$", before):  # As in: 4.11. (Monday)
+        return True
+    return code != "en" and bool(_ORDINAL.search(before)) and not _GERMAN_OPENING.match(after)
 
 
 def _cut_between(line: str, end: int, start: int) -> int | None:
