@@ -46,7 +46,9 @@ _SYNTAX = regex.compile(
     regex.VERBOSE,
 )
 # What begins a definition, a line of verse, or an item of one of Pandoc's lists.
-_LINE_MARKER = re.compile(r"(?:[:~|]|#\.|\(@[\w-]*+\)|\(?(?:[a-z]|[ivx]{2,4})\)|[a-z]\.) ++")
+_LINE_MARKER = re.compile(
+    r"(?:[:~|]|\(@[\w-]*+\)|\(?(?:[#a-z]|[ivx]{2,4}|[IVX]{2,4})[.)]|\(?[A-Z](?:\)|\. )) ++"
+)
 _BLOCK_ID = re.compile(r"\^[\w-]++")  # Obsidian's, which must stay at the end of its paragraph.
 
 

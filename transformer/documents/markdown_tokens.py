@@ -111,7 +111,9 @@ def _parser() -> Any:
     parser.inline.ruler.before("escape", "template", _template_rule)
     parser.inline.ruler.before("escape", "word", _word_rule)
     parser.inline.ruler.after("html_inline", "jsx", _jsx_rule)
-    parser.block.ruler.before("table", "dialect", dialect_blocks.rule, {"alt": ["paragraph"]})
+    parser.block.ruler.before(
+        "table", "dialect", dialect_blocks.rule, {"alt": ["paragraph", "blockquote"]}
+    )
     scanning = ["paragraph", "reference", "blockquote", "list"]
     first = parser.block.ruler.get_active_rules()[0]
     parser.block.ruler.before(first, "effort", _limit_effort, {"alt": scanning})
