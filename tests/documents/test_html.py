@@ -5,8 +5,6 @@ import functools
 import pytest
 
 from tests.documents import truth
-from transformer.documents import hypertext
-from transformer.documents.transcript import ParagraphLog
 
 
 def upper(page):
@@ -102,7 +100,7 @@ def test_translate_is_inherited_until_its_element_ends(page, expected):
     ],
 )
 def test_lang_and_dir_follow_the_target(page, language, expected):
-    assert hypertext.rewrite(page, ParagraphLog({}), language) == (expected or page)
+    assert truth.translate(page, "html", truth.copy, language) == (expected or page)
 
 
 @pytest.mark.parametrize(

@@ -7,15 +7,14 @@ Each format has a function `rewrite`, which copies a document and takes its tran
 import contextlib
 import functools
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import NamedTuple
 
-from transformer.data.reading.text import MalformedError, check_size
+from transformer.data.reading.text import MalformedError, check_size, naming_faults
 from transformer.documents import (
     filling,
     gettext_po,
     hypertext,
-    inline,
     markdown,
     subtitles,
     xliff_files,
@@ -104,15 +103,6 @@ def check(text: str, kind: str, name: str) -> None:
         _rewriter(format, None)(_normalised(text), ParagraphLog({}))
 
 
-@contextlib.contextmanager
-def naming_faults(name: str) -> Iterator[None]:
-    try:
-        yield
-    except (MalformedError, inline.MalformedError) as error:
-        place = f"{name}, line {error.line}" if error.line else name
-        raise InputError(f"{place}: {error}") from None
-
-
 def _checked_format(text: str, kind: str, name: str) -> str:
     format = _format_of(kind)
     if format is None:
@@ -132,8 +122,8 @@ def _normalised(text: str) -> str:
 
 def _rewriter(format: str, language: str | None) -> Callable[[str, ParagraphLog], str]:
     rewriters: dict[str, Callable[[str, ParagraphLog], str]] = {
-        "md": markdown.rewrite,
-        "html": hypertext.rewrite,
+        "md": functools.partial(markdown.rewrite, language=language),
+        "html": functools.partial(hypertext.rewrite, language=language),
         "srt": functools.partial(subtitles.rewrite, kind="srt"),
         "vtt": functools.partial(subtitles.rewrite, kind="vtt"),
         "po": functools.partial(gettext_po.rewrite, language=language),
