@@ -71,9 +71,7 @@ def test_prose_that_resembles_code_is_not_refused(line):
 
 
 def test_a_table_of_a_document_has_a_row_for_each_paragraph(decode, tmp_path):
-    page = (
-        f"<h1>{DOG}</h1><script>a()</script>\n<p>The <b>dog</b>\nsleeps.<p>{DOG}<svg><text>A cat"
-    )
+    page = f"<h1>{DOG}</h1><script>a()</script>\n<p>The <b>dog</b>\nsleeps.<p>{DOG}<svg><text>A cat"
     code, out, err = decode("a.html", page.replace("<svg", "<p><svg"), "--format=jsonl")
     rows = list(map(json.loads, out.splitlines()))
     assert [(row["paragraph"], row["source"], row["text"], row["doubts"]) for row in rows] == [
