@@ -144,6 +144,9 @@ def test_only_text_in_the_source_language_goes_through_the_model(server, format,
 
 
 MASTODON_ITEMS = [
+    '<a href="https://m.example/tags/cat" class="mention hashtag" rel="tag">#<span>cat</span></a>',
+    '<span class="h-card"><a href="https://m.example/@bird" class="u-url mention">'
+    "@<span>bird</span></a></span>",
     '<a href="https://www.example.org/the/old/man/sees/a/small/cow" rel="nofollow noopener">'
     '<span class="invisible">https://www.</span><span class="ellipsis">'
     'example.org/the/old/man/sees/a</span><span class="invisible">/small/cow</span></a>',
@@ -151,7 +154,7 @@ MASTODON_ITEMS = [
 ]
 
 
-@pytest.mark.parametrize("item", MASTODON_ITEMS, ids=["link", "emoji"])
+@pytest.mark.parametrize("item", MASTODON_ITEMS, ids=["hashtag", "mention", "link", "emoji"])
 def test_mastodons_posts_keep_their_hashtags_mentions_and_links(server, item):
     targets = {language["code"]: language["targets"] for language in listed(server)}
     assert {"pt-BR", "zh-TW"} <= set(targets["en"])
