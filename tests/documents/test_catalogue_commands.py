@@ -70,3 +70,11 @@ def test_a_filled_catalogue_is_scored_entry_by_entry(cli, tmp_path):
     flags = ("--reference", tmp_path / "de.po", "--format", "json")
     [row] = json.loads(cli("evaluate", *flags, tmp_path / "filled.po")[1])
     assert row["chrf"] == 100
+
+
+def test_two_catalogues_are_not_paired_by_position(cli, trained_run, tmp_path):
+    first, second = tmp_path / "a.po", tmp_path / "b.po"
+    first.write_text(po((DOG, HUND), (SLEEPS, SCHLAEFT)), encoding="utf-8")
+    second.write_text(po((SLEEPS, SCHLAEFT), (DOG, HUND)), encoding="utf-8")
+    code, _, error = cli("decode", "--model", trained_run, "--input", first, "--reference", second)
+    assert code and f"give {second} for both" in error

@@ -108,6 +108,11 @@ class InputReader:
         has_suffix = tables.suffix(target) in tables.SUFFIXES and options.delimiter != "none"
         is_table = has_suffix or self._is_catalogue(target)
         if not ((is_table or options.target_column) and is_same_file(source, target)):
+            if self._is_catalogue(source) and self._is_catalogue(target):
+                raise InputError(
+                    f"{source} and {target} are two catalogues, whose entries need not correspond. "
+                    f"A catalogue holds both sides, so give {target} for both."
+                )
             return self.lines(source, "source"), self.lines(target, "target")
         table = self._table(target, ("source", "target"))
         return _column(table, 0), _column(table, 1)
