@@ -94,7 +94,7 @@ def _branches(message: str) -> set[str]:
     """Returns the stretches of prose directly inside the branches of an ICU message."""
     options = (part.get("options", {}) for part in icu_parts(message) or [])
     nodes = (node for branches in options for branch in branches.values() for node in branch)
-    return {node for node in nodes if isinstance(node, str) and len(node.split()) > 1}
+    return {node for node in nodes if isinstance(node, str) and re.search("[a-z]{3}", node)}
 
 
 def _entries(path: Path) -> list[Any]:
