@@ -239,7 +239,7 @@ def test_the_words_for_numbers_share_no_cache_with_babels_locales():
     words = {word for word, meaning in number_words._all_meanings() if meaning[0] == "pl"}
     assert "miliony" in words and "m01" not in words
     assert babel.Locale("sw").plural_form(1) == "one"
-    assert babel.localedata.load("sw") != number_words._own_data("sw")
+    assert babel.Locale("ceb").months["format"]["narrow"][1]  # It is inherited.
 
 
 def test_a_sentence_well_past_the_trained_lengths_is_split():

@@ -5,6 +5,7 @@ Babel has that data: "350万", "milioni 5", "40 feet" and "50 euros" are among i
 
 import collections
 import functools
+import importlib.util
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -75,11 +76,10 @@ def meanings() -> Mapping[str, list[Meaning]]:
 
 def _all_meanings() -> Iterator[tuple[str, Meaning]]:
     """Yields each word with one of its meanings, in every language."""
-    from babel import localedata
-
+    localedata = _unshared_locale_loader()
     for language in localedata.locale_identifiers():
         if "_" not in language and language != "root":
-            locale = _own_data(language)
+            locale = localedata.load(language, merge_inherited=False)
             yield from _multipliers(language, locale)
             yield from _units(language, locale)
             yield from _currencies(language, locale)
@@ -92,20 +92,16 @@ def _all_meanings() -> Iterator[tuple[str, Meaning]]:
         yield word, Meaning("en", False, 0, unit)
 
 
-def _own_data(language: str) -> Mapping[str, Any]:
-    """Returns Babel's data for a language, without what it inherits from the root locale.
+def _unshared_locale_loader() -> Any:
+    """Returns a second instance of the module `babel.localedata`, which has a cache of its own.
 
-    Babel has one cache for the data with and without that, so this goes past the cache.
+    Babel has one cache for locales with and without what they inherit, so each spoils the other.
     """
-    from babel import localedata
-
-    with localedata._cache_lock:
-        cached = localedata._cache.pop(language, None)
-        data = localedata.load(language, merge_inherited=False)
-        localedata._cache.pop(language, None)
-        if cached:
-            localedata._cache[language] = cached
-    return data
+    spec = importlib.util.find_spec("babel.localedata")
+    assert spec and spec.loader
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
 
 
 def _multipliers(language: str, locale: Mapping[str, Any]) -> Iterator[tuple[str, Meaning]]:
