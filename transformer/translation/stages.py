@@ -73,6 +73,7 @@ STAGES: list[Stage] = [
     LazyStage("memory.lookup:guide_by_near_matches", _has_memory),
     # These find, check and repair the hypotheses of each part.
     searching.search,
+    LazyStage("text.retrying:retry_without_punctuation", _has_text_rules),
     LazyStage("text.retrying:retry_spans", _has_text_rules),
     LazyStage("text.retrying:retry_numbers", _has_text_rules),
     searching.retry_unknown_tokens,

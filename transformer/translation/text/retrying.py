@@ -1,21 +1,36 @@
-"""The stages that search again where an output has lost a protected span or changed a number.
+"""The stages that search again where an output has lost its words, a span or a number.
 
 The model's words are never patched around other digits. It translates the sentence anew with an
 easier number, and only where it copies that does the real one take its place.
 """
 
 import contextlib
+import re
 from collections.abc import Callable, Mapping, Sequence
 
 from transformer.errors import InputError
 from transformer.translation import searching, tokenising
 from transformer.translation.job import Job
 from transformer.translation.lines import Line, Part, Position, parts_where, with_some_parts
+from transformer.translation.results import Hypothesis
 from transformer.translation.text import number_comparison, numbers, placeholders, repeats, spans
 
-# Returns a part with other placeholders for a new attempt, or None if it needs none.
+# Returns a part as the model is to read it in a new attempt, or None if it needs none.
 Rewrite = Callable[[Part, Job], Part | None]
 _NO_DIFFERENCES = number_comparison.Differences()
+_FINAL_PUNCTUATION = re.compile(r"(?<=\w)[ .…:!?]+\Z")
+
+
+def retry_without_punctuation(lines: list[Line], job: Job) -> list[Line]:
+    """Searches again where a label such as "Open..." has come out as nothing but its ending."""
+    parts = parts_where(_has_lost_all_words, lines)
+    mended = {}
+    for position, attempt in _attempts(parts, _without_final_punctuation, job).items():
+        if not _has_lost_all_words(attempt):
+            ending = parts[position].text.removeprefix(attempt.text)
+            hypotheses = [_with_ending(each, ending, job) for each in attempt.hypotheses]
+            mended[position] = parts[position].with_hypotheses(hypotheses)
+    return with_some_parts(lines, mended)
 
 
 def retry_spans(lines: list[Line], job: Job) -> list[Line]:
@@ -42,6 +57,21 @@ def retry_numbers(lines: list[Line], job: Job) -> list[Line]:
         if _is_better(attempt, parts[position], job)
     }
     return with_some_parts(lines, better)
+
+
+def _has_lost_all_words(part: Part) -> bool:
+    return bool(part.rules and part.request and not any(map(str.isalnum, part.hypotheses[0].text)))
+
+
+def _without_final_punctuation(part: Part, job: Job) -> Part | None:
+    text = _FINAL_PUNCTUATION.sub("", part.text)
+    return part._replace(text=text) if text != part.text else None
+
+
+def _with_ending(hypothesis: Hypothesis, ending: str, job: Job) -> Hypothesis:
+    text = _FINAL_PUNCTUATION.sub("", hypothesis.text) + ending
+    tokens = job.requester.tokenizer.sentence(text, target=True)
+    return hypothesis.replace(text=text, tokens=tokens)
 
 
 def _may_lose_something(part: Part) -> bool:
