@@ -27,22 +27,26 @@ BRACES = r"\{[^{}]{0,200}+\}"
 for _ in range(3):  # Braces nest, as in {n, plural, one {a dog} other {{n} dogs}}.
     BRACES = rf"\{{(?:[^{{}}]{{1,200}}+|{BRACES}){{0,20}}+\}}"
 ROLE = r"(?<![\w:]):(?:[a-zA-Z][\w+.-]{0,30}+:){1,3}"  # Of reStructuredText, such as :py:func:
+# Backticks that open a quotation, as in "copy `a' to `b'", do not close any code.
+_NO_QUOTE = r"(?!(?<=[\s(\[])`++[^\s`][^`']{0,999}+'(?<=\S'))"
 
 
 def printf(flags: str, conversion: str) -> str:
     """Returns a pattern for printf's directives, with the forms of Python, Ruby and Go."""
-    argument = r"\d+\$|\([^()%]{0,99}\)|<\w+>"
+    argument = r"\d+\$|\([^()%]{0,99}\)|<(?!PRI)\w+>"
     size = r"(?:\d+|(?:\[\d+\])?\*(?:\d+\$)?)"
     return (
-        rf"%(?:{argument})?[{flags}]{{0,9}}{size}?(?:\.{size}?)?(?:\[\d+\]|<\w+>(?=[a-z]))?"
+        rf"%(?:{argument})?[{flags}]{{0,9}}{size}?(?:\.{size}?)?(?:\[\d+\]|<(?!PRI)\w+>(?=[a-z]))?"
         rf"(?:(?:hh|ll|[hlLqjz]|t(?=[diuxX]))?{conversion}|<PRI\w+>)"
     )
 
 
 _WORD_ITEMS = (  # These items take the place of a word in the sentence.
     # Code or a role between backticks, as in Markdown, MyST and reStructuredText, or in HTML.
-    r"(?<!`)(?:(?P<ticks>`{2,3}+)(?:[^`]|`(?!`)){1,999}+(?P=ticks)`?"
-    rf"|(?:{ROLE}|\{{[a-z:-]{{2,30}}\}})?`[^`]{{1,300}}+`(?!`)(?:__?(?!\w))?)(?:\\ ?[a-z]+)?",
+    # The backtick of "don`t" is an apostrophe.
+    rf"(?<![a-zA-Z`])(?:(?P<ticks>`{{2,3}})(?:[^`]|`(?!`)){{1,999}}+{_NO_QUOTE}(?P=ticks)`?"
+    rf"|(?:{ROLE}|\{{[a-z:-]{{2,30}}\}})?`[^`]{{1,300}}+{_NO_QUOTE}`(?!`)(?:__?(?!\w))?)"
+    r"(?:\\ ?[a-z]+)?",
     r"<(?P<code>code|tt|kbd)>[^<>]{1,200}+</(?P=code)>",
     # A substitution, a footnote, a reference or an escaped sign, in the same languages.
     r"(?<![\w|])\|[a-zA-Z][\w-]{0,40}+\|_{0,2}(?![\w|])|\[(?:[\w#*-]{1,40}+\]_(?!\w)|\^\w{1,40}+\])",

@@ -17,9 +17,9 @@ _MARKED_WORD = re.compile(
     r"(?<![\w&$%@#\\\0])(?P<left>[^\W_]*+)(?P<mark>[&_])(?P<right>[^\W_]++)(?![\w&]|=)"
 )
 _APPENDED = re.compile(r" ?\((?P<mark>[&_])(?P<right>[A-Z\d])\)")  # As in Japanese: 開く(&O)
-_WORD = re.compile(r"(?<![\w&])[^\W\d_]{3,}(?![\w&])")
+_WORD = re.compile(r"(?<![\w&])[^\W\d_]{2,}(?![\w&])")
 _KEY = regex.compile(rf"(?V1)[[\p{{L}}\d]--[{UNSPACED}\p{{Hangul}}]]")  # One keystroke types it.
-_DIRECTIVE_OR_ESCAPE = re.compile(r"(?:% ?|[\0\\])\S*")
+_DIRECTIVE_OR_ESCAPE = re.compile(r"(?:% ?|[\0\\])[!-~]*")
 _LONGEST_LABEL = 8  # In words. Only a catalogue can show that a longer text has an accelerator.
 _MAX_CHARACTERS = 200  # No longer text has one.
 _PARTS_OF_NAMES = {"id", "is", "max", "min", "num", "dir", "key", "url", "name", "size", "type"}
@@ -63,23 +63,26 @@ class Accelerators:
         return Label(_in_prose(text, mark * 2, mark), mark, word["right"][0])
 
     def _is_accelerator(self, word: re.Match[str]) -> bool:
+        """Judges a word whose mark divides it into the halves `left` and `right`."""
         if _is_unmistakable(word):
             return True
         if word["mark"] not in self._marks:
             return False
         left, right = word["left"], word["right"]
-        if not left or (left + right).lower() in self._words:
-            return True
-        if not (right.islower() and len(left + right) > 2):
+        whole = left + right
+        if word["mark"] == "&" and len(left) == len(right) == 1 and whole.isupper():  # "R&D"
             return False
-        is_known = [half.lower() in self._words for half in (left, right)]
+        if not left or whole.lower() in self._words:  # The catalogue has the word unmarked too.
+            return True
+        if not (right.islower() and len(whole) > 2):
+            return False
+        # Halves that are words themselves suggest "drag&drop" or "line_width".
+        is_known = [len(half) > 2 and half.lower() in self._words for half in (left, right)]
         if word["mark"] == "&":
             return not all(is_known)
         if not _is_label(word.string) or not _PARTS_OF_NAMES.isdisjoint((left.lower(), right)):
             return False
-        if left.istitle():
-            return not all(is_known)
-        return not any(is_known) and min(len(left), len(right)) <= 3
+        return left.istitle() or (not any(is_known) and min(len(left), len(right)) <= 3)
 
 
 def restored(translation: str, label: Label) -> str:
@@ -128,6 +131,7 @@ def _marked_words(message: str) -> list[re.Match[str]]:
 
 
 def _is_unmistakable(word: re.Match[str]) -> bool:
+    """Returns whether a marked word is an accelerator even without a catalogue to show it."""
     if word.re is _APPENDED:
         return True
     left, right = word["left"], word["right"]

@@ -22,6 +22,7 @@ Kind = Literal["word", "point", "opening", "closing"]
 _CODE_ROLES = (
     "attr|class|code|const|data|envvar|exc|file|func|literal|math|meth|mod|obj|option|samp"
 )
+_WEBLATE = r"\[X\d++X\]"
 _LABEL = r"(?P<label>[^`<\s][^`<]{0,300}?)"
 # A stretch of emphasis, in which no delimiter of a literal or a format field counts. It
 # cannot run past the start of another with the same sign.
@@ -40,11 +41,14 @@ _PAIRS = (
     # Markdown's links and images. Weblate's placeholders, as in [X0X][X5X], are neither.
     r"(?<![a-zA-Z\d_\]\\])!?\[(?!X\d+X\])(?P<label>(?:[^\[\]]|\[[^\[\]]{0,300}+\]){1,300}+)\]"
     r"(?:\((?:[^()\s]|\([^()\s]*+\)){1,999}+(?: \"[^\"]*+\")?\)|\[(?!X\d+X)[\w .-]{1,99}+\])",
+    # Weblate sends <b>new</b> as [X0X]new[X6X], and other placeholders seldom touch words so.
+    rf"(?<![\w\]]){_WEBLATE}(?P<label>\p{{L}}{{2}}(?:[^\[]|(?<= ){_WEBLATE}){{0,500}}+)"
+    rf"(?<=[\p{{L}}.!?:\]]){_WEBLATE}(?!\w)",
     # Emphasis.
     rf"(?<![a-zA-Z\d*\\/.])(?P<sign>\*{{1,3}}+|~~){_EMPHASISED}(?<![\s\\])(?P=sign)(?![a-zA-Z\d*])",
     rf"(?<![^\s(\[\"'“„«*])(?!__\w+__)(?P<sign>_{{1,2}}+){_EMPHASISED}(?<![\s\\`\]>|])(?P=sign)(?!\w)",
 )
-_MAY_HAVE_PAIR = re.compile(r"[*`]|\][(\[]|~~|(?<!\w)_")
+_MAY_HAVE_PAIR = re.compile(r"[*`]|\][(\[]|X\]\w|~~|(?<!\w)_")
 # reStructuredText reads markup only between spaces, these signs and other scripts' punctuation.
 _MAY_PRECEDE, _MAY_FOLLOW = "-/'\"<([{", "-.,:;!?\\/'\")]}>"
 _MARKUP_START = re.compile(r"[`*]|_(?!\w)|\|\w|:[\w:+.-]+:`|\[[^\]]+\]_|[\w.-]+_$")

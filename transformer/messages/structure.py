@@ -8,6 +8,7 @@ import re
 
 from transformer.messages import accelerators, icu
 from transformer.messages.accelerators import Accelerators
+from transformer.messages.plurals import Translate
 
 MAY_HAVE_STRUCTURE = re.compile(r"[&_{\t]|::")
 # These endings are copied: a shortcut, and the :: that is not shown as a colon.
@@ -16,30 +17,33 @@ _BEFORE_CODE = re.compile(r"(?<=[^\s:])::\Z")
 
 
 def translated(
-    message: str, translate: icu.Translate, language: str | None, marks: Accelerators
+    message: str, translate: Translate, language: str | None, marks: Accelerators
 ) -> str | None:
     """Returns the translation of a message, or None if there can be none.
 
     `translate` gets each plain sentence, or the message itself if it has no such syntax.
     """
 
-    def labelled(text: str) -> str | None:
+    def translate_label(text: str) -> str | None:
         ending = _ENDING.search(text)
-        translation = without_ending(text[: ending.start()] if ending else text)
-        return translation + ending[0] if translation and ending else translation
-
-    def without_ending(text: str) -> str | None:
-        if _BEFORE_CODE.search(text):
-            translation = translate(text[:-1])
-            return translation and translation.rstrip(" \xa0\u202f.:：。") + "::"
-        label = marks.removed(text)
-        translation = translate(label.text)
-        if translation == label.text:
-            return text
-        if not translation or (label.key and not any(map(str.isalnum, translation))):
-            return None
-        return accelerators.restored(translation, label)
+        cut = ending.start() if ending else len(text)
+        translation = _translated_label(text[:cut], translate, marks)
+        return translation and translation + text[cut:]
 
     if icu.CHOICE.search(message):
-        return icu.translated(message, language, labelled)
-    return labelled(message)
+        return icu.translated(message, language, translate_label)
+    return translate_label(message)
+
+
+def _translated_label(text: str, translate: Translate, marks: Accelerators) -> str | None:
+    """Translates a text without a choice, and keeps its accelerator or its closing `::`."""
+    if _BEFORE_CODE.search(text):
+        translation = translate(text[:-1])
+        return translation and translation.rstrip(" \xa0\u202f.:：。") + "::"
+    label = marks.removed(text)
+    translation = translate(label.text)
+    if translation == label.text:
+        return text
+    if not translation or (label.key and not any(map(str.isalnum, translation))):
+        return None
+    return accelerators.restored(translation, label)

@@ -215,6 +215,8 @@ def _filled_gap(slots: list[Slot], text: str, start: int, end: int) -> str:
     def wants_space(left: Slot | None, right: Slot | None) -> bool:
         if left and right and left.offset == right.offset:
             return left.has_space_after
+        if left and not right and end == left.offset == 0:  # As in "<Enter> ends it".
+            return left.has_space_after
         kinds = {slot.span.kind for slot in (left, right) if slot}
         if kinds <= {"opening", "closing"} or (precedes_punctuation and not right):
             return had_space
