@@ -11,6 +11,7 @@ import pytest
 from benchmarks import scripted
 from benchmarks.messages import restructured
 from tests.documents import truth
+from transformer import documents
 from transformer.documents import directives
 from transformer.documents.transcript import ParagraphLog
 from transformer.errors import InputError
@@ -57,6 +58,7 @@ def by_table(table):
         ("表示(&V)", "表示", "Overview", "O&verview"),
         ("&Cut && paste", "Cut & paste", "Couper & coller", "&Couper && coller"),
         ("&Undo\tCtrl+Z", "Undo", "Zurück", "Z&urück\tCtrl+Z"),
+        ("Percent &gain", "Percent gain", "%-ändern", "%-ä&ndern"),
         ("Try it. ::", "Try it.", "Probier es.", "Probier es. ::"),
         ("Try this::", "Try this:", "Essayez ceci :", "Essayez ceci::"),
     ],
@@ -91,9 +93,13 @@ def test_other_marks_are_no_accelerators(text):
     assert Accelerators().removed(text).text == catalogue.removed(text).text == text
 
 
-@pytest.mark.parametrize("label", ["Pre_ferences", "Close the win_dow", "Inter&rupt", "Go _back"])
+@pytest.mark.parametrize(
+    "label", ["Pre_ferences", "Close the win_dow", "Inter&rupt", "Go _back", "Go U&p", "Over_draw"]
+)
 def test_a_doubtful_mark_counts_in_a_catalogue_that_has_clear_ones(label):
-    assert Accelerators([label, "&File", "_Edit"]).removed(label).text == re.sub("[&_]", "", label)
+    assert Accelerators([label, "&File", "_Edit", "Draw over it, and up"]).removed(
+        label
+    ).text == re.sub("[&_]", "", label)
     assert Accelerators([label, "File"]).removed(label).text == label
 
 
@@ -194,6 +200,7 @@ RESTRUCTURED = [
     "Set ``a *b* c`` or :py:func:`~a.b` now, and see |name|, [1]_, Site_ and `the site`_.",
     "Read :ref:`the long tale <tale-1>` or :gh:`our own code <a/b>` with *great* care::",
     "The `home page <https://a.org/b_c>`_ is **not ``None`` at all** (``x``).",
+    "Write ```a <b>`_`` for a link",
     "Open :file:`a.txt`: it is new",
     "Call :meth:`a.run() <a.App.run>` with \\*args",
 ]
@@ -253,6 +260,11 @@ FLAGGED = [
     ("rust", "{a} has {0:>5}", "{0:>5} has {a}"),
     ("ruby", "%<a>s has %{b}", "%{b} has %<a>s"),
     ("ruby", "%s has %d", "%2$d has %1$s"),
+    ("rust", "{} has {a} {}", "{1} {a} has {0}"),
+    ("c", "%s has %<PRIu64> bytes", "bytes %2$<PRIu64> has %1$s"),
+    ("c", "%s has %m at %d", "%2$d at %m has %1$s"),
+    ("php", "%s has %d", "%2$d has %1$s"),
+    ("objc", "%@ has %ld", "%2$ld has %1$@"),
     ("lua", "%q has %d", "%q has %d"),
     ("java-printf", "%s has %,d%nat %tY", "%2$,d has %1$s%n%3$tY at"),
     ("java-printf", "%tY has %<tm", "%tY has %<tm"),
@@ -280,3 +292,60 @@ def test_msgfmt_accepts_whatever_the_model_writes():
             catalogue.append(entry)
     assert catalogue.percent_translated() > 90
     assert not truth.msgfmt_errors(str(catalogue))
+
+
+def filled_plural(singular, plural, flag, translator):
+    entry = polib.POEntry(msgid=singular, msgid_plural=plural, flags=[f"{flag}-format"])
+    entry.msgstr_plural = {0: "", 1: ""}
+    text, _ = documents.rewrite(str(entry), "po", translator, name="a.po", language="pl")
+    return list(polib.pofile(text)[0].msgstr_plural.values())
+
+
+def polish(lines):
+    nouns = {"24 cats": "24 koty", "25 cats": "25 kotów", "cats": "kotów", "cat": "kot"}
+    return [re.sub("|".join(nouns), lambda noun: nouns[noun[0]], line) for line in lines]
+
+
+@pytest.mark.parametrize(
+    ("flag", "message"),
+    [("c", "%s: %lu cat"), ("python", "%(who)s : %(count)s cat"), ("qt", "%1: %n cat")]
+    + [("python-brace", "{} cat"), ("kde", "%1 cat")],
+)
+def test_each_form_of_gettext_is_translated_with_one_of_its_numbers(flag, message):
+    forms = filled_plural(message, message + "s", flag, polish)
+    assert forms == [message.replace("cat", noun) for noun in ("kot", "koty", "kotów")]
+
+
+def test_a_form_whose_number_moves_or_goes_is_translated_with_its_directive():
+    forms = filled_plural("%d cat in %s", "%d cats in %s", "c", truth.reverse)
+    assert forms[1:] == ["%2$s in cats %1$d"] * 2
+    forms = filled_plural("%d cat", "%d cats", "c", lambda x: [y.replace("24", "few") for y in x])
+    assert forms[1:] == ["%d cats"] * 2
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "it`s what we can`t do",
+        "cannot move `this' to `that' (`here')",
+        "``come in,'' she said, ``and sit''",
+        "<Esc> closes it",
+    ],
+)
+def test_prose_that_resembles_markup_is_translated(text):
+    expected = text.upper().replace("ESC", "Esc")
+    assert as_entry(text) == as_line(text) == expected
+
+
+def test_a_pair_of_weblates_placeholders_stays_around_its_words():
+    line = "[X0X] was [X7X]not saved[X19X]."
+    assert as_line(line) == line.upper()
+
+
+def test_a_label_that_loses_its_words_is_translated_without_its_ending():
+    assert as_line("&Browse...", {"Browse...": "...", "Browse": "Blättern."}.get) == "&Blättern..."
+
+
+def test_a_line_break_of_kde_divides_sentences():
+    message = "<filename>%1</filename> is gone<nl/>try again"
+    assert as_entry(message, truth.reverse, "kde-kuit").endswith("<nl/>again try")

@@ -1,5 +1,6 @@
 """Translates a catalogue's message, and keeps its directives, such as %s or {name}, valid."""
 
+import functools
 import itertools
 import re
 from collections.abc import Iterator
@@ -7,7 +8,7 @@ from collections.abc import Iterator
 from transformer.documents import inline, templates
 from transformer.documents.inline import Piece
 from transformer.documents.transcript import ParagraphLog
-from transformer.messages import icu, markup, structure
+from transformer.messages import icu, markup, plurals, structure
 from transformer.messages.accelerators import Accelerators
 from transformer.messages.formats import Syntax, is_positional
 
@@ -19,8 +20,11 @@ _BOUNDARY = (
 _ESCAPE = r"\0(?:[0-7]{1,3}(?:\[[\d;]*m)?|x[\da-fA-F]+|.)"  # A NUL stands for the backslash.
 # Lines keep the entities for quotes as text, because the models of tokenised corpora know them.
 _PROSE = rf"(?P<boundary>{_BOUNDARY}|{_ESCAPE})|(?P<br>\n)|(?P<quote>&(?:quot|apos);)|\w+|."
-_BLOCK_TAG = re.compile(r"(?i)</?(?:br|hr|p|div|pre|[uo]l|li|h[1-6]|table|t[rdh]|qt)[\s/>]")
+_BLOCK_TAG = re.compile(  # Those of HTML, and then those of Qt and KDE.
+    r"(?i)</?(?:br|hr|p|div|pre|[uo]l|li|h[1-6]|table|t[rdh]|qt|nl|para|list|item|title)[\s/>]"
+)
 _KINDS: dict[str, markup.Kind] = {"placeholder": "word", "open": "opening", "close": "closing"}
+_COUNT = re.compile(r"^%.*(?:[diun]|<PRI\w+>)$|[({](?:count|counter|n|num|number)[):}]")
 _ICU_FLAGS = {"icu", "icu-message"}  # gettext has no such flag, but Weblate has.
 
 
@@ -31,6 +35,7 @@ def translated(
     *,
     language: str | None = None,
     accelerators: Accelerators | None = None,
+    example: int | None = None,
 ) -> str:
     """Returns the memory's translation or else the model's, or "" if there can be none.
 
@@ -38,6 +43,7 @@ def translated(
         formats: The message's gettext flags without their ending, such as "c" for c-format.
         language: The target language, whose categories an ICU plural gets.
         accelerators: Those of the message's catalogue. Without them, only clear marks count.
+        example: For one form of a plural message, a number that takes that form.
     """
     first, is_recalled = len(paragraph_log.paragraphs), False
     is_icu, formats = bool(formats & _ICU_FLAGS), formats - _ICU_FLAGS
@@ -49,7 +55,7 @@ def translated(
         return target
 
     def plain(text: str) -> str | None:
-        return recalled(text) or _from_model(text, formats, paragraph_log)
+        return recalled(text) or _inflected(text, formats, paragraph_log, example)
 
     translation = recalled(source)
     if not translation and icu.CHOICE.search(source) and formats:
@@ -92,8 +98,29 @@ def _arguments(message: str, formats: set[str]) -> set[str]:
 
 def _directives(text: str, formats: set[str]) -> list[str]:
     """Returns the directives that take an argument, also those in a tag such as <a href="%s">."""
-    found = Syntax(formats or {"python", "python-brace"}).directives(text)
-    return [each for each in found if not (each == "%n" and "java-printf" in formats)]
+    return list(Syntax(formats or {"python", "python-brace"}).directives(text))
+
+
+def _inflected(
+    source: str, formats: set[str], paragraph_log: ParagraphLog, example: int | None
+) -> str | None:
+    """Returns the model's translation, which reads the `example` for the count if that works."""
+    translate = functools.partial(_from_model, formats=formats, paragraph_log=paragraph_log)
+    if example is None or not (count := _count_directive(source, formats)):
+        return translate(source)
+    # Both are asked for, since the first pass over a catalogue collects its lines.
+    inflected = plurals.translated_with_examples(source, {count: example}, translate)
+    plain = translate(source)
+    is_valid = inflected and _arguments(inflected, formats) == _arguments(source, formats)
+    return inflected if is_valid else plain
+
+
+def _count_directive(source: str, formats: set[str]) -> str | None:
+    """Returns the directive that shows a plural message's number, if only one can be that."""
+    directives = _directives(source, formats)
+    counts = list(filter(_COUNT.search, directives))
+    counts = counts or [each for each in directives if each + " " in source]  # A noun may follow.
+    return counts[0] if len(counts) == 1 else None
 
 
 def _from_model(source: str, formats: set[str], paragraph_log: ParagraphLog) -> str | None:
@@ -112,7 +139,8 @@ def _from_model(source: str, formats: set[str], paragraph_log: ParagraphLog) -> 
     numbered = {
         id(piece): syntax.numbered(piece.source, index) for index, piece in enumerate(positional)
     }
-    can_number = all(numbered.values()) and len(numbered) == len(_directives(source, formats))
+    is_mixed = len(numbered) < len(_directives(source, formats))
+    can_number = all(numbered.values()) and (syntax.allows_mixing or not is_mixed)
     # Java's %<s takes the argument before it, and Go's %s the one after that of a %[2]s.
     is_relative = ("java-printf" in formats and "%<" in source) or ("go" in formats and positional)
     if (len(positional) > 1 or is_relative) and not can_number:

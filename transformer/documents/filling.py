@@ -9,6 +9,7 @@ from transformer.data.reading.catalogues import Message
 from transformer.data.reading.text import MalformedError
 from transformer.documents import directives, review
 from transformer.documents.transcript import Paragraph, ParagraphLog
+from transformer.messages import plurals
 from transformer.messages.accelerators import Accelerators
 
 
@@ -39,8 +40,12 @@ class Filler:
         context: str,
         formats: set[str],
         fits: Callable[[str], bool] = lambda translation: True,
+        example: int | None = None,
     ) -> Suggestion:
-        """Translates a message, in gettext's `formats`. Only a translation that `fits` counts."""
+        """Translates a message, in gettext's `formats`. Only a translation that `fits` counts.
+
+        For a plural form, `example` is a number that takes it.
+        """
         known = self._log.approved((source,), context)
         approved = known.targets[0] if known else None
 
@@ -55,6 +60,7 @@ class Filler:
             self._log.with_recall(recall),
             language=self._language,
             accelerators=self._accelerators,
+            example=example,
         )
         if text and not fits(text):
             text = ""
@@ -72,18 +78,20 @@ class Filler:
         if forms.total > 1 and directives.fits_singular(singular, plural, formats, is_only_for_one):
             sources[forms.singular] = singular
         known = self._log.approved((singular, plural), context)
-        suggestions: dict[str, Suggestion] = {}
 
         def suggestion(form: int) -> Suggestion:
             source = sources[form]
             if known and (target := _same_form(known, forms, form)):
                 self._log.paragraphs.append(Paragraph(source, target))
                 return Suggestion(target, is_approved=True)
-            if source not in suggestions:
-                suggestions[source] = self.message(source, context, formats)
-            if sources.count(source) > 1:  # One translation is hardly right for several forms.
-                return suggestions[source]._replace(is_approved=False)
-            return suggestions[source]
+            if sources.count(source) == 1:
+                return self.message(source, context, formats)
+            numbers = {number for number, its in enumerate(forms.of_number) if its == form}
+            example = plurals.example_for_plural(numbers)
+            # A memory's one translation is hardly right for several forms.
+            return self.message(source, context, formats, example=example)._replace(
+                is_approved=False
+            )
 
         return suggestion
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from transformer.data import protected_items
 
 # With a flag, "% d" and the "%d" of "5%d" are directives, which a line would take for prose.
-_PRINTF = protected_items.printf(flags="-+#0' I,(<", conversion="[a-zA-Z@]")
+_PRINTF = protected_items.printf(flags="-+#0' I", conversion="[a-zA-Z@]")
 _JAVA_PRINTF = protected_items.printf(flags="-+#0 ,(<", conversion="[tT]?[a-zA-Z]")
 _PERCENT, _BRACES = {"%": "%%"}, {"{": "{{", "}": "}}"}
 
@@ -20,28 +20,30 @@ class Format(NamedTuple):
     # A pattern that divides a directive where its argument's number goes, and that number's form.
     numbering: tuple[str, str] | None = None
     first_number: int = 1
+    allows_mixing: bool = False  # Whether named directives may stand beside those that we number.
+    without_argument: str = ""  # A directive that takes no argument, and so gets no number.
 
 
-_DOLLAR = (r"(%)([^$*<({]*[^m}])", "{}$")
+_DOLLAR = (r"(%)([^$*<({]*[^}]|<PRI\w+>)", "{}$")  # It makes %2$s of %s.
+_IN_BRACES = (r"(\{)((?::[^$*]*)?\})", "{}")  # It makes {1:?} of {:?}.
 FORMATS = {
-    **dict.fromkeys(
-        ("objc", "python", "php", "perl", "awk", "javascript", "lua"), Format(_PRINTF, _PERCENT)
-    ),
-    "c": Format(_PRINTF, _PERCENT, _DOLLAR),
+    **dict.fromkeys(("python", "javascript", "lua"), Format(_PRINTF, _PERCENT)),
+    **dict.fromkeys(("php", "perl", "awk"), Format(_PRINTF, _PERCENT, _DOLLAR)),
+    **dict.fromkeys(("c", "objc"), Format(_PRINTF, _PERCENT, _DOLLAR, without_argument="%m")),
     "ruby": Format(rf"%[-+#\d .]*+\{{\w+\}}|{_PRINTF}", _PERCENT, _DOLLAR),
-    "java-printf": Format(_JAVA_PRINTF, _PERCENT, _DOLLAR),
+    "java-printf": Format(_JAVA_PRINTF, _PERCENT, _DOLLAR, without_argument="%n"),
     "go": Format(_PRINTF, _PERCENT, (r"(%[^*\[]*)([a-zA-Z])", "[{}]")),
     **dict.fromkeys(("python-brace", "csharp"), Format(protected_items.BRACES, _BRACES)),
-    "rust": Format(protected_items.BRACES, _BRACES, (r"(\{)((?::[^$*]*)?\})", "{}"), 0),
+    "rust": Format(protected_items.BRACES, _BRACES, _IN_BRACES, first_number=0, allows_mixing=True),
     "java": Format(protected_items.BRACES, {"'": "''", "{": "'{'", "}": "'}'"}),
     # These have no escape, so they take a character's full-width form.
-    **dict.fromkeys(("qt", "qt-plural", "kde"), Format(r"%L?(?:\d\d?|n)", {"%": "％"})),
+    **dict.fromkeys(("qt", "qt-plural", "kde", "kde-kuit"), Format(r"%L?(?:\d\d?|n)", {"%": "％"})),
     "sh": Format(r"\$(?:\w+|\{\w+\})", {"$": "＄"}),
     "perl-brace": Format(r"\{\w+\}", {"{": "｛"}),
 }
 _UNKNOWN = Format("(?!)", {"%": "％", "{": "｛", "}": "｝", "$": "＄", "~": "～"})
 # Only its place tells the argument of such a directive. Java's %<s repeats the one before it.
-_POSITIONAL = re.compile(r"%(?!\([^()]*\)|\d+\$|L?\d+$|.*[\[{>])|\{(?:[:!].*)?\}")
+_POSITIONAL = re.compile(r"%(?!\([^()]*\)|\d+\$|L?\d+$|(?!<PRI).*[\[{>])|\{(?:[:!].*)?\}")
 
 
 class Syntax:
@@ -55,6 +57,7 @@ class Syntax:
         self.escapes = {
             spelling: sign for sign, spelling in self._spellings.items() if len(spelling) > 1
         }
+        self.allows_mixing = all(each.allows_mixing for each in self._formats)
         escape = "|".join(map(re.escape, self.escapes)) or "(?!)"
         directives = [each.directive for each in self._formats]
         self._pattern = re.compile("|".join([f"(?P<escape>{escape})", *directives]))
@@ -76,8 +79,9 @@ class Syntax:
         return self._pattern.sub(mask, message)
 
     def directives(self, text: str) -> Iterator[str]:
-        """Yields the directives of a text."""
-        return (match[0] for match in self._pattern.finditer(text) if not match["escape"])
+        """Yields the directives of a text that take an argument."""
+        others = {*self.escapes, *(each.without_argument for each in self._formats)}
+        return (match[0] for match in self._pattern.finditer(text) if match[0] not in others)
 
     def stray_signs(self, message: str) -> set[str]:
         """Returns the signs such as % that should have been escaped, and are not."""

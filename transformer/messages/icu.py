@@ -7,12 +7,11 @@ The text around a choice first moves into its branches, as ICU's manual advises.
 
 import itertools
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from transformer.messages import plurals
-
-Translate = Callable[[str], str | None]  # It returns None for a text that it cannot translate.
+from transformer.messages.plurals import Translate
 
 CHOICE = re.compile(r"\{\s*+([\w.-]++)\s*+,\s*+(plural|selectordinal|select)\s*+,")
 MAX_SENTENCES, MAX_CHARACTERS, MAX_DEPTH = 100, 20_000, 10  # Of a message with all its branches.
@@ -22,8 +21,7 @@ _ARGUMENT = re.compile(r"\{\s*+(?P<name>[\w.-]++)\s*+(?:,(?P<style>[^{}]*+))?\}"
 # An apostrophe begins a quotation only before a sign that has a meaning in that place.
 _QUOTED = r"'(?P<quoted>[{}%s](?:[^']|'')*+)'?|'(?P<quoted_apostrophe>')|[^{}'#]++|['#]"
 _TEXT = {False: re.compile(_QUOTED % ""), True: re.compile(_QUOTED % "#")}  # By "in a plural".
-_STAND_IN = re.compile(r"(\{v\d+\})")
-_DIGITS = re.compile(r"(\d+(?:[.,]\d+)*)")
+_PLACEHOLDER = re.compile(r"(\{v\d+\})")
 
 
 class _UntranslatableError(Exception):
@@ -134,63 +132,35 @@ class _Writer:
         number, written = _Argument("#", choice.name, choice.offset), []
         for key, branch, example in _branches(choice, self._language):
             sentence = [*nodes[:index], *branch, *nodes[index + 1 :]]
-            is_new = example is not None and example not in examples.values()
-            known = {**examples, number: example or 0} if is_new else examples
+            known = examples if example is None else {**examples, number: example}
             written.append(f"{key} {{{self.written(sentence, [*around, choice], known)}}}")
         offset = f"offset:{choice.offset} " if choice.offset else ""
         return f"{{{choice.name}, {choice.kind}, {offset}{' '.join(written)}}}"
 
     def _sentence(self, nodes: Sequence[_Node], examples: Mapping[_Argument, int]) -> list[_Node]:
-        """Translates nodes without a choice.
-
-        The model inflects a noun by the number before it, so it reads "24 dogs" for the category
-        "few". If it does not copy that number, its translation with a placeholder counts.
-        """
-        arguments = [node for node in nodes if isinstance(node, _Argument)]
-        own_numbers = _DIGITS.findall(" ".join(node for node in nodes if isinstance(node, str)))
-        numbers = {}
-        for argument in arguments:
-            example = examples.get(argument._replace(spelling="#"))
-            if example is not None and str(example) not in own_numbers:
-                numbers[argument] = str(example)
-        self._sentences += 1
-        self._characters += sum(len(node) for node in nodes if isinstance(node, str))
-        self._characters += 4 * len(arguments)
-        if self._sentences > MAX_SENTENCES or self._characters > MAX_CHARACTERS:
-            raise _UntranslatableError
-        # Both are asked for, since a caller may be collecting the sentences for one search.
-        attempts = [self._attempt(nodes, numbers)] if numbers else []
-        for attempt in [*attempts, self._attempt(nodes, {})]:
-            if attempt is not None:
-                return attempt
-        raise _UntranslatableError
-
-    def _attempt(
-        self, nodes: Sequence[_Node], numbers: Mapping[_Argument, str]
-    ) -> list[_Node] | None:
-        """Returns the translated nodes, or None unless each argument comes back exactly once."""
-        source, stand_ins, count = "", dict[str, _Node](), itertools.count(1)
+        """Translates nodes without a choice. Each of their arguments must come back once."""
+        source, originals, numbers = "", dict[str, _Node](), dict[str, int]()
         for node in _with_braces_apart(nodes):
             if isinstance(node, str) and node not in ("{", "}"):
                 source += node
                 continue
-            stand_in = numbers.get(node, "") if isinstance(node, _Argument) else ""
-            if not stand_in or stand_in in stand_ins:
-                stand_in = f"{{v{next(count)}}}"
-            stand_ins[stand_in] = node
-            source += stand_in
+            placeholder = f"{{v{len(originals) + 1}}}"
+            source, originals[placeholder] = source + placeholder, node
+            if isinstance(node, _Argument) and (number := node._replace(spelling="#")) in examples:
+                numbers[placeholder] = examples[number]
+        self._sentences += 1
+        self._characters += len(source)
+        if self._sentences > MAX_SENTENCES or self._characters > MAX_CHARACTERS:
+            raise _UntranslatableError
         source = re.sub(" +", " ", source)  # An empty branch leaves two spaces side by side.
-        output = self._translate(source) if any(map(str.isalpha, source)) else source
-        if output is None:
-            return None
-        parts = [
-            part
-            for stretch in _STAND_IN.split(output)
-            for part in ([stretch] if stretch in stand_ins else _DIGITS.split(stretch))
-        ]
-        if sorted(part for part in parts if part in stand_ins) != sorted(stand_ins):
-            return None
-        return [stand_ins.get(part, part) for part in parts]
+        if not any(map(str.isalpha, _PLACEHOLDER.sub("", source))):
+            return list(nodes)
+        # Both are asked for, since a caller may be collecting the sentences for one search.
+        inflected = plurals.translated_with_examples(source, numbers, self._translate)
+        for output in (inflected, self._translate(source)):
+            if output and sorted(_PLACEHOLDER.findall(output)) == sorted(originals):
+                return [originals.get(part, part) for part in _PLACEHOLDER.split(output)]
+        raise _UntranslatableError
 
 
 def _with_braces_apart(nodes: Sequence[_Node]) -> Iterator[_Node]:
