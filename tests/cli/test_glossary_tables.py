@@ -30,6 +30,8 @@ FILES = {
     "quoted.csv": '"source","target"\n"dog","Köter"\n"old teacher","Greis"\n',
     "languages.csv": "French;German;English\nchien;Köter;dog\nvieux;Greis;old teacher\n",
     "titled.csv": "Our terms,\nen,de\ndog,Köter\nold teacher,Greis\n",
+    "dated.csv": "Our terms,May\n,\nGerman,English\nKöter,dog\nGreis,old teacher\n",
+    "gaps.csv": "dog,Köter\ncat,#N/A\nhen,-\ncow,#REF!\nold teacher,Greis\n",
     "object.json": json.dumps(TERMS, indent=2),
     "records.json": json.dumps([{"de": target, "en": source} for source, target in TERMS.items()]),
     "explained.csv": "Terms,,\nsource,target,note\ndog,Köter,It barks a lot\nold teacher,Greis,\n",

@@ -17,8 +17,12 @@ from transformer.translation.glossary.source_terms import Glossary
 log = logging.getLogger(__name__)
 
 _SIDES = ("source", "target")
+_MAX_TITLE_ROWS = 5
 # Weblate puts a term such as +1 between apostrophes, so that it is not taken for a formula.
 _GUARDED_TERM = re.compile(r"'([=+@|%-].*)'")
+
+# A cell may be empty, have a dash or a question mark, or show a formula's error such as #N/A.
+_NO_TRANSLATION = re.compile(r"[-–—?]*|#(?:N/[AD]|NV|[A-Z/0]+[!?])")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,13 +45,13 @@ def read(path: str | Path, layout: Layout, columns: Mapping[str, str]) -> Glossa
     column_names = {}
     if not rows:
         first_row = _first_row(path, layout)
-        table = tables.Table(path, _settled(layout, first_row), _SIDES, known=columns)
+        table = tables.Table(path, _with_detected_header(layout, first_row), _SIDES, known=columns)
         is_weblate_export = _has_names(first_row, *_SIDES, "fuzzy")
         rows, column_names = _approved(table) if is_weblate_export else table, table.column_names()
 
     terms, untranslated = [], []
     for source, target in rows:
-        if target.strip():
+        if not _NO_TRANSLATION.fullmatch(target.strip()):
             terms.append((source, target))
         elif source:
             untranslated.append(source)
@@ -78,7 +82,8 @@ def _terms_of_json_object(path: str, encoding: str | None) -> list[tuple[str, st
 def _first_row(path: str, layout: Layout) -> list[str]:
     """Returns the first row of a CSV file or a sheet, and nothing for any other table.
 
-    Titles above a wide header with `source` and `target` do not count.
+    Titles do not count if a header follows them, which is a wide row with `source` and `target`,
+    or two names of columns below a blank row.
     """
     kind = tables.suffix(path)
     if kind == "xlsx":
@@ -88,19 +93,23 @@ def _first_row(path: str, layout: Layout) -> list[str]:
     else:
         options = (layout.delimiter, layout.quotes, layout.path)
         records = delimited.records(lambda: text.raw_lines(path, layout.encoding), path, *options)
-    rows = [
-        cells for _, cells in itertools.islice(records, tables.SAMPLE) if "".join(cells).strip()
-    ]
-    headers = [cells for cells in rows if len(cells) > 2 and _has_names(cells, *_SIDES)]
-    return next(iter(headers or rows), [])
+    sample = itertools.islice(records, tables.SAMPLE)
+    rows = {number: cells for number, cells in sample if "".join(cells).strip()}
+    for number, cells in rows.items():
+        is_below_titles = number <= _MAX_TITLE_ROWS and number - 1 not in rows
+        if len(cells) == 2 and is_below_titles and _is_header(*cells):
+            return cells
+        if len(cells) > 2 and _has_names(cells, *_SIDES):
+            return cells
+    return next(iter(rows.values()), [])
 
 
 def _has_names(row: list[str], *names: str) -> bool:
     return set(names) <= set(map(headings.normal, row))
 
 
-def _settled(layout: Layout, first_row: list[str]) -> Layout:
-    """Returns the layout with what a glossary's first row tells, unless the user has told it.
+def _with_detected_header(layout: Layout, first_row: list[str]) -> Layout:
+    """Returns the layout with the header and columns that the first row shows, unless given.
 
     A corpus's header and columns stand out from its sentences, but terms are as short as the names
     of columns, and shorter than their explanations.
@@ -109,9 +118,11 @@ def _settled(layout: Layout, first_row: list[str]) -> Layout:
         return layout
     if _has_names(first_row, *_SIDES):
         return layout.replace(source_column="source", target_column="target")
-    if len(first_row) == 2 and all(map(str.strip, first_row)) and not _is_header(*first_row):
-        return layout.replace(header=False, source_column="1", target_column="2")
-    return layout
+    if len(first_row) != 2 or not all(map(str.strip, first_row)):
+        return layout
+    if _is_header(*first_row):
+        return layout.replace(header=True)
+    return layout.replace(header=False, source_column="1", target_column="2")
 
 
 def _is_header(source: str, target: str) -> bool:
