@@ -10,6 +10,7 @@ PRESENT = re.compile("[ก-๛]")
 _GAP = re.compile(r"""(?<=[ก-๎])["”)]? +(?=[ก-ฮเ-ไ])""")
 _OPEN_BRACKET = re.compile(r"\([^()]*$")
 _SHORTEST_PHRASE = 14  # In characters. Most names and items of lists are shorter.
+_USUAL_SENTENCE = 150  # In characters. Three in four sentences of news are shorter.
 # Conjunctions, relative words, auxiliaries and prepositions that begin the rest of a sentence.
 _GOES_ON = re.compile(
     "และ|แต่(?!ละ|ง)|หรือ|ซึ่ง|ที่(?!นี่|นั่น)|จะ|ก็|จึง|โดย|เพื่อ(?!น)|เพราะ|เนื่องจาก|เช่น|รวม|ด้วย|ของ|ว่า"
@@ -23,7 +24,11 @@ _INTRODUCES = re.compile("ถ้า|หาก|เมื่อ(?!วาน|คื
 
 
 def split(text: str) -> list[str]:
-    """Returns the sentences of a text that has no punctuation between them."""
+    """Returns the sentences of a text that has no punctuation between them.
+
+    A text of a sentence's length with only one likely end stays whole. That end is as often one of
+    a clause, and a model can read two short sentences together.
+    """
     sentences, start = [], 0
     for gap in _GAP.finditer(text):
         before, after = (
@@ -41,4 +46,6 @@ def split(text: str) -> list[str]:
         ):
             sentences.append(text[start : gap.end()].strip())
             start = gap.end()
+    if len(sentences) == 1 and len(text) <= _USUAL_SENTENCE:
+        return [text.strip()]
     return [*sentences, text[start:].strip()]
