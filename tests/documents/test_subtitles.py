@@ -73,3 +73,13 @@ def test_a_line_that_rolls_on_is_translated_once():
 
 def test_the_model_reads_the_base_text_of_ruby():
     assert truth.lines_of(cues("<ruby>猫<rt>ねこ</rt></ruby>です。"), "vtt") == ["猫です。"]
+
+
+def test_marks_of_direction_hide_neither_a_speaker_nor_an_unfinished_sentence():
+    texts = ("\u202bראיתי היום\u202c", "\u202bכלב גדול.\u202c", "\u200f- איפה?\n\u200f- בגן.")
+    lines = [re.sub("[\u202b\u202c]", "", line) for line in truth.lines_of(cues(*texts), "vtt")]
+    assert lines == ["ראיתי היום כלב גדול.", "איפה?", "בגן."]
+
+
+def test_a_speaker_may_be_named_in_any_script_with_capitals():
+    assert truth.lines_of(cues("ΑΝΝΑ: Ναι.\nŁUCJA: Tak."), "vtt") == ["ΑΝΝΑ: Ναι.", "ŁUCJA: Tak."]

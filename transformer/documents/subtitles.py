@@ -19,13 +19,14 @@ from transformer.documents.transcript import ParagraphLog
 # What is meant to begin a cue, even if it is broken. In SRT an arrow may also be text.
 _CUE = {"vtt": r".*-->", "srt": r"\W*+\d+:\d+[:.,]\d.*?(?:->|\d:\d\d[:.,]\d)"}
 _TAG = re.compile(r"(</?[a-zA-Z][^<>\n]*>|<\d+:[\d:.]+>|\{(?:\\|\w:)[^{}\n]*\}|\\[Nh])")
-_SPEAKER = re.compile(
-    rf"(?:(?!<v[ .]){_TAG.pattern}|\s)*+"
-    r"(?:(?:[-‐–—]|>>+|(?:&gt;){2,})\s*|(?=<v[ .]|[A-ZÀ-ÞА-Я][A-ZÀ-ÞА-Я\d .'#-]{1,30}:\s))"
+_SPEAKER = regex.compile(  # A line of Arabic or Hebrew often begins with a mark of its direction.
+    rf"(?:(?!<v[ .]){_TAG.pattern}|[\s\p{{Bidi_Control}}])*+"
+    r"(?:(?:[-‐–—]|>>+|(?:&gt;){2,})\s*|(?=<v[ .]|\p{Lu}[\p{Lu}\d .'#-]{1,30}:\s))"
 )
 # The time of a word in WebVTT. A <c> without a class around that word does nothing.
 _WORD_TIME = re.compile(r"(<\d+:[\d:.]+>)|<c>([^<>]*+)</c>")
 _RUBY = re.compile(r"</?ruby>|<rt>[^<>]*+(?:</rt>)?")
+_UNSPOKEN = regex.compile(rf"{_RUBY.pattern}|\p{{Bidi_Control}}")
 _SENTENCE_END = regex.compile(r"[\p{Sentence_Terminal}…]\W*$")
 _UNFINISHED = regex.compile(r"(?:[\p{L}\p{M}\p{N}%]|(?P<comma>[,،、，]))$")
 # A line may be broken at a space, unless that would part punctuation from its word.
@@ -158,7 +159,7 @@ def _continues_sentence(first: Utterance, second: Utterance, is_punctuated: bool
     Where sentences end with a full stop, one without it goes on. In other files, such as the words
     of a song, it takes a comma or a small letter to show that.
     """
-    before, after = (_RUBY.sub("", " ".join(said.lines)).strip() for said in (first, second))
+    before, after = (_UNSPOKEN.sub("", " ".join(said.lines)).strip() for said in (first, second))
     ending, pause = _UNFINISHED.search(before[-1:]), second.cue.start - first.cue.end
     if not ending or pause > _MAX_PAUSE_MS or _TAG.search(before + after) or _SPEAKER.match(after):
         return False
