@@ -5,6 +5,7 @@ import functools
 import pytest
 
 from tests.documents import truth
+from transformer import documents
 
 
 def upper(page):
@@ -111,6 +112,19 @@ def test_lang_and_dir_follow_the_target(page, language, expected):
         ("Ask <user-chip>Ann</user-chip> or <x-bot/>.", ["Ask <g1>Ann</g1> or {x2}."]),
         ("Show <select><option>ten<option>all</select> rows", ["ten", "all", "Show {x1} rows"]),
         ("<label>Name</label> <input> <button>Send</button>", ["Name", "Send"]),
+        (
+            "Are you sure? <button>Yes</button> <button>No, keep it</button>",
+            ["Are you sure?", "Yes", "No, keep it"],
+        ),
+        (
+            "Size: <input type=radio> small <input type=RADIO> <b>very</b> large",
+            ["Size:", "small", "<g1>very</g1> large"],
+        ),
+        ("Tick <input type=checkbox> to agree.", ["Tick {x1} to agree."]),
+        (
+            "Press <button>Yes</button> or <button>No</button>.",
+            ["Press <g1>Yes</g1> or <g2>No</g2>."],
+        ),
         ("<x-card><b slot=head>Maps</b>Come in<p>Now</x-card>", ["Maps", "Come in", "Now"]),
         ("<html lang=en>He said <i lang=fr>bonjour</i> to us.", ["He said {x1} to us."]),
         ("<ruby>猫<rt>ねこ</rt></ruby>が\n<ruby>寝 <rp>(<rt>ね<rp>)</ruby>る。", ["猫が寝る。"]),
@@ -122,6 +136,20 @@ def test_lang_and_dir_follow_the_target(page, language, expected):
 )
 def test_the_model_reads_whole_sentences(page, lines):
     assert truth.lines_of(page, "html") == lines
+
+
+@pytest.mark.parametrize(
+    ("page", "source", "expected"),
+    [
+        ("<html lang=de><p lang=EN-US>cat", "en", '<html lang="it"><p lang="it">CAT'),
+        ("<p>a <i lang=fr>chat</i>", "English", "<p>A <i lang=fr>chat</i>"),
+        ("<body lang=en>a <i lang=fr>chat</i>", None, '<body lang="it">A <i lang=fr>chat</i>'),
+        ("<html lang=en><p>Katze", "de", '<html lang="it"><p>KATZE'),
+    ],
+)
+def test_only_a_language_other_than_the_pages_and_the_models_is_copied(page, source, expected):
+    document = documents.rewrite(page, "html", truth.upper, name="page", direction=(source, "it"))
+    assert document.text == expected
 
 
 def test_a_translation_has_no_readings():

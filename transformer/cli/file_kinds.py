@@ -9,13 +9,13 @@ from transformer.errors import InputError
 from transformer.runtime import files
 
 SUPPORTED = (
-    "decode reads lines of text, documents (Markdown .md, HTML .html, subtitles .srt and .vtt, "
-    "gettext .po and .pot, XLIFF .xlf and .xliff) and tables (.csv, .tsv, .xlsx, .parquet, .tmx, "
-    "and records in .jsonl or .json). Converters make PO or XLIFF of other formats: Translate "
-    "Toolkit's prop2po, android2po and json2po, po4a, and Okapi's Tikal for office files."
+    "decode reads lines of text, documents (Markdown .md and .mdx, HTML .html, subtitles .srt and "
+    ".vtt, gettext .po and .pot, XLIFF .xlf and .xliff) and tables (.csv, .tsv, .xlsx, .parquet, "
+    ".tmx, and records in .jsonl or .json). Converters make PO or XLIFF of other formats: "
+    "Translate Toolkit's prop2po, android2po and json2po, po4a, and Okapi's Tikal for office files."
 )
 # This equals `documents.SUFFIXES`, which decoding plain lines must not import.
-DOCUMENT_FORMATS = {kind: kind for kind in ("md", "html", "srt", "vtt", "po", "xlf")}
+DOCUMENT_FORMATS = {kind: kind for kind in ("md", "mdx", "html", "srt", "vtt", "po", "xlf")}
 DOCUMENT_FORMATS |= {"markdown": "md", "htm": "html", "pot": "po", "xliff": "xlf"}
 _AS_LINES = "To translate each line as it is, syntax included, give --format text."
 # A corpus is often named for its language, so codes such as .ts, .arb and .mo must not be here.
@@ -25,7 +25,7 @@ _BINARY = frozenset(
 _MARKUP = frozenset(
     """properties xml yml yaml ftl rst toml ini cfg conf json5 jsonc ipynb sdlxliff resx
     resw strings stringsdict xcstrings plist xaml dita ditamap dtd svg sgm sgml xhtml adoc asciidoc
-    mdx rmd qmd textile tex latex texi rtf ass ssa sbv ttml dfxp php jsp erb hbs twig jinja j2
+    rmd qmd textile tex latex texi rtf ass ssa sbv ttml dfxp php jsp erb hbs twig jinja j2
     njk liquid vue svelte js jsx tsx py css java kt scala swift dart go rb cpp hpp cxx scss
     bash zsh ps1 ejs aspx cshtml gohtml tmpl""".split()  # noqa: SIM905
 )

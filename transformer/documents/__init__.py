@@ -23,7 +23,7 @@ from transformer.documents.transcript import MemoryLookup, Paragraph, ParagraphL
 from transformer.errors import InputError
 
 # Suffixes of the same format have the same value.
-SUFFIXES = {kind: kind for kind in ("md", "html", "srt", "vtt", "po", "xlf")}
+SUFFIXES = {kind: kind for kind in ("md", "mdx", "html", "srt", "vtt", "po", "xlf")}
 SUFFIXES |= {"markdown": "md", "htm": "html", "pot": "po", "xliff": "xlf"}
 _CATALOGUES = {"po": gettext_po, "xlf": xliff_files}
 MAX_CHARACTERS = 5_000_000
@@ -81,7 +81,7 @@ def rewrite(
         text = _normalised(text)
         if format in _CATALOGUES and not language:
             filling.refuse_third_language(_CATALOGUES[format].target_languages(text), *direction)
-        rewrite_format = _rewriter(format, language or direction[1])
+        rewrite_format = _rewriter(format, direction[0], language or direction[1])
         paragraph_log = ParagraphLog({})
         result = rewrite_format(text, paragraph_log)
     if format in _CATALOGUES and (recall or reviewer):
@@ -100,7 +100,7 @@ def check(text: str, kind: str, name: str) -> None:
     """Rejects a malformed document, as far as that can be told before the language is known."""
     format = _checked_format(text, kind, name)
     with naming_faults(name), contextlib.suppress(filling.NoLanguageError):
-        _rewriter(format, None)(_normalised(text), ParagraphLog({}))
+        _rewriter(format, None, None)(_normalised(text), ParagraphLog({}))
 
 
 def _checked_format(text: str, kind: str, name: str) -> str:
@@ -120,14 +120,17 @@ def _normalised(text: str) -> str:
     return text
 
 
-def _rewriter(format: str, language: str | None) -> Callable[[str, ParagraphLog], str]:
+def _rewriter(
+    format: str, source: str | None, target: str | None
+) -> Callable[[str, ParagraphLog], str]:
     rewriters: dict[str, Callable[[str, ParagraphLog], str]] = {
-        "md": functools.partial(markdown.rewrite, language=language),
-        "html": functools.partial(hypertext.rewrite, language=language),
+        "md": functools.partial(markdown.rewrite, direction=(source, target)),
+        "mdx": functools.partial(markdown.rewrite, direction=(source, target), is_mdx=True),
+        "html": functools.partial(hypertext.rewrite, direction=(source, target)),
         "srt": functools.partial(subtitles.rewrite, kind="srt"),
         "vtt": functools.partial(subtitles.rewrite, kind="vtt"),
-        "po": functools.partial(gettext_po.rewrite, language=language),
-        "xlf": functools.partial(xliff_files.rewrite, language=language),
+        "po": functools.partial(gettext_po.rewrite, language=target),
+        "xlf": functools.partial(xliff_files.rewrite, language=target),
     }
     return rewriters[format]
 

@@ -102,6 +102,11 @@ def with_language(tag: Token, language: str | None) -> Token:
     return _with_values(tag, values)
 
 
+def base_language(name: str) -> str:
+    """Returns `pt` for `pt-BR` or `Portuguese`. An unknown name is returned as it is."""
+    return re.split("[-_]", _code_and_direction(name)[0] or name)[0]
+
+
 def is_language_tag(attribute: Attribute | None) -> bool:
     """Returns whether an attribute names a language, and is neither empty nor a template's code."""
     return attribute is not None and bool(re.fullmatch(r"[\w-]+", attribute.source))

@@ -18,6 +18,8 @@ _SETS_APART = re.compile(r"(?:[vx]-|\*?ng-?|th:)(?:if|else|show|hide|unless|swit
 _NAME_OR_ADDRESS = re.compile(r"[#＃@]\S+|\w++://\S+|(?a:[\w@-]++(?:\.[\w-]{2,}+)++)(?:[/?…]\S*)?")
 _SPACE_IN_CHINESE = regex.compile(rf"(?<={inline.HAN_OR_KANA})\s+|^\s+(?={inline.HAN_OR_KANA})")
 
+Direction = tuple[str | None, str | None]  # The source and the target language, where known.
+
 
 class Element(NamedTuple):
     """An element whose end has not come yet. The defaults describe the document around all."""
@@ -25,8 +27,8 @@ class Element(NamedTuple):
     name: str = ""
     is_declined: bool = False  # Whether it has or inherits translate="no".
     is_code: bool = False  # Whether it is, or lies in, an element such as <code> or <script>.
-    page_language: str = ""  # What the <html> around it declares, without a region.
-    is_foreign: bool = False  # Whether it has or inherits a `lang` other than the page's.
+    languages: frozenset[str] = frozenset()  # The model's source language, and the page's own.
+    is_foreign: bool = False  # Whether it has or inherits a `lang` that is none of those.
     is_apart: bool = False  # Whether no sentence runs into it, although it may be inline.
     start: int | None = None  # Where its pieces begin, if they are still in the collector.
     tag: Token | None = None
@@ -54,15 +56,23 @@ def is_directive(token: Token) -> bool:
 class PieceCollector:
     """Collects the pieces of a document's HTML, and translates the attributes of its tags."""
 
-    def __init__(self, paragraph_log: ParagraphLog, language: str | None) -> None:
-        self.paragraph_log, self._language = paragraph_log, language
+    def __init__(
+        self,
+        paragraph_log: ParagraphLog,
+        direction: Direction = (None, None),
+        is_markdown: bool = False,
+    ) -> None:
+        self.paragraph_log, self._is_markdown = paragraph_log, is_markdown
+        source, self._target = direction
+        languages = [html_attributes.base_language(source)] if source else []
+        self._document = Element(languages=frozenset(languages))
         self.opened: list[Element] = []
         self.pieces: list[Piece] = []
 
     @property
     def parent(self) -> Element:
         """The innermost open element."""
-        return self.opened[-1] if self.opened else Element()
+        return self.opened[-1] if self.opened else self._document
 
     def is_between_paragraphs(self) -> bool:
         """Returns whether nothing that follows can change the pieces so far."""
@@ -117,14 +127,19 @@ class PieceCollector:
         """Adds a start tag, after closing the elements whose end it implies."""
         name = tag.name
         self._close_down_to(html_elements.depth_after_implied_ends(self._names(), name))
-        element = _child(self.parent, name, html_tokens.attributes(tag))
+        attributes = html_tokens.attributes(tag)
+        is_component = self._is_markdown and html_tokens.is_component(tag.source)
+        if is_component:  # Its `lang` may be that of a program.
+            attributes.pop("lang", None)
+        element = _child(self.parent, name, attributes)
         if not (element.is_declined or element.is_foreign):
             tag = html_attributes.translated(tag, self.paragraph_log)
-        if not element.is_hidden:
-            tag = html_attributes.with_language(tag, self._language)
-        piece = piece._replace(source=tag.source, is_control=html_elements.is_control(name))
+        if not (element.is_hidden or is_component):
+            tag = html_attributes.with_language(tag, self._target)
+        piece = piece._replace(source=tag.source, control=_kind_of_control(name, attributes))
         # Only XML and the components of frameworks can be closed by their start tag.
-        may_be_empty = "-" in name or not {"svg", "math"}.isdisjoint([name, *self._names()])
+        is_xml = not {"svg", "math"}.isdisjoint([name, *self._names()])
+        may_be_empty = is_xml or "-" in name or self._is_markdown
         if name in html_elements.VOID or (tag.kind == "empty" and may_be_empty):
             if html_elements.is_inline(name):
                 is_word = name not in ("br", "wbr")
@@ -204,6 +219,12 @@ class PieceCollector:
         return Piece("boundary", html_text.written(inline.translated(pieces, self.paragraph_log)))
 
 
+def _kind_of_control(name: str, attributes: Mapping[str, Attribute]) -> inline.Control:
+    if name == "input" and "type" in attributes:
+        return "choice" if attributes["type"].source.lower() in ("radio", "checkbox") else None
+    return "labelled" if html_elements.is_control(name) else None
+
+
 def _is_tag_link(link: Element) -> bool:
     """Returns whether a link's class says that it is a hashtag or a mention, whatever it shows."""
     classes = html_tokens.attributes(link.tag).get("class") if link.tag else None
@@ -223,17 +244,17 @@ def _child(parent: Element, name: str, attributes: Mapping[str, Attribute]) -> E
     )
     is_code = parent.is_code or name in html_elements.CODE
     is_never_prose = name in html_elements.NEVER_TRANSLATED | html_elements.RUBY_ANNOTATIONS
-    page_language, is_foreign = parent.page_language, parent.is_foreign
+    languages, is_foreign = parent.languages, parent.is_foreign
     if html_attributes.is_language_tag(attributes.get("lang")):
-        language = re.split("[-_]", values["lang"])[0]
-        if name == "html" or (page_language and name in ("body", "main")):
-            page_language = language
-        is_foreign = page_language not in ("", language)
+        language = html_attributes.base_language(values["lang"])
+        if name in ("html", "body", "main"):
+            languages |= {language}
+        is_foreign = bool(languages) and language not in languages
     return Element(
         name,
         is_declined=(is_declined or parent.is_declined) and not is_asked_for,
         is_code=is_never_prose or (is_code and not is_asked_for),
-        page_language=page_language,
+        languages=languages,
         is_foreign=is_foreign and not is_asked_for,
         is_apart=any(map(_SETS_APART.match, attributes)),
     )

@@ -87,6 +87,11 @@ def attributes(tag: Token) -> dict[str, Attribute]:
     return by_name
 
 
+def is_component(tag: str) -> bool:
+    """Returns whether a tag is capitalised as a component of MDX is, such as <Tabs>."""
+    return bool(re.match(r"</?[A-Z][A-Z\d]*+[a-z.]", tag))
+
+
 def _masked(text: str) -> str:
     """Returns a text of the same length, without what would mislead the parser."""
     masked = _MASKED.sub(lambda match: re.sub(".", "_", match[0]), text)

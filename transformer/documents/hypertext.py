@@ -3,7 +3,7 @@
 import re
 
 from transformer.documents import html_text, html_tokens, inline
-from transformer.documents.html_pieces import PieceCollector
+from transformer.documents.html_pieces import Direction, PieceCollector
 from transformer.documents.html_tokens import RAW
 from transformer.documents.inline import MalformedError
 from transformer.documents.transcript import ParagraphLog
@@ -12,9 +12,9 @@ _DECLARATION = re.compile(r"(?is)<\?xml\s|<meta\b.*?(?:[\s/]charset\s*=|content-
 _CHARSET = re.compile(r"""(?i)(\b(?:charset|encoding)\s*=\s*["']?)(?!utf-8\b)[\w:.-]+""")
 
 
-def rewrite(text: str, paragraph_log: ParagraphLog, language: str | None = None) -> str:
-    """Returns the HTML with its prose translated into `language`, and with UTF-8 as its charset."""
-    collector, pieces = PieceCollector(paragraph_log, language), []
+def rewrite(text: str, paragraph_log: ParagraphLog, direction: Direction) -> str:
+    """Returns the HTML with its prose translated, and with UTF-8 as its charset."""
+    collector, pieces = PieceCollector(paragraph_log, direction), []
     for token in html_tokens.tokens(text):
         names = [element.name for element in collector.opened]
         if token.kind == "unfinished" and (unclosed := set(names) & set(RAW)):

@@ -29,6 +29,8 @@ _OUTERMOST = re.compile(r"(<(g\d+)>)(.*?)</\2>|(\{x\d+\}|<x\d+/>)")
 _SPACE = re.compile(r"[ \0-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufffe\uffff]+")
 
 Role = Literal["text", "translated", "open", "close", "placeholder", "standalone", "boundary"]
+# A button or the like has its label inside it, and a radio button or a checkbox has it beside it.
+Control = Literal["labelled", "choice"] | None
 
 
 class Piece(NamedTuple):
@@ -50,7 +52,7 @@ class Piece(NamedTuple):
     tokens: tuple[Any, ...] = ()  # The Markdown parser's tokens for it.
     has_prose: bool = False  # Whether the markup holds prose, as an ICU plural does.
     labels: tuple[str, ...] = ()  # Untranslated prose that markup shows, such as a wiki link's.
-    is_control: bool = False  # Whether it opens a button or the like, whose text may stand alone.
+    control: Control = None  # The kind of form control that it opens, if it opens one.
     escapes: Escapes = {}  # The characters of `text` that are spelled as escapes.
 
 
@@ -121,8 +123,8 @@ def _text(pieces: Iterable[Piece]) -> str:
 def _translate_passage(pieces: list[Piece], paragraph_log: ParagraphLog) -> list[Piece]:
     """Translates the pieces between two boundaries.
 
-    A pair of tags around the whole passage is kept from the model, and the links of a menu or the
-    labels and buttons of a form are translated one by one.
+    A pair of tags around the whole passage is kept from the model. The links of a menu and the
+    labels of a form are translated one by one, so that no word can move to another's label.
     """
     pieces, pair_ends = _paired(pieces)
     has_letters = (any(map(str.isalpha, piece.text)) for piece in pieces)
@@ -142,11 +144,16 @@ def _translate_passage(pieces: list[Piece], paragraph_log: ParagraphLog) -> list
         parts = list(itertools.pairwise(cuts))  # Each is one piece, or an outermost pair.
         openers = [pieces[first] for first, end in parts if has_text(first, end)]
         is_menu = all(piece.name == "a" for piece in openers)
-        is_form = any(piece.is_control for piece in openers)
+        is_form = any(piece.control for piece in openers)
         has_only_pairs = all(piece.role == "open" for piece in openers)
-        if not (has_only_pairs and (len(openers) == 1 or is_menu or is_form)):
-            return _translate_inside_edges(pieces[start:stop], paragraph_log)
         result = []
+        if not (has_only_pairs and (len(openers) == 1 or is_menu or is_form)):
+            apart = _controls_apart(pieces, parts, has_text)
+            if not apart:
+                return _translate_inside_edges(pieces[start:stop], paragraph_log)
+            for first, end in itertools.pairwise(sorted({start, *itertools.chain(*apart), stop})):
+                result += translate_range(first, end)
+            return result
         for first, end in parts:
             if first in pair_ends:
                 result += [pieces[first], *translate_range(first + 1, end - 1), pieces[end - 1]]
@@ -155,6 +162,23 @@ def _translate_passage(pieces: list[Piece], paragraph_log: ParagraphLog) -> list
         return result
 
     return translate_range(0, len(pieces))
+
+
+def _controls_apart(
+    pieces: list[Piece], parts: list[tuple[int, int]], has_text: Callable[[int, int], bool]
+) -> list[tuple[int, int]]:
+    """Returns those of a passage's parts that are controls, and no words of a sentence.
+
+    These are buttons or labels with no prose between them, and radio buttons or checkboxes if
+    there are several.
+    """
+    choices = [part for part in parts if pieces[part[0]].control == "choice"]
+    apart = choices if len(choices) > 1 else []
+    labelled = [part for part in parts if pieces[part[0]].control and has_text(*part)]
+    for left, right in itertools.pairwise(labelled):
+        if not any(piece.text.strip() for piece in pieces[left[1] : right[0]]):
+            apart += [left, right]
+    return apart
 
 
 def _translate_inside_edges(pieces: list[Piece], paragraph_log: ParagraphLog) -> list[Piece]:

@@ -16,7 +16,7 @@ from transformer.documents import (
     markdown_tokens,
 )
 from transformer.documents.escapes import Escapes
-from transformer.documents.html_pieces import PieceCollector
+from transformer.documents.html_pieces import Direction, PieceCollector
 from transformer.documents.inline import MalformedError, Piece
 from transformer.documents.markdown_tokens import as_html, blocks, inline_tokens
 from transformer.documents.transcript import ParagraphLog
@@ -31,6 +31,7 @@ _SPECIAL = (
 _LINE_START = re.compile(
     r"^(?:\d+(?=[.)](?: |$))|(?=[-+=#>]|%[ %]|:(?!\w)|([!?/;@^])\1\1|\[[ xX]\]|\[!))"
 )
+_MDX_KEYWORD = re.compile(r"^(impor|expor)t(?= )")  # MDX would run the paragraph as code.
 # Python-Markdown and template engines take no notice of a backslash before these.
 _REFERENCES = {"<": "&lt;", "&": "&amp;"}
 _TITLE = re.compile(r"""\s(["'])((?:(?!\1)[^\\\n])++)\1\s*+\)\Z""")
@@ -49,14 +50,16 @@ class _Caution(enum.IntEnum):
     EMPHASIS_AS_HTML = 3
 
 
-def rewrite(text: str, paragraph_log: ParagraphLog, language: str | None = None) -> str:
+def rewrite(
+    text: str, paragraph_log: ParagraphLog, direction: Direction, is_mdx: bool = False
+) -> str:
     """Returns the Markdown with each translated paragraph in place of the lines of its source."""
     head, body = front_matter.split(text)
     lines = [""] * head.count("\n") + body.split("\n")
     new_head = front_matter.rewrite(head, paragraph_log)
-    env: dict[str, Any] = {}
+    env: dict[str, Any] = {"is_mdx": is_mdx}
     tokens = blocks(dialect_blocks.without_listings("\n".join(lines)), env)
-    collector = PieceCollector(paragraph_log, language)
+    collector = PieceCollector(paragraph_log, direction, is_markdown=True)
     edits, row, column = [], -1, 0
     for previous, token in itertools.pairwise(tokens[:1] + tokens):
         if token.map and token.level > inline.MAX_DEPTH:
@@ -69,8 +72,8 @@ def rewrite(text: str, paragraph_log: ParagraphLog, language: str | None = None)
         if row != token.map[0]:  # Otherwise it is a further cell of a table's row.
             row, column = token.map[0], 0
         old = token.content.replace("|", r"\|") if is_cell else token.content
-        is_title = "tail" in token.meta  # It is what follows a box's title in its line.
-        if is_title:
+        has_tail = "tail" in token.meta  # It is part of one line, as a box's title is.
+        if has_tail:
             column = len(lines[row].rstrip()) - len(token.meta["tail"])
         else:
             column = lines[row].find(old, column) + len(old)
@@ -81,7 +84,7 @@ def rewrite(text: str, paragraph_log: ParagraphLog, language: str | None = None)
                 new = _html(old, collector)
             else:
                 prefix = lines[row][: column - len(old)]
-                is_inside_line = "|" in prefix if is_cell else "#" in previous.markup or is_title
+                is_inside_line = "|" in prefix if is_cell else "#" in previous.markup or has_tail
                 if is_cell or is_inside_line:
                     bar = "|"
                 elif previous.tag == "p":
@@ -93,7 +96,7 @@ def rewrite(text: str, paragraph_log: ParagraphLog, language: str | None = None)
             raise MalformedError(str(error), row + (error.line or 1)) from None
         if new != token.content:
             new = new.replace("|", r"\|") if is_cell else new
-            edits.append((row, column if is_cell or is_title else None, old, new))
+            edits.append((row, column if is_cell or has_tail else None, old, new))
     for edit in reversed(edits):
         _replace(lines, *edit)
     return new_head + "\n".join(lines[head.count("\n") :])
@@ -160,7 +163,7 @@ def _paragraph(
     for caution in _Caution:
         if has_brackets and caution < _Caution.ESCAPED_BRACKETS:
             continue
-        candidate = _written(pieces, caution, begins_line, bar)
+        candidate = _written(pieces, caution, begins_line, bar, env["is_mdx"])
         with contextlib.suppress(MalformedError):
             if begins_line and [token.tag for token in blocks(candidate, {})] != ["p", "", "p"]:
                 continue
@@ -184,7 +187,7 @@ def _translate_descriptions(
             paragraph_log.leave(token.content)
         elif token.type == "image":
             old = _IMAGE_SIZE.sub("", token.content)
-            new = _paragraph(old, False, bar, PieceCollector(paragraph_log, None), env)
+            new = _paragraph(old, False, bar, PieceCollector(paragraph_log), env)
             if new != old:
                 description, target = (
                     new + token.content[len(old) :],
@@ -216,7 +219,9 @@ def _with_title(source: str, attributes: dict[str, str], paragraph_log: Paragrap
     return source[: title.start(2)] + spelling + source[title.end(2) :]
 
 
-def _written(pieces: list[Piece], caution: _Caution, begins_line: bool, bar: str) -> str:
+def _written(
+    pieces: list[Piece], caution: _Caution, begins_line: bool, bar: str, is_mdx: bool
+) -> str:
     """Returns the Markdown of a paragraph's pieces."""
     special = _SPECIAL
     if caution >= _Caution.DELIMITED_ADDRESSES:
@@ -231,11 +236,13 @@ def _written(pieces: list[Piece], caution: _Caution, begins_line: bool, bar: str
             part = re.sub(r"\\\\$", "&#92;", part).replace("|", bar)
             if begins_line:
                 part = _LINE_START.sub(r"\g<0>\\", part)
+                part = _MDX_KEYWORD.sub(r"\1&#116;", part)
         elif caution >= _Caution.EMPHASIS_AS_HTML and piece.name in ("_em", "_strong", "_s", "br"):
             part = as_html(piece.tokens)
         elif caution >= _Caution.DELIMITED_ADDRESSES and piece.name == "address":
             label, target = re.sub(special, r"\\\g<0>", piece.source), piece.tokens[0].attrs["href"]
-            part = f"<{target}>" if target == piece.source else f"[{label}](<{target}>)"
+            is_autolink = target == piece.source and not is_mdx  # MDX takes that for a tag.
+            part = f"<{target}>" if is_autolink else f"[{label}](<{target}>)"
         else:
             part = piece.source
         parts.append(part)

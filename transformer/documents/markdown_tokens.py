@@ -21,7 +21,11 @@ _SPARE_STEPS = 10_000  # The parser may take these, and one for each character.
 
 def blocks(source: str, env: dict[str, Any]) -> list[Any]:
     """Returns the block tokens of a document, and puts its definitions of links into `env`."""
-    return _parser().block.parse(source, _parser(), env, []) or []
+    from transformer.documents import components  # It imports markdown-it.
+
+    state = components.State(source, _parser(), env, [])
+    _parser().block.tokenize(state, 0, state.lineMax)
+    return state.tokens
 
 
 def inline_tokens(source: str, env: dict[str, Any]) -> list[Any]:
@@ -31,7 +35,7 @@ def inline_tokens(source: str, env: dict[str, Any]) -> list[Any]:
 
 def as_html(tokens: Any) -> str:
     """Returns the HTML that inline tokens render as."""
-    return _parser().renderer.renderInline(tokens, _parser().options, {}).replace("/>\n", "/>")
+    return _parser().renderer.renderInline(tokens, _parser().options, {})
 
 
 def pieces(tokens: list[Any], collector: PieceCollector) -> list[Piece]:
@@ -103,6 +107,8 @@ def _parser() -> Any:
     from mdit_py_plugins.dollarmath import dollarmath_plugin
     from mdit_py_plugins.gfm import gfm_plugin
 
+    from transformer.documents import components
+
     # The parser drops what lies deeper than `maxNesting`, so our own limit must come first.
     parser: Any = MarkdownIt("commonmark", {"maxNesting": inline.MAX_DEPTH + 5}).use(gfm_plugin)
     strict = dict.fromkeys(("allow_space", "allow_digits", "allow_blank_lines"), False)
@@ -111,14 +117,15 @@ def _parser() -> Any:
     parser.inline.ruler.before("escape", "template", _template_rule)
     parser.inline.ruler.before("escape", "word", _word_rule)
     parser.inline.ruler.after("html_inline", "jsx", _jsx_rule)
-    parser.block.ruler.before(
-        "table", "dialect", dialect_blocks.rule, {"alt": ["paragraph", "blockquote"]}
-    )
+    for name, rule in (("dialect", dialect_blocks.rule), ("component", components.tag_rule)):
+        parser.block.ruler.before("table", name, rule, {"alt": ["paragraph", "blockquote"]})
+    parser.block.ruler.before("lheading", "indented_paragraph", components.paragraph_rule)
     scanning = ["paragraph", "reference", "blockquote", "list"]
     first = parser.block.ruler.get_active_rules()[0]
     parser.block.ruler.before(first, "effort", _limit_effort, {"alt": scanning})
     show = parser.renderer.rules
     show["text_special"] = show["template"] = show["text"]
+    show["hardbreak"] = lambda *_: "<br />"  # Without a line end, it equals the tag.
     show["footnote_ref"] = lambda tokens, index, *_: f"<note {tokens[index].meta['label']}>"
     ruler = parser.inline.ruler
     for name, rule in zip(ruler.get_active_rules(), ruler.getRules(""), strict=True):

@@ -46,10 +46,7 @@ def export(trained: Trained, path: str | Path, source: str, target: str, dtype: 
     spec = folder.specification_of(_with_banned_tokens(trained), trained.tokenizer)
     if tag:  # Argos puts nothing before a source, but CTranslate2 can put one token there.
         spec.config.bos_token, spec.config.add_source_bos = tag, True
-    for stack in (
-        spec.encoder,
-        spec.decoder,
-    ):  # A sentence must not outgrow the positions.
+    for stack in (spec.encoder, spec.decoder):  # A sentence must not outgrow the positions.
         table = getattr(getattr(stack, "position_encodings", None), "encodings", None)
         if isinstance(table, np.ndarray):
             missing = max(_LONGEST_SOURCE - len(table), 0)
