@@ -113,11 +113,18 @@ def test_the_approved_segments_of_xliff_2_are_pairs(table):
         f"<segment {state}><source>{source}</source><target>{target}</target></segment>"
         for state, source, target in segments
     )
+    for state in ("needs-translation", "translated"):  # Weblate saves its states like this.
+        body += '<segment state="translated"><source>On</source>'
+        body += f'<target state="{state}">{state}</target></segment>'
     content = (
         '<xliff xmlns="urn:oasis:names:tc:xliff:document:2.0" version="2.0" srcLang="en" '
         f'trgLang="fr"><file id="f"><unit id="u">{body}</unit></file></xliff>'
     )
-    assert list(table({"a.xliff": content})) == [("Go", "Allez"), ("Up", "Haut")]
+    assert list(table({"a.xliff": content})) == [
+        ("Go", "Allez"),
+        ("Up", "Haut"),
+        ("On", "translated"),
+    ]
 
 
 @pytest.mark.parametrize(

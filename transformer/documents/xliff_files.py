@@ -13,7 +13,7 @@ from collections.abc import Iterator, Mapping
 from transformer.data import language_codes
 from transformer.data.reading import catalogues, xliff, xliff_codes
 from transformer.data.reading.xliff import Segment
-from transformer.data.reading.xliff_codes import MARK, Message
+from transformer.data.reading.xliff_codes import MARK, MarkedText
 from transformer.data.reading.xml_tree import Element
 from transformer.documents import filling, review, xml_edits
 from transformer.documents.transcript import ParagraphLog
@@ -156,7 +156,7 @@ def _count_gaps(segment: Segment, paragraph_log: ParagraphLog) -> None:
                 paragraph_log.leave(source)
 
 
-def _fits(translation: str, source: Message) -> bool:
+def _fits(translation: str, source: MarkedText) -> bool:
     """Returns whether a translation has the source's codes, well nested, and is valid in XML."""
     marks, open_marks = MARK.findall(translation), []
     for mark in filter(source.codes.__contains__, marks):
@@ -168,7 +168,7 @@ def _fits(translation: str, source: Message) -> bool:
     return has_same_marks and not open_marks and not _NOT_IN_XML.search(translation)
 
 
-def _xml(translation: str, source: Message) -> str:
+def _xml(translation: str, source: MarkedText) -> str:
     """Returns a translation with the source's codes in place of their marks."""
     return "".join(
         source.codes[part].spelling if part in source.codes else xml_edits.escaped(part)
@@ -185,6 +185,7 @@ def _target_edits(
     if segment.is_version_2:  # It has no state for review, and tools take "initial" for that.
         state = "translated" if is_approved else "initial"
         yield xml_edits.retagged(segment.element, {"state": state, "subState": None})
+        attributes = {"state": None}  # Weblate may have given the target one.
     elif is_approved:
         attributes = {"state": "translated", "state-qualifier": "exact-match"}
         yield xml_edits.retagged(segment.unit, {"approved": "yes"})

@@ -29,8 +29,15 @@ class Segment(NamedTuple):
 
     @property
     def state(self) -> str:
-        holder = self.element if self.is_version_2 else self.target
-        return holder.get("state") if holder else ""
+        """The state of the target in 1.2, and of the segment in 2.
+
+        In 2, Weblate calls any edited segment "translated", and gives the target the real state.
+        """
+        of_target = self.target.get("state") if self.target else ""
+        if not self.is_version_2:
+            return of_target
+        of_segment = self.element.get("state")
+        return of_target if of_target and of_segment == "translated" else of_segment
 
     @property
     def context(self) -> str:

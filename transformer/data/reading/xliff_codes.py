@@ -31,7 +31,9 @@ class Code(NamedTuple):
     plain: str = ""  # What it stands for in plain text, such as "%s", if that is known.
 
 
-class Message(NamedTuple):
+class MarkedText(NamedTuple):
+    """The content of a source or a target."""
+
     text: str  # With marks.
     codes: dict[str, Code]  # By their marks.
 
@@ -48,15 +50,15 @@ class Message(NamedTuple):
         return MARK.sub(shown, self.text)
 
 
-def messages(segment: Segment) -> Iterator[tuple[Message, Message]]:
+def messages(segment: Segment) -> Iterator[tuple[MarkedText, MarkedText]]:
     """Yields each source of a segment that is not blank, with its target, which may be empty."""
     for source_element, target_element in segment.sentences():
         source = message(source_element)
         if source.text.strip():
-            yield source, message(target_element, source) if target_element else Message("", {})
+            yield source, message(target_element, source) if target_element else MarkedText("", {})
 
 
-def message(element: Element, source: Message | None = None) -> Message:
+def message(element: Element, source: MarkedText | None = None) -> MarkedText:
     """Returns an element's content. In a target, each code gets its mark from `source`."""
     parts = _paired(list(_parts(element)))
     known = collections.defaultdict(list)
@@ -82,7 +84,7 @@ def message(element: Element, source: Message | None = None) -> Message:
         codes[mark] = part
         texts.append(mark)
     text = "".join(texts)
-    return Message(text if element.keeps_space else _INDENTED_LINE.sub(" ", text), codes)
+    return MarkedText(text if element.keeps_space else _INDENTED_LINE.sub(" ", text), codes)
 
 
 def _parts(element: Element) -> Iterator[str | Code]:
