@@ -200,7 +200,7 @@ def test_training_knows_the_languages_of_a_folder_and_sees_its_changes(table, tm
         ({"a.xlf": '<!DOCTYPE x [<!ENTITY e "b">]>' + xliff_1(unit("a", "&e;"))}, "the entity e"),
         ({"a.xlf": "<tmx/>"}, "not XLIFF"),
         ({"a.txt": "", "b.pot": ""}, "has no catalogue"),
-        ({"de.po": entry("a", "b"), "app.po": entry("a", "c")}, "app.po does not name its lang"),
+        ({"de.po": entry("a", "b"), "in.po": entry("a", "c")}, "in.po does not name its lang"),
     ],
 )
 def test_a_fault_is_named(table, contents, message):

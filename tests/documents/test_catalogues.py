@@ -78,6 +78,18 @@ def test_the_models_own_language_counts_where_none_is_given(named, expected):
     assert re.findall(r"Language: (\w*)", new.text) == [expected]
 
 
-def test_a_catalogue_of_a_third_language_is_not_filled_unasked():
+@pytest.mark.parametrize(("named", "name"), [("fr", "a.po"), ("", "fr/LC_MESSAGES/a.po")])
+def test_a_catalogue_of_a_third_language_is_not_filled_unasked(named, name):
     with pytest.raises(InputError, match="it is for fr, but the model writes de"):
-        documents.rewrite(catalogue("fr"), "po", pytest.fail, name="it", direction=("en", "de"))
+        documents.rewrite(catalogue(named), "po", pytest.fail, name=name, direction=("en", "de"))
+
+
+def test_the_folder_tells_the_language_of_translations_whose_header_does_not():
+    def filled(folder):
+        text = 'msgid "Yes"\nmsgstr "Sim"\n\nmsgid "No"\nmsgstr ""\n'
+        name = f"locale/{folder}/LC_MESSAGES/a.po"
+        return documents.rewrite(text, "po", truth.upper, name=name, direction=("en", "pt")).text
+
+    assert "Language: pt_BR" in filled("pt_BR")
+    with pytest.raises(InputError, match="it has translations, and its folder is en"):
+        filled("en")

@@ -10,6 +10,7 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
+from transformer.data.reading.catalogues import folder_language
 from transformer.data.reading.text import MalformedError, check_size, naming_faults
 from transformer.documents import (
     filling,
@@ -64,7 +65,7 @@ def rewrite(
         kind: One of `SUFFIXES`.
         translate: Called once with all distinct paragraphs, each as one line, if there are any.
             `inline` describes the marks in them.
-        name: What messages call the document.
+        name: What messages call the document. A catalogue's path may also tell its language.
         language: The target language, which a page or a catalogue then declares.
         direction: The codes of the model's source and target, where they are known. The target
             stands in for `language`, but does not overrule a catalogue of a third language.
@@ -80,8 +81,9 @@ def rewrite(
     with naming_faults(name):
         text = _normalised(text)
         if format in _CATALOGUES and not language:
-            filling.refuse_third_language(_CATALOGUES[format].target_languages(text), *direction)
-        rewrite_format = _rewriter(format, direction[0], language or direction[1])
+            declared = [*_CATALOGUES[format].target_languages(text), folder_language(name)]
+            filling.refuse_third_language(declared, *direction)
+        rewrite_format = _rewriter(format, name, direction[0], language or direction[1])
         paragraph_log = ParagraphLog({})
         result = rewrite_format(text, paragraph_log)
     if format in _CATALOGUES and (recall or reviewer):
@@ -100,7 +102,7 @@ def check(text: str, kind: str, name: str) -> None:
     """Rejects a malformed document, as far as that can be told before the language is known."""
     format = _checked_format(text, kind, name)
     with naming_faults(name), contextlib.suppress(filling.NoLanguageError):
-        _rewriter(format, None, None)(_normalised(text), ParagraphLog({}))
+        _rewriter(format, name, None, None)(_normalised(text), ParagraphLog({}))
 
 
 def _checked_format(text: str, kind: str, name: str) -> str:
@@ -121,7 +123,7 @@ def _normalised(text: str) -> str:
 
 
 def _rewriter(
-    format: str, source: str | None, target: str | None
+    format: str, name: str, source: str | None, target: str | None
 ) -> Callable[[str, ParagraphLog], str]:
     rewriters: dict[str, Callable[[str, ParagraphLog], str]] = {
         "md": functools.partial(markdown.rewrite, direction=(source, target)),
@@ -129,7 +131,7 @@ def _rewriter(
         "html": functools.partial(hypertext.rewrite, direction=(source, target)),
         "srt": functools.partial(subtitles.rewrite, kind="srt"),
         "vtt": functools.partial(subtitles.rewrite, kind="vtt"),
-        "po": functools.partial(gettext_po.rewrite, language=target),
+        "po": functools.partial(gettext_po.rewrite, language=target, path=name),
         "xlf": functools.partial(xliff_files.rewrite, language=target),
     }
     return rewriters[format]

@@ -131,7 +131,8 @@ def target_language(declared: str, wanted: str | None, has_translations: bool, f
     if has_translations:
         raise MalformedError(
             f"it has translations, and its {field} is {declared}, but --target_language is "
-            f"{wanted}. Translate its template instead, or correct its {field}."
+            f"{wanted}, as given or as the model's own. Translate its template instead, or correct "
+            f"its {field}."
         )
     return wanted
 

@@ -7,7 +7,7 @@ drops some comments, such as those of an obsolete entry.
 import re
 
 from transformer.data import language_codes
-from transformer.data.reading import po
+from transformer.data.reading import catalogues, po
 from transformer.data.reading.text import MalformedError
 from transformer.documents import filling, review
 from transformer.documents.transcript import ParagraphLog
@@ -17,7 +17,7 @@ _NOTE_PREFIX = f"# {review.AUTHOR}: "
 _NOTE = re.compile(rf"\s*{_NOTE_PREFIX}(confidence \d|doubts: )")
 
 
-def rewrite(text: str, paragraph_log: ParagraphLog, language: str | None) -> str:
+def rewrite(text: str, paragraph_log: ParagraphLog, language: str | None, path: str) -> str:
     """Returns the file with its empty entries filled, our own ones redone, and its header set."""
     entries = po.entries(text)
     active = [entry for entry in entries if not entry.fields.obsolete]
@@ -25,10 +25,10 @@ def rewrite(text: str, paragraph_log: ParagraphLog, language: str | None) -> str
     if not active:
         return text
     if header is None:
-        return rewrite('msgid ""\nmsgstr ""\n\n' + text, paragraph_log, language)
+        return rewrite('msgid ""\nmsgstr ""\n\n' + text, paragraph_log, language, path)
     messages = [entry for entry in active if entry is not header]
     has_translations = any(any(entry.targets) for entry in messages)
-    new_header = _completed_header(header.fields.msgstr, language, has_translations)
+    new_header = _completed_header(header.fields.msgstr, language, has_translations, path)
     has_plurals = any(entry.fields.msgid_plural for entry in messages)
     plurals = _plural_forms(new_header) if has_plurals else None
     sources = [entry.sources[0] for entry in messages]
@@ -127,7 +127,7 @@ def _written(entry: po.Entry, note: list[str]) -> list[str]:
     return [*comments, str(entry.fields).rstrip("\n").replace("\0", "\\"), *old[stop:]]
 
 
-def _completed_header(header: str, language: str | None, has_translations: bool) -> str:
+def _completed_header(header: str, language: str | None, has_translations: bool, path: str) -> str:
     """Returns the header with UTF-8 as its charset, and the target's language and plural forms.
 
     A template's header may be that of the source language, as Django's are. The header of a file
@@ -138,6 +138,9 @@ def _completed_header(header: str, language: str | None, has_translations: bool)
         changes["Content-Type"] = "text/plain; charset=UTF-8"
     declared = po.field(header, "Language")
     wanted = language and re.sub(r"[^\w@]", "_", language)
+    if wanted and not declared:  # Then only its folder tells which language it is in.
+        folder = catalogues.folder_language(path)
+        wanted = filling.target_language(folder, wanted, has_translations, "folder")
     language = filling.target_language(declared, wanted, has_translations, "Language")
     if language:
         changes["Language"] = language

@@ -75,22 +75,28 @@ def read(
     return [catalogue(*file.languages, functools.partial(_xliff_pairs, file)) for file in files]
 
 
-def _target_language(path: str, declared: str) -> str:
-    """Returns a file's language. gettext goes by the folder above LC_MESSAGES, if there is one.
+def folder_language(path: str) -> str:
+    """Returns the language by which gettext finds a file, such as de for de/LC_MESSAGES/app.po."""
+    match = re.search(rf"(?:^|/)({_LOCALE})/LC_MESSAGES/[^/]+$", path)
+    return match[1] if match else ""
 
-    If a file declares none, it may be in its name, as in messages.de.xlf, or in its folder's.
+
+def _target_language(path: str, declared: str) -> str:
+    """Returns a file's language: that of gettext's folder, or else the one that it declares.
+
+    Otherwise it may be in the file's name, as in messages.de.xlf, or in its folder's.
     """
-    folder, _, name = path.removesuffix(".gz").rpartition("/")
-    folders = ["", *folder.split("/")]
-    if folders[-1] == "LC_MESSAGES" and re.fullmatch(_LOCALE, folders[-2]):
-        return folders[-2]
+    if language := folder_language(path):
+        return language
     if declared and declared not in ("LANGUAGE", "und"):
         return declared
+    folder, _, name = path.removesuffix(".gz").rpartition("/")
     stem = name.rpartition(".")[0]
     endings = [stem[separator.end() :] for separator in re.finditer(r"^|[._-]", stem)]
-    for candidate in (*endings, folders[-1]):
+    for candidate in (*endings, folder.rpartition("/")[2]):
         match = re.fullmatch(_LOCALE, candidate)
-        if match and len(match[1]) == 2 and po.locale(match[1]):  # Too many words have 3 letters.
+        # Too many words have three letters, and "in" is only a former code of Indonesian.
+        if match and len(match[1]) == 2 and match[1] != "in" and po.locale(match[1]):
             return candidate
     return ""
 
