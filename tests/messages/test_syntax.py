@@ -349,3 +349,11 @@ def test_a_label_that_loses_its_words_is_translated_without_its_ending():
 def test_a_line_break_of_kde_divides_sentences():
     message = "<filename>%1</filename> is gone<nl/>try again"
     assert as_entry(message, truth.reverse, "kde-kuit").endswith("<nl/>again try")
+
+
+def test_directives_that_go_back_into_their_order_are_doubted():
+    translator = scripted.translator(lambda text, _: " ".join(text.split()[::-1]))
+    entries = [f'#, {flag}-format\nmsgid "%s {flag} %d"\nmsgstr ""\n' for flag in ("c", "python")]
+    c, python = polib.pofile(translator.translate_document("\n".join(entries), "po"))
+    assert (c.msgstr, "repaired" in c.tcomment) == ("%2$d c %1$s", False)
+    assert (python.msgstr, "repaired" in python.tcomment) == ("%s python %d", True)

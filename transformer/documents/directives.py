@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from transformer.documents import inline, templates
 from transformer.documents.inline import Piece
-from transformer.documents.transcript import ParagraphLog
+from transformer.documents.transcript import Paragraph, ParagraphLog
 from transformer.messages import icu, markup, plurals, structure
 from transformer.messages.accelerators import Accelerators
 from transformer.messages.formats import Syntax, is_positional
@@ -129,30 +129,41 @@ def _from_model(source: str, formats: set[str], paragraph_log: ParagraphLog) -> 
     if not syntax.can_read(source) or templates.BRANCHES.search(source):
         return None
     originals = list(pieces(source, formats))
-    positional = [
+    result = _translated_pieces(originals, source, formats, paragraph_log)
+    translation = _written(result, originals, syntax)
+    lost_markup = markup.signs(syntax.masked(source)) - markup.signs(syntax.masked(translation))
+    return None if lost_markup else translation
+
+
+def _translated_pieces(
+    originals: list[Piece], source: str, formats: set[str], paragraph_log: ParagraphLog
+) -> list[Piece]:
+    """Translates the pieces of a message, so that each directive still takes its own argument.
+
+    Directives that have moved are numbered. If they cannot be, they go back into their order.
+    """
+    syntax, directives = Syntax(formats), _directives(source, formats)
+    # Java's %<s takes the argument before it, and Go's %s the one after that of a %[2]s.
+    is_relative = ("java-printf" in formats and "%<" in source) or (
+        "go" in formats and any(map(is_positional, directives))
+    )
+    ordered = [  # The pieces whose order decides their arguments, once for each directive.
         piece
         for piece in originals
         if piece.role != "text"
         for directive in _directives(piece.source, formats)
-        if is_positional(directive)
+        if is_relative or is_positional(directive)
     ]
     numbered = {
-        id(piece): syntax.numbered(piece.source, index) for index, piece in enumerate(positional)
+        id(piece): syntax.numbered(piece.source, index) for index, piece in enumerate(ordered)
     }
-    is_mixed = len(numbered) < len(_directives(source, formats))
-    can_number = all(numbered.values()) and (syntax.allows_mixing or not is_mixed)
-    # Java's %<s takes the argument before it, and Go's %s the one after that of a %[2]s.
-    is_relative = ("java-printf" in formats and "%<" in source) or ("go" in formats and positional)
-    if (len(positional) > 1 or is_relative) and not can_number:
-        originals = [piece._replace(is_fixed=True) for piece in originals]
     result = inline.translated(originals, paragraph_log)
-    if can_number and [id(piece) for piece in result if id(piece) in numbered] != list(numbered):
-        result = [
-            piece._replace(source=numbered.get(id(piece)) or piece.source) for piece in result
-        ]
-    translation = _written(result, originals, syntax)
-    lost_markup = markup.signs(syntax.masked(source)) - markup.signs(syntax.masked(translation))
-    return None if lost_markup else translation
+    if [id(piece) for piece in result if id(piece) in numbered] == list(numbered):
+        return result
+    if all(numbered.values()) and (syntax.allows_mixing or len(numbered) == len(directives)):
+        return [piece._replace(source=numbered.get(id(piece)) or piece.source) for piece in result]
+    paragraph_log.paragraphs.append(Paragraph(source, source, doubts=("repaired",)))
+    return inline.translated([piece._replace(is_fixed=True) for piece in originals], paragraph_log)
 
 
 def _written(result: list[Piece], originals: list[Piece], syntax: Syntax) -> str:

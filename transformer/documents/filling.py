@@ -23,6 +23,7 @@ class Suggestion(NamedTuple):
     text: str  # It is empty if there can be none.
     is_approved: bool  # Whether the user's memory has it for just this message.
     lines: tuple[str, ...] = ()  # The lines that the translator was given for it.
+    doubts: tuple[str, ...] = ()  # Those that it has besides the doubts of its lines.
 
 
 class Filler:
@@ -67,7 +68,8 @@ class Filler:
             self._log.merge(first, source, None)
         lines = tuple(line for each in self._log.paragraphs[first:] for line in each.lines)
         is_approved = bool(approved) and not lines and text.strip() == (approved or "").strip()
-        return Suggestion(text, is_approved, lines)
+        doubts = tuple(doubt for each in self._log.paragraphs[first:] for doubt in each.doubts)
+        return Suggestion(text, is_approved, lines, doubts)
 
     def plural(
         self, singular: str, plural: str, context: str, formats: set[str], forms: po.PluralForms
@@ -105,7 +107,9 @@ class Filler:
         if all(suggestion.is_approved for suggestion in suggestions):
             return review.memory_note()
         lines = [line for suggestion in suggestions for line in suggestion.lines]
-        return review.note(*reviewer.assess(lines), texts, forms)
+        confidence, doubts = reviewer.assess(lines)
+        own_doubts = {doubt for suggestion in suggestions for doubt in suggestion.doubts}
+        return review.note(confidence, [*doubts, *sorted(own_doubts - set(doubts))], texts, forms)
 
 
 def refuse_third_language(declared: Iterable[str], source: str | None, target: str | None) -> None:

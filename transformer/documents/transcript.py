@@ -26,6 +26,7 @@ class Paragraph(NamedTuple):
     translation: str
     lines: tuple[str, ...] = ()  # The lines that the translator was given for it.
     is_left: bool = False  # Whether some or all of its prose stays in the source language.
+    doubts: tuple[str, ...] = ()  # Those that it has besides the doubts of its lines.
 
 
 class ParagraphLog:
@@ -67,7 +68,8 @@ class ParagraphLog:
     def merge(self, first: int, source: str, translation: str | None) -> None:
         """Merges the paragraphs from index `first` on. Without a translation, it counts as left."""
         lines = tuple(line for paragraph in self.paragraphs[first:] for line in paragraph.lines)
-        merged = Paragraph(source, translation or source, lines, is_left=translation is None)
+        doubts = tuple(doubt for paragraph in self.paragraphs[first:] for doubt in paragraph.doubts)
+        merged = Paragraph(source, translation or source, lines, translation is None, doubts)
         self.paragraphs[first:] = [merged]
 
     def lines(self) -> list[str]:

@@ -146,7 +146,7 @@ def translate_document(
 def judged(paragraph: Paragraph, best: Mapping[str, Hypothesis]) -> Hypothesis:
     """Returns a paragraph's translation, with the confidence and doubts of its lines' `best`."""
     parts = [best[line] for line in paragraph.lines]
-    doubts = [doubt for part in parts for doubt in part.doubts]
+    doubts = [*(doubt for part in parts for doubt in part.doubts), *paragraph.doubts]
     confidence = min((part.confidence for part in parts), default=1.0)
     matches = [match for part in parts for match in part.matches or ()]
     if paragraph.is_left:
