@@ -2,6 +2,7 @@
 
 import random
 import re
+import types
 
 import babel
 import polib
@@ -18,6 +19,7 @@ from transformer.errors import InputError
 from transformer.messages import markup
 from transformer.messages.accelerators import Accelerators
 from transformer.translation import alignment
+from transformer.translation.text import spans
 
 
 @pytest.fixture(autouse=True)
@@ -335,6 +337,12 @@ def test_a_form_whose_number_moves_or_goes_is_translated_with_its_directive():
 def test_prose_that_resembles_markup_is_translated(text):
     expected = text.upper().replace("ESC", "Esc")
     assert as_entry(text) == as_line(text) == expected
+
+
+def test_a_model_without_backticks_reads_them_as_quotes():
+    tokenizer = types.SimpleNamespace(unlearned_characters=lambda text: "`")
+    marked, by_mark = spans.extract("a ` can`t move `this'", tokenizer, 1)
+    assert spans.expanded(marked, by_mark) == "a ` can't move 'this'"
 
 
 def test_a_pair_of_weblates_placeholders_stays_around_its_words():

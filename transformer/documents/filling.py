@@ -86,14 +86,13 @@ class Filler:
             if known and (target := _same_form(known, forms, form)):
                 self._log.paragraphs.append(Paragraph(source, target))
                 return Suggestion(target, is_approved=True)
-            if sources.count(source) == 1:
-                return self.message(source, context, formats)
-            numbers = {number for number, its in enumerate(forms.of_number) if its == form}
-            example = plurals.example_for_plural(numbers)
+            example = None
+            if sources.count(plural) > 1:  # Only a number can tell the model which form is meant.
+                numbers = {number for number, its in enumerate(forms.of_number) if its == form}
+                example = plurals.example_for_plural(numbers) if source == plural else 1
+            found = self.message(source, context, formats, example=example)
             # A memory's one translation is hardly right for several forms.
-            return self.message(source, context, formats, example=example)._replace(
-                is_approved=False
-            )
+            return found if sources.count(source) == 1 else found._replace(is_approved=False)
 
         return suggestion
 

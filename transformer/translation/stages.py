@@ -73,10 +73,10 @@ STAGES: list[Stage] = [
     LazyStage("memory.lookup:guide_by_near_matches", _has_memory),
     # These find, check and repair the hypotheses of each part.
     searching.search,
-    LazyStage("text.retrying:retry_without_punctuation", _has_text_rules),
     LazyStage("text.retrying:retry_spans", _has_text_rules),
     LazyStage("text.retrying:retry_numbers", _has_text_rules),
     searching.retry_unknown_tokens,
+    LazyStage("text.retrying:retry_without_punctuation", _has_text_rules),
     LazyStage("memory.lookup:rescore_without_guide", _has_memory),
     LazyStage("memory.lookup:doubt_copied_matches", _has_memory),
     LazyStage("text.span_checks:doubt_untranslated_spans", _has_text_rules, skips_plain=True),

@@ -24,8 +24,10 @@ _FINAL_PUNCTUATION = re.compile(r"(?<=\w)[ .…:!?]+\Z")
 def retry_without_punctuation(lines: list[Line], job: Job) -> list[Line]:
     """Searches again where a label such as "Open..." has come out as nothing but its ending."""
     parts = parts_where(_has_lost_all_words, lines)
+    attempts = _attempts(parts, _without_final_punctuation, job)
+    (retried,) = searching.retry_unknown_tokens([Line(0, "", list(attempts.values()))], job)
     mended = {}
-    for position, attempt in _attempts(parts, _without_final_punctuation, job).items():
+    for position, attempt in zip(attempts, retried.parts, strict=True):
         if not _has_lost_all_words(attempt):
             ending = parts[position].text.removeprefix(attempt.text)
             hypotheses = [_with_ending(each, ending, job) for each in attempt.hypotheses]

@@ -51,6 +51,8 @@ _ROW_OF_WORDS = regex.compile(r"\x00(?:[ /:_.-]?\x00)+")
 _ADJACENT_LABELS = regex.compile(rf"(?<=\p{{Ll}}){MARK.pattern}{{2,}}\p{{Lu}}")
 _ASCII_PUNCTUATION = {"…": "..."} | dict.fromkeys("‘’‚", "'") | dict.fromkeys("“”„«»", '"')
 _ASCII_PUNCTUATION |= dict.fromkeys("–—‐‑−", "-")
+# The backticks of "don`t" and of "`quoted'".
+_BACKTICK_AS_QUOTE = regex.compile(r"(?<=\p{L})`(?=\p{L})|`(?=`?[^`'\s][^`']{0,200}+')")
 
 
 class Span(NamedTuple):
@@ -133,6 +135,8 @@ def _protect_unknown_characters(line: str, tokenizer: Tokenizer, protect: Protec
     unknown = set(tokenizer.unlearned_characters(MARK.sub(" ", line)))
     if not unknown:
         return line
+    if "`" in unknown:
+        line = _BACKTICK_AS_QUOTE.sub("'", line)
 
     def replace_amount(amount: regex.Match[str]) -> str:
         if amount["sign"] not in unknown:
