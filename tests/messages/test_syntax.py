@@ -341,8 +341,8 @@ def test_prose_that_resembles_markup_is_translated(text):
 
 def test_a_model_without_backticks_reads_them_as_quotes():
     tokenizer = types.SimpleNamespace(unlearned_characters=lambda text: "`")
-    marked, by_mark = spans.extract("a ` can`t move `this'", tokenizer, 1)
-    assert spans.expanded(marked, by_mark) == "a ` can't move 'this'"
+    assert spans.extract("can`t move `this'", tokenizer, 1) == ("can't move 'this'", {})
+    assert spans.expanded(*spans.extract("press ` now", tokenizer, 1)) == "press ` now"
 
 
 def test_a_pair_of_weblates_placeholders_stays_around_its_words():
