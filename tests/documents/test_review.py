@@ -9,7 +9,7 @@ from lxml import etree
 
 from benchmarks import scripted
 from tests.documents import truth
-from transformer.translation.memory.store import Memory
+from transformer.translation.memory.store import Layout, Memory
 
 SOURCES = ["Open the door", "Shut the door", "Lock the door", "Paint the door"]
 HEADER = 'msgid ""\nmsgstr "Content-Type: text/plain; charset=UTF-8\\n"\n\n'
@@ -112,6 +112,63 @@ def test_a_catalogue_as_the_memory_tells_contexts_forms_and_line_breaks(fill, tm
         *[("Otwórz", False), ("Otwarty", False), ("Już\nwstań", False), (forms, False)],
         ("Otwarty", True),  # It has no context, and the memory's contexts disagree.
     ]
+
+
+def entry(target, context=None, source="May"):
+    return (f'msgctxt "{context}"\n' if context else "") + f'msgid "{source}"\nmsgstr "{target}"\n'
+
+
+@pytest.mark.parametrize(
+    ("catalogues", "context", "expected"),
+    [
+        ([entry("maja", "in a date")], "in a date", ("maja", False)),
+        ([entry("maj")], "in a date", ("maj", True)),
+        ([entry("maja", "in a date")], None, ("maja", True)),
+        ([entry("maja", "in a date")], "verb", ("maja", True)),
+        ([entry("maj"), entry("maja", "in a date")], None, ("maj", False)),
+        ([entry("maj"), entry("maja", "in a date")], "verb", ("maj", True)),
+        ([entry("maj"), entry("maj")], None, ("maj", False)),
+        ([entry("maj"), entry("może")], None, ("może", True)),
+    ],
+)
+def test_a_match_is_approved_only_in_its_own_context(fill, tmp_path, catalogues, context, expected):
+    for index, content in enumerate(catalogues):
+        (tmp_path / f"{index}.po").write_text(content, "utf-8")
+    new = fill(HEADER + entry("", context), language="pl", memory=tmp_path)
+    assert entries(new) == [expected]
+    assert ("doubts: adapted from the memory" in new) == expected[1]
+
+
+def test_a_line_gets_the_translation_that_has_no_context(tmp_path):
+    (tmp_path / "pl.po").write_text(entry("maj") + entry("maja", "in a date"))
+    assert Memory.read(tmp_path / "pl.po", Layout(), {}).exact("May").target == "maj"
+
+
+def test_a_tables_pair_does_not_approve_one_of_several_meanings(fill):
+    template = HEADER + entry("") + entry("", "verb") + entry("", "menu", "Help")
+    new = fill(template, memory={"May": "Mai", "Help": "Hilfe"})
+    assert entries(new) == [("Mai", False), ("Mai", True), ("Hilfe", False)]
+
+
+@pytest.mark.parametrize(("language", "is_marked"), [("pt_PT", False), ("pt_BR", True)])
+def test_a_match_from_another_region_is_marked(fill, tmp_path, language, is_marked):
+    header = 'msgid ""\nmsgstr "Plural-Forms: nplurals=2; plural=n != 1;\\n"\n'
+    (tmp_path / "pt.po").write_text(header + entry("maio") + plural("%d tecla", "%d teclas"))
+    new = fill(header + entry("") + plural("", ""), language=language, memory=tmp_path / "pt.po")
+    assert entries(new) == [("maio", is_marked), (("%d tecla", "%d teclas"), is_marked)]
+
+
+def test_in_xliff_a_meaning_is_a_context_but_an_id_is_not(fill, tmp_path):
+    def xliff(*units):
+        body = "".join(
+            f'<trans-unit id="{name}"><source>May</source>{rest}</trans-unit>'
+            for name, rest in units
+        )
+        return f'<xliff version="1.2"><file><body>{body}</body></file></xliff>'
+
+    (tmp_path / "de.xlf").write_text(xliff(("a", "<target>Mai</target>")))
+    template = xliff(("b", ""), ("c", '<note from="meaning">verb</note>'))
+    assert entries(fill(template, memory=tmp_path / "de.xlf")) == [("Mai", False), ("Mai", True)]
 
 
 @pytest.mark.parametrize(("language", "is_marked"), [("de", False), ("pl", True)])

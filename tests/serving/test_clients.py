@@ -34,7 +34,12 @@ def folder(trained_run, tmp_path_factory):
     run = Run(shutil.copytree(trained_run, folder / "run"))
     run.save_config(run.config().replace({"model.max_length": 64, "decode.batch_size": 1}))
     (folder / "po").mkdir()
-    write_catalogue(folder, "pt_BR", {"Save": "Salvar", "Delete %d files": "Excluir %d arquivos"})
+    pairs = {
+        "Save": "Salvar",
+        "Delete %d files": "Excluir %d arquivos",
+        "Go\\non": "Vá\\nem frente",
+    }
+    write_catalogue(folder, "pt_BR", pairs)
     write_catalogue(folder, "zh_CN", {"Save": "保存", "Quit": "退出"})
     write_catalogue(folder, "zh_TW", {"Save": "儲存"})
     (folder / "terms.tsv").write_text(GLOSSARY)
@@ -107,6 +112,12 @@ def test_weblates_placeholders_survive_and_find_the_memorys_entry(server):
     remembered, translated = ask(server, sent)["translatedText"]
     assert remembered == "Excluir [X7X] arquivos"
     assert [translated.count(f"[X{offset}X]") for offset in (1, 12, 25)] == [1, 1, 1]
+
+
+def test_a_message_of_several_lines_is_found_in_the_memory(server):
+    assert ask(server, "Go\non")["translatedText"] == "Vá\nem frente"
+    sent = [DOG, "Go\non", f"Save\n{DOG}"]
+    assert ask(server, sent)["translatedText"] == [HUND, "Vá\nem frente", f"Salvar\n{HUND}"]
 
 
 def as_discourse(server, path, **fields):

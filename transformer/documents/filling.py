@@ -1,16 +1,19 @@
 """Finds the translations for a catalogue's entries, in the user's memory or else from the model."""
 
+import collections
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from transformer.data import language_codes
-from transformer.data.reading import po
-from transformer.data.reading.catalogues import Message
+from transformer.data.reading import catalogue_tables, po
+from transformer.data.reading.catalogues import Context, Message
 from transformer.data.reading.text import MalformedError
 from transformer.documents import directives, review
 from transformer.documents.transcript import Paragraph, ParagraphLog
 from transformer.messages import plurals
 from transformer.messages.accelerators import Accelerators
+
+_ADAPTED = "adapted from the memory"  # The doubt about a match that is not approved.
 
 
 class NoLanguageError(MalformedError):
@@ -21,7 +24,8 @@ class Suggestion(NamedTuple):
     """The translation of a message, or of one of its plural forms."""
 
     text: str  # It is empty if there can be none.
-    is_approved: bool  # Whether the user's memory has it for just this message.
+    is_recalled: bool  # Whether all of it comes from the user's memory.
+    is_approved: bool  # Whether the memory has it for just this message, context and language.
     lines: tuple[str, ...] = ()  # The lines that the translator was given for it.
     doubts: tuple[str, ...] = ()  # Those that it has besides the doubts of its lines.
 
@@ -30,15 +34,19 @@ class Filler:
     """Translates the messages of one catalogue. `sources` are all of them."""
 
     def __init__(
-        self, paragraph_log: ParagraphLog, language: str | None, sources: Iterable[str]
+        self, paragraph_log: ParagraphLog, language: str | None, sources: Sequence[str]
     ) -> None:
         self._log, self._language = paragraph_log, language
         self._accelerators = Accelerators(sources)
+        self._source_counts = collections.Counter(sources)
+        of_memory = paragraph_log.reviewer and paragraph_log.reviewer.memory_language
+        of_catalogue = catalogue_tables.standard_code(language or "")
+        self._is_other_region = bool(of_memory and of_catalogue and of_memory != of_catalogue)
 
     def message(
         self,
         source: str,
-        context: str,
+        context: Context,
         formats: set[str],
         fits: Callable[[str], bool] = lambda translation: True,
         example: int | None = None,
@@ -47,11 +55,11 @@ class Filler:
 
         For a plural form, `example` is a number that takes it.
         """
-        known = self._log.approved((source,), context)
-        approved = known.targets[0] if known else None
+        known, is_certain = self._memorys_entry((source,), context)
+        stored = known.targets[0] if known else ""
 
         def recall(message: str) -> str | None:
-            target = approved if approved and message == source else self._log.recall(message)
+            target = stored if stored and message == source else self._log.recall(message)
             return target if target and (message != source or fits(target)) else None
 
         first = len(self._log.paragraphs)
@@ -66,26 +74,28 @@ class Filler:
         if text and not fits(text):
             text = ""
             self._log.merge(first, source, None)
-        lines = tuple(line for each in self._log.paragraphs[first:] for line in each.lines)
-        is_approved = bool(approved) and not lines and text.strip() == (approved or "").strip()
-        doubts = tuple(doubt for each in self._log.paragraphs[first:] for doubt in each.doubts)
-        return Suggestion(text, is_approved, lines, doubts)
+        paragraphs = self._log.paragraphs[first:]
+        lines = tuple(line for each in paragraphs for line in each.lines)
+        doubts = tuple(doubt for each in paragraphs for doubt in each.doubts)
+        is_recalled = bool(paragraphs) and not lines
+        is_approved = is_certain and not lines and text.strip() == stored.strip()
+        return Suggestion(text, is_recalled, is_approved, lines, doubts)
 
     def plural(
-        self, singular: str, plural: str, context: str, formats: set[str], forms: po.PluralForms
+        self, singular: str, plural: str, context: Context, formats: set[str], forms: po.PluralForms
     ) -> Callable[[int], Suggestion]:
         """Returns a function that translates a plural message into the form of a given number."""
         sources = [plural] * forms.total
         is_only_for_one = forms.is_singular_only_for_one
         if forms.total > 1 and directives.fits_singular(singular, plural, formats, is_only_for_one):
             sources[forms.singular] = singular
-        known = self._log.approved((singular, plural), context)
+        known, is_certain = self._memorys_entry((singular, plural), context)
 
         def suggestion(form: int) -> Suggestion:
             source = sources[form]
             if known and (target := _same_form(known, forms, form)):
                 self._log.paragraphs.append(Paragraph(source, target))
-                return Suggestion(target, is_approved=True)
+                return Suggestion(target, is_recalled=True, is_approved=is_certain)
             example = None
             if sources.count(plural) > 1:  # Only a number can tell the model which form is meant.
                 numbers = {number for number, its in enumerate(forms.of_number) if its == form}
@@ -95,6 +105,27 @@ class Filler:
             return found if sources.count(source) == 1 else found._replace(is_approved=False)
 
         return suggestion
+
+    def _memorys_entry(
+        self, sources: tuple[str, ...], context: Context
+    ) -> tuple[Message | None, bool]:
+        """Returns the memory's closest entry for a message, and whether it needs no review.
+
+        It needs review if it has another meaning or region, or if equally close entries disagree.
+        """
+        entries = self._log.reviewer.entries(sources) if self._log.reviewer else []
+
+        def has_same_meaning(entry: Message) -> bool:
+            if entry.context is None:  # A table's pair cannot tell which of several it means.
+                return not context.meaning or self._source_counts[sources[0]] == 1
+            return entry.context.meaning == context.meaning
+
+        closest = [entry for entry in entries if entry.context == context]
+        closest = closest or list(filter(has_same_meaning, entries))
+        if not closest:
+            return entries[-1] if entries else None, False
+        do_agree = all(entry.targets == closest[0].targets for entry in closest)
+        return closest[-1], do_agree and not self._is_other_region
 
     def note(
         self, suggestions: Sequence[Suggestion], texts: Iterable[str], forms: str = ""
@@ -108,6 +139,8 @@ class Filler:
         lines = [line for suggestion in suggestions for line in suggestion.lines]
         confidence, doubts = reviewer.assess(lines)
         own_doubts = {doubt for suggestion in suggestions for doubt in suggestion.doubts}
+        if any(each.is_recalled and not each.is_approved for each in suggestions):
+            own_doubts.add(_ADAPTED)
         return review.note(confidence, [*doubts, *sorted(own_doubts - set(doubts))], texts, forms)
 
 

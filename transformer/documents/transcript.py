@@ -12,8 +12,10 @@ MemoryLookup = Callable[[str], str | None]  # Returns a message's exact match, i
 class Reviewer(Protocol):
     """Tells how far the translations of a catalogue's entries can be trusted."""
 
-    def approved(self, sources: tuple[str, ...], context: str) -> Message | None:
-        """Returns the entry that the user's memory has for just this message, if there is one."""
+    memory_language: str  # The language of a memory that is a catalogue, or else "".
+
+    def entries(self, sources: tuple[str, ...]) -> list[Message]:
+        """Returns all entries that the user's memory has for a message, in any context."""
 
     def assess(self, lines: Iterable[str]) -> tuple[float, list[str]]:
         """Returns the confidence and the doubts of the translation of these lines."""
@@ -55,10 +57,6 @@ class ParagraphLog:
         log = copy.copy(self)
         log._recall = recall
         return log
-
-    def approved(self, sources: tuple[str, ...], context: str) -> Message | None:
-        """Returns what `Reviewer.approved` does, or None without a reviewer."""
-        return self.reviewer.approved(sources, context) if self.reviewer else None
 
     def leave(self, prose: str) -> None:
         """Logs prose that stays in the source language, because it cannot be translated safely."""

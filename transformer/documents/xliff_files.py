@@ -117,12 +117,13 @@ def _target_language(file: xliff.File, wanted: str | None, open_segments: list[S
 def _filled(segment: Segment, filler: filling.Filler) -> tuple[str, bool, list[str]] | None:
     """Returns the XML inside the target, whether it is approved, and its note, if there is one."""
     edits, suggestions, texts = [], [], []
+    context = catalogues.Context(segment.meaning, segment.name)
     for element, _ in segment._replace(target=None).sentences():
         source = xliff_codes.message(element)
         if not source.text.strip():
             continue
         fits = functools.partial(_fits, source=source)
-        suggestion = filler.message(source.text, segment.context, set(), fits)
+        suggestion = filler.message(source.text, context, set(), fits)
         if segment.is_rare_plural_form:  # The memory's text may be that of another form.
             suggestion = suggestion._replace(is_approved=False)
         suggestions.append(suggestion)
@@ -239,8 +240,7 @@ def _note_edits(unit: Element, notes: Mapping[Segment, list[str]]) -> Iterator[E
 def _our_notes(unit: Element) -> dict[int, list[Element]]:
     """Returns our notes in a unit, by the `Segment.number` that they are about."""
     notes = collections.defaultdict(list)
-    for note in (unit.child("notes") or unit).children("note"):
-        if review.AUTHOR in (note.get("from"), note.get("category")):
-            label = re.match(r"segment (\d{1,9}): ", note.text)
-            notes[int(label[1]) if label else 0].append(note)
+    for note in xliff.notes(unit, review.AUTHOR):
+        label = re.match(r"segment (\d{1,9}): ", note.text)
+        notes[int(label[1]) if label else 0].append(note)
     return notes

@@ -41,14 +41,23 @@ class Route(NamedTuple):
 
     def texts(self, texts: Sequence[str], alternatives: int = 0) -> list[Translation]:
         """Translates each line of the texts as `decode` would, and keeps the line ends."""
-        split_texts = [_LINE_END.split(text) for text in texts]  # Lines and their ends alternate.
-        lines = [line for parts in split_texts for line in parts[::2]]
+        translations = {text: found for text in texts if (found := self._recalled_message(text))}
+        # In a split text, lines and their ends alternate.
+        split_texts = {text: _LINE_END.split(text) for text in texts if text not in translations}
+        lines = [line for parts in split_texts.values() for line in parts[::2]]
         n_bests = iter(self._search(lines, 1 + alternatives))
-        translations = []
-        for parts in split_texts:
+        for text, parts in split_texts.items():
             line_ends = [*parts[1::2], ""]
-            translations.append(_joined([next(n_bests) for _ in line_ends], line_ends))
-        return translations
+            translations[text] = _joined([next(n_bests) for _ in line_ends], line_ends)
+        return [translations[text] for text in texts]
+
+    def _recalled_message(self, text: str) -> Translation | None:
+        """Returns a catalogue's translation of a text of several lines, if a memory has it."""
+        for memory in self.job.memories if "\n" in text else ():
+            for entry in reversed(memory.entries((text,))):
+                if entry.sources == (text,):
+                    return Translation(entry.targets[0], [], confidence=1.0, doubts=[])
+        return None
 
     def pages(self, pages: Sequence[str]) -> list[Translation]:
         """Translates texts of HTML. The paragraphs of all of them are searched together."""

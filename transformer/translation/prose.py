@@ -94,14 +94,15 @@ class Reviewer:
 
     def __init__(self, best: Mapping[str, Hypothesis], memory: Memory | None) -> None:
         self._best, self._memory = best, memory
+        self.memory_language = memory.catalogue_language if memory else ""
 
     def recall(self, message: str) -> str | None:
         """Returns the target that the memory has for this whole message, if any."""
         match = self._memory.exact(message) if self._memory else None
         return match.target if match else None
 
-    def approved(self, sources: tuple[str, ...], context: str) -> Message | None:
-        return self._memory.approved(sources, context) if self._memory else None
+    def entries(self, sources: tuple[str, ...]) -> list[Message]:
+        return self._memory.entries(sources) if self._memory else []
 
     def assess(self, lines: Iterable[str]) -> tuple[float, list[str]]:
         # The pass that collects the lines has no hypotheses yet, and its text is not used.

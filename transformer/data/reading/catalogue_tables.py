@@ -7,7 +7,7 @@ from typing import NamedTuple
 from transformer.config import DataConfig
 from transformer.data import language_codes
 from transformer.data.reading import catalogues, headings
-from transformer.data.reading.catalogues import Catalogue, Pair
+from transformer.data.reading.catalogues import Catalogue, Context, Pair
 from transformer.errors import InputError
 from transformer.runtime import files
 
@@ -82,7 +82,7 @@ def read(
 def answers(path: str, config: DataConfig, reference: Selection) -> list[str | None]:
     """Returns a catalogue's translation, approved or not, for each pair of a reference, or None."""
     known = {"source": reference.source_language, "target": reference.target_language}
-    by_key: dict[tuple[tuple[str, ...], str | None], Pair] = {}
+    by_key: dict[tuple[tuple[str, ...], Context | None], Pair] = {}
     for pair in read(path, config, known, with_drafts=True).pairs:
         sources, _, context, _ = pair.message
         by_key[sources, context] = by_key[sources, None] = pair

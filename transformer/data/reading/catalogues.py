@@ -17,12 +17,19 @@ _MAX_COPIED_WORDS = 3  # "OK" may be its own translation, but a sentence is not.
 _LOCALE = r"([a-z]{2,3})(?:[-_][A-Z][a-z]{3})?(?:[-_](?:[A-Z]{2}|\d{3}))?(?:@\w+)?"
 
 
+class Context(NamedTuple):
+    """What tells an entry from others with the same source."""
+
+    meaning: str = ""  # A PO entry's msgctxt, or the meaning that Angular notes in XLIFF.
+    name: str = ""  # An XLIFF unit's name. Units of one meaning have different names too.
+
+
 class Message(NamedTuple):
     """An entry as its catalogue has it, with its line breaks, and with marks for inline codes."""
 
     sources: tuple[str, ...]  # The message, followed by its plural if it has one.
     targets: tuple[str, ...]  # The translation, or that of each plural form.
-    context: str = ""  # A PO entry's msgctxt, or an XLIFF unit's name.
+    context: Context | None  # It is None for a pair of a plain table, which cannot tell.
     plurals: po.PluralForms | None = None
 
 
@@ -34,7 +41,7 @@ class Pair(NamedTuple):
     message: Message
 
     @classmethod
-    def of(cls, source: str, target: str, context: str) -> "Pair":
+    def of(cls, source: str, target: str, context: Context | None) -> "Pair":
         return cls(source, target, Message((source,), (target,), context))
 
 
@@ -109,7 +116,7 @@ def _po_pairs(content: str, language: str, with_drafts: bool) -> Iterator[Pair]:
         if entry.is_header or entry.fields.obsolete or (is_rejected and not with_drafts):
             continue
         sources, targets = (tuple(map(_unescaped, side)) for side in (entry.sources, entry.targets))
-        context = entry.fields.msgctxt or ""
+        context = Context(entry.fields.msgctxt or "")
         if len(sources) == 1:
             yield Pair.of(sources[0], targets[0], context)
         else:
@@ -138,14 +145,14 @@ def _xliff_pairs(file: xliff.File, language: str, with_drafts: bool) -> Iterator
         forms = [next(_segment_pairs(segment, with_drafts), None) for segment in segments]
         sources = tuple(xliff_codes.message(segments[index].source).plain for index in (0, -1))
         targets = tuple(form.target if form else "" for form in forms)
-        yield from _plural_pairs(Message(sources, targets, plurals=_plurals_of(language)))
+        yield from _plural_pairs(Message(sources, targets, Context(), _plurals_of(language)))
 
 
 def _segment_pairs(segment: xliff.Segment, with_drafts: bool) -> Iterator[Pair]:
     for source, target in (
         xliff_codes.messages(segment) if with_drafts or segment.is_approved else ()
     ):
-        message = Message((source.text,), (target.text,), segment.context)
+        message = Message((source.text,), (target.text,), Context(segment.meaning, segment.name))
         yield Pair(source.plain, target.plain, message)
 
 

@@ -40,9 +40,13 @@ class Segment(NamedTuple):
         return of_target if of_target and of_segment == "translated" else of_segment
 
     @property
-    def context(self) -> str:
-        """The name that tells the unit from others with the same source, as a msgctxt does."""
+    def name(self) -> str:
         return self.unit.get("resname") or self.unit.get("name") or self.unit.get("id")
+
+    @property
+    def meaning(self) -> str:
+        """The text of the note that Angular uses as gettext uses a msgctxt."""
+        return "".join(note.text for note in notes(self.unit, "meaning"))
 
     @property
     def is_approved(self) -> bool:
@@ -95,6 +99,13 @@ class File(NamedTuple):
         """The codes of the source and the target, each of which may be empty."""
         source, target = map(self.holder.get, self.language_attributes)
         return source, target
+
+
+def notes(unit: Element, kind: str) -> Iterator[Element]:
+    """Yields a unit's notes that are from `kind` in 1.2, or have that category in 2."""
+    for note in (unit.child("notes") or unit).children("note"):
+        if kind in (note.get("from"), note.get("category")):
+            yield note
 
 
 def files(text: str) -> list[File]:

@@ -13,8 +13,9 @@ import regex
 
 from transformer.config import DataConfig
 from transformer.data import protected_items
-from transformer.data.reading import tables, text
-from transformer.data.reading.catalogues import Message
+from transformer.data.reading import catalogue_tables, tables, text
+from transformer.data.reading.catalogues import Message, Pair
+from transformer.data.reading.columns import as_line
 from transformer.errors import InputError
 from transformer.runtime import files
 from transformer.translation import invisible
@@ -69,8 +70,9 @@ class Memory:
     ) -> None:
         self.pairs: dict[str, str] = {}
         self.column_names: dict[str, str] = {}  # What its table calls the source and the target.
-        # The entries of a catalogue, by their sources and then by their contexts.
-        self._messages: dict[tuple[str, ...], dict[str, Message]] = collections.defaultdict(dict)
+        # If it is read from catalogues, it also has their language, and their entries by source.
+        self.catalogue_language = ""
+        self._entries: dict[tuple[str, ...], list[Message]] = {}
         rows = pairs.items() if isinstance(pairs, Mapping) else pairs
         for source, target in rows:
             if source.strip() and target.strip():
@@ -86,11 +88,25 @@ class Memory:
         if files.locate(path).is_fifo():
             raise InputError("A memory is read several times, so it cannot come from a pipe.")
         table = tables.Table(str(path), layout, ("source", "target"), known=columns)
-        memory = cls(table, str(path))
-        memory.column_names = table.column_names()
         if tables.is_catalogue(table.path):
-            for _, _, message in table.catalogue.pairs:
-                memory._messages[tuple(map(_key, message.sources))][message.context] = message
+            memory = cls._of_catalogues(table.catalogue, str(path))
+        else:
+            memory = cls(table, str(path))
+        memory.column_names = table.column_names()
+        return memory
+
+    @classmethod
+    def _of_catalogues(cls, selection: catalogue_tables.Selection, name: str) -> "Memory":
+        """Returns a memory in which a line gets its general translation, if it has several."""
+
+        def is_general(pair: Pair) -> bool:
+            return not (pair.message.context and pair.message.context.meaning)
+
+        pairs = sorted(selection.pairs, key=is_general)
+        memory = cls(((as_line(pair.source), as_line(pair.target)) for pair in pairs), name)
+        memory.catalogue_language = catalogue_tables.standard_code(selection.target_language)
+        for _, _, message in pairs:
+            memory._entries.setdefault(tuple(map(_key, message.sources)), []).append(message)
         return memory
 
     @classmethod
@@ -106,18 +122,13 @@ class Memory:
         rows = "".join(f"{source}\t{target}\n" for source, target in self.pairs.items())
         files.write(path, gzip.compress(rows.encode(), compresslevel=5, mtime=0))
 
-    def approved(self, sources: tuple[str, ...], context: str) -> Message | None:
-        """Returns the entry for just this message, or for just this singular and plural.
-
-        An entry from another context counts, unless the memory's contexts disagree.
-        """
+    def entries(self, sources: tuple[str, ...]) -> list[Message]:
+        """Returns the entries for just this message, or for just this singular and plural."""
         keys = tuple(map(_key, sources))
-        if by_context := self._messages.get(keys):
-            messages = list(by_context.values())
-            do_agree = all(message.targets == messages[0].targets for message in messages)
-            return by_context.get(context, messages[0] if do_agree else None)
+        if self._entries:
+            return self._entries.get(keys, [])
         target = self.pairs.get(keys[0]) if len(keys) == 1 else None
-        return Message(sources, (target,)) if target else None
+        return [Message(keys, (target,), context=None)] if target else []
 
     def exact(self, line: str) -> Match | None:
         """Returns the pair whose source is the line, if there is one.
