@@ -11,7 +11,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-import transformer
 from tests.serving.running import serving
 from transformer.storage.runs import Run
 
@@ -177,10 +176,9 @@ def test_mastodons_posts_keep_their_hashtags_mentions_and_links(server, item):
     assert [each["language"] for each in answer["detectedLanguage"]] == ["en", "en"]
 
 
-def test_a_glossary_gives_what_decoding_gives_in_its_own_language_only(server, folder):
+def test_a_glossary_gives_what_decoding_gives_in_its_own_language_only(server, translator):
     lines = ["The horse sleeps.", DOG, "The horse, " * 5 + "the horse."]
-    model = transformer.load(folder / "run")
-    expected = model.translate(lines, glossary={"horse": "Vogel"})
+    expected = translator.translate(lines, glossary={"horse": "Vogel"})
     assert ask(server, lines, alternatives=2)["translatedText"] == expected
     assert [text.count("Vogel") for text in expected] == [1, 0, 6]
     assert ask(server, lines[0], "zh-TW")["translatedText"] == "Das Pferd schläft."

@@ -109,6 +109,7 @@ def test_a_replacement_of_the_same_size_and_date_is_noticed(served):
 
 
 def test_what_was_read_while_the_file_changed_is_not_used(tmp_path, monkeypatch):
+    monkeypatch.setattr(watching, "SETTLING_SECONDS", 0.001)
     monkeypatch.setattr(watching, "_PATIENCE_SECONDS", 60)
     path, used = tmp_path / "table.tsv", []
 

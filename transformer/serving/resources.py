@@ -58,11 +58,11 @@ class Resource:
         """Puts new contents to use. A direction that could not be read keeps its earlier ones."""
         for direction in self._directions:
             name = f"The {self._kind} for {' to '.join(direction)}"
-            earlier = _size(self._contents.get(direction))
+            earlier = len(self._contents.get(direction, ()))
             if direction in errors:
                 state = "keeps its earlier entries" if earlier else "is empty"
                 log.warning("%s %s. %s", name, state, errors[direction])
-            elif (size := _size(contents[direction])) < earlier:
+            elif (size := len(contents[direction])) < earlier:
                 log.warning("%s has shrunk from %d entries to %d.", name, earlier, size)
             else:
                 log.info("%s has %d %s.", name, size, "entry" if size == 1 else "entries")
@@ -70,11 +70,8 @@ class Resource:
 
     def _read_direction(self, direction: Codes) -> Contents:
         columns = dict(zip(("source", "target"), direction, strict=True))
-        contents: Contents
-        if self._kind == "glossary":
-            contents = glossary_table.read(self._path, self._layout, columns)
-        else:
-            contents = store.Memory.read(self._path, self._layout, columns)
+        read = glossary_table.read if self._kind == "glossary" else store.Memory.read
+        contents: Contents = read(self._path, self._layout, columns)
         for index, (side, code) in enumerate(columns.items()):
             served = {codes[index] for codes in self._directions}
             self._check_language(side, contents.column_names.get(side, ""), code, served)
@@ -96,9 +93,3 @@ class Resource:
                 f"{' or '.join(sorted(served))}. Head its columns with language codes, or give "
                 f'--{self._kind} once for each --model, with "" for none.'
             )
-
-
-def _size(contents: Contents | None) -> int:
-    if isinstance(contents, store.Memory):
-        return len(contents.pairs)
-    return 0 if contents is None else len(contents)

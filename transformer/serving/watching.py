@@ -40,7 +40,7 @@ class Watcher:
         """
         self._path, self._read = path, read
         self._seen = self._states()
-        self._line_ended = _line_ended(self._seen)
+        self._earlier_sizes = _complete_sizes(self._seen)
         read()()
         self._lock = threading.Lock()
         self._reader: threading.Thread | None = None
@@ -67,8 +67,8 @@ class Watcher:
             time.sleep(SETTLING_SECONDS)
             if self._states() != states:
                 continue
-            line_ended, commit = _line_ended(states), None
-            problem = self._cut_off(states, line_ended)
+            complete_sizes, commit = _complete_sizes(states), None
+            problem = self._cut_off(states, complete_sizes)
             if not problem:
                 try:
                     commit = self._read()
@@ -78,15 +78,15 @@ class Watcher:
                 break
         self._seen = states
         if commit:
-            self._line_ended = line_ended
+            self._earlier_sizes = complete_sizes
             commit()
         else:
             log.warning("The earlier contents of %s stay in use. %s", self._path, problem)
 
-    def _cut_off(self, states: dict[str, FileState], line_ended: dict[str, int]) -> str | None:
+    def _cut_off(self, states: dict[str, FileState], complete_sizes: dict[str, int]) -> str | None:
         """Returns a message if a file has shrunk and lost its last line end, as half a file has."""
-        for path, size in self._line_ended.items():
-            if path in states and path not in line_ended and states[path].size < size:
+        for path, size in self._earlier_sizes.items():
+            if path in states and path not in complete_sizes and states[path].size < size:
                 return f"{path} looks cut off. If it is whole, end it with a line break."
         return None
 
@@ -103,8 +103,8 @@ class Watcher:
         return states
 
 
-def _line_ended(states: dict[str, FileState]) -> dict[str, int]:
-    """Returns the sizes of the files of lines that end with a line break."""
+def _complete_sizes(states: dict[str, FileState]) -> dict[str, int]:
+    """Returns the size of each file that is read by lines and whose last line is complete."""
     sizes = {}
     for path, state in states.items():
         if state.size and tables.suffix(path) not in _CLOSED_FORMATS:

@@ -82,6 +82,9 @@ class Memory:
         if not self.pairs:
             raise InputError(f"{name} has no pair with both a source and a target.")
 
+    def __len__(self) -> int:
+        return len(self.pairs)
+
     @classmethod
     def read(cls, path: str | Path, layout: Layout, columns: Mapping[str, str]) -> "Memory":
         """Reads any table that training can. `columns` are the model's names for its two sides."""
