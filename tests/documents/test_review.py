@@ -154,8 +154,11 @@ def test_a_tables_pair_does_not_approve_one_of_several_meanings(fill):
 def test_a_match_from_another_region_is_marked(fill, tmp_path, language, is_marked):
     header = 'msgid ""\nmsgstr "Plural-Forms: nplurals=2; plural=n != 1;\\n"\n'
     (tmp_path / "pt.po").write_text(header + entry("maio") + plural("%d tecla", "%d teclas"))
-    new = fill(header + entry("") + plural("", ""), language=language, memory=tmp_path / "pt.po")
-    assert entries(new) == [("maio", is_marked), (("%d tecla", "%d teclas"), is_marked)]
+    template = HEADER.replace('\\n"', f'\\nLanguage: {language}\\n"') + entry("") + plural("", "")
+    new = fill(template, language=language, memory=tmp_path / "pt.po")
+    [single, (forms, are_marked)] = entries(new)
+    assert single == ("maio", is_marked) and are_marked == is_marked
+    assert forms == ("%d tecla", "%d teclas", "%d teclas")  # The second is for millions.
 
 
 def test_in_xliff_a_meaning_is_a_context_but_an_id_is_not(fill, tmp_path):

@@ -179,8 +179,8 @@ def _same_form(known: Message, forms: po.PluralForms, form: int) -> str:
         return ""
     pairs = zip(forms.of_number, known.plurals.of_number, strict=True)
     known_forms = {known_form for own_form, known_form in pairs if own_form == form}
-    if not known_forms and known.plurals == forms:  # Such as the form for fractions or millions.
-        known_forms = {form}
+    if not known_forms:  # It is for millions or fractions, which many rules treat as they do 100.
+        known_forms = {form if known.plurals == forms else known.plurals.of_number[100]}
     if len(known_forms) != 1 or max(known_forms) >= len(known.targets):
         return ""
     return known.targets[known_forms.pop()]
