@@ -49,6 +49,21 @@ def test_only_an_mdx_file_has_no_indented_code_and_no_blocks_of_html():
     assert truth.lines_of(source, "md") == ["a", "c", "- d - e"]
 
 
+@pytest.mark.parametrize(
+    "code",
+    [
+        "{/* an old note\n\nand another */}",
+        '{items.map(item => (\n  <Card title="a b">\n    {item}\n  </Card>\n))}',
+        "<Demo\n  code={`\n    if (a > b) go()\n\n    run it\n  `}\n/>",
+        "<div>{`run it\n\nrun more`}</div>",
+        "<>\n</>",
+    ],
+)
+def test_javascript_is_copied(code):
+    source = f"the start\n\n{code}\n\nthe end\n"
+    assert truth.translate(source, "mdx", truth.upper) == f"THE START\n\n{code}\n\nTHE END\n"
+
+
 def test_a_tag_that_closes_itself_hides_nothing_after_it():
     source = '<iframe src="a" />\n\n' + "<Card />\n\n" * 120 + "the end\n"
     assert truth.lines_of(source, "mdx") == ["the end"]

@@ -10,14 +10,26 @@ import functools
 import re
 from typing import Any
 
+import regex
 from markdown_it import rules_block
 
 from transformer.documents import html_elements, html_tokens, templates
 
-_TAG = rf"""</?([a-zA-Z][\w.-]*+)(?:\s(?:{templates.GROUP}|"[^"]*+"|'[^']*+'|[^<>{{"'])*+|/)?>"""
-_ONLY_TAGS = re.compile(rf"(?:{_TAG}[ \t]*+)++$", re.MULTILINE)
+# Lines that have only tags and expressions in braces, each of which may run over several lines.
+_ONLY_MARKUP = regex.compile(
+    r"""
+    (?: (?: </? (?: [a-zA-Z][\w.-]*+
+                    (?: \s (?: (?&braces) | "[^"]*+" | '[^']*+' | [^<>{"'] )*+ | / )?
+                )? >
+          | (?P<expression> (?&braces) )
+        ) [ \t]*+
+    )++ $
+    (?(DEFINE) (?P<braces> \{ (?: [^{}]++ | (?&braces) )*+ \} ) )
+    """,
+    regex.VERBOSE | regex.MULTILINE,
+)
 _WHOLE_ELEMENT = re.compile(r"<([\w.-]++)[\s>].*</\1>[ \t]*+")
-_MAX_TAG = 5000  # In characters.
+_MAX_MARKUP = 20_000  # In characters.
 
 
 class State(rules_block.StateBlock):
@@ -44,29 +56,48 @@ class State(rules_block.StateBlock):
 
 
 def tag_rule(state: Any, start: int, end: int, silent: bool) -> bool:
-    """A block rule for markdown-it. It reads a line of tags, or one that is a whole element."""
+    """A block rule for markdown-it. It reads lines of markup, or one that is a whole element."""
     first = state.bMarks[start] + state.tShift[start]
-    line = state.src[first : state.eMarks[start]]
-    opening = re.match(r"</?([\w.-]++)", line)
+    line = state.src[first : state.eMarks[start]].rstrip()
+    opening = re.match(r"</?([\w.-]*+)|\{", line)
     if not opening or not (state.is_mdx(start) or html_tokens.is_component(line)):
         return False
-    name = opening[1].lower()
-    is_verbatim = name in (*html_tokens.RAW, "pre") and not line.rstrip().endswith("/>")
+    name = (opening[1] or "").lower()
+    is_verbatim = name in (*html_tokens.RAW, "pre") and not line.endswith("/>")
     if is_verbatim or state.is_code_block(start):
         return False
-    tags = _ONLY_TAGS.match(state.src, first, min(first + _MAX_TAG, state.eMarks[end - 1]))
-    if silent:
-        return bool(tags)
-    state.mdx_end = max(state.mdx_end, state.end_tags.get(first, -1))
-    if not tags and (html_elements.is_inline(name) or not _WHOLE_ELEMENT.fullmatch(line)):
+    limit = min(first + _MAX_MARKUP, state.eMarks[end - 1])
+    markup = _ONLY_MARKUP.match(state.src, first, limit)
+    if not markup and (">" not in line or line.count("{") > line.count("}")):
+        state.steps += (limit - first) // 100  # The pattern may have looked that far.
+    # A value such as {count} on a line of its own may be a word of a wrapped sentence.
+    if markup and not name and re.fullmatch(r"\{.*", markup[0]):
         return False
-    state.line = start + 1 + (tags[0].count("\n") if tags else 0)
-    token = state.push("html_block" if tags else "inline", "", 0)
-    token.map = [start, state.line]
-    token.content = state.getLines(start, state.line, state.blkIndent, False).strip()
-    if not tags:
-        token.meta["tail"] = ""
+    if silent:
+        return bool(markup)
+    state.mdx_end = max(state.mdx_end, state.end_tags.get(first, -1))
+    if markup:
+        stop = start + 1 + markup[0].count("\n")
+        # The parser of HTML would read into a template literal, or into a long expression.
+        is_code = bool(re.search(r"\{[^{}]*`", markup[0])) or any(
+            "\n" in expression for expression in markup.captures("expression")
+        )
+        token = _push(state, "dialect" if is_code else "html_block", start, stop)
+        if is_code and not templates.piece(markup[0]).has_prose:
+            token.content = ""  # Otherwise it is counted as prose that is left.
+    elif _WHOLE_ELEMENT.fullmatch(line) and not html_elements.is_inline(name):
+        _push(state, "inline", start, start + 1).meta["tail"] = ""
+    else:
+        return False
     return True
+
+
+def _push(state: Any, token_type: str, start: int, stop: int) -> Any:
+    """Adds a token for the rows from `start` to `stop`, and moves on past them."""
+    token = state.push(token_type, "", 0)
+    token.map, state.line = [start, stop], stop
+    token.content = state.getLines(start, stop, state.blkIndent, False).strip()
+    return token
 
 
 def paragraph_rule(state: Any, start: int, end: int, silent: bool) -> bool:
