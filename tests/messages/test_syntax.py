@@ -9,6 +9,7 @@ import polib
 import pyicumessageformat
 import pytest
 
+import transformer
 from benchmarks import scripted
 from benchmarks.messages import restructured
 from tests.documents import truth
@@ -103,6 +104,13 @@ def test_a_doubtful_mark_counts_in_a_catalogue_that_has_clear_ones(label):
         label
     ).text == re.sub("[&_]", "", label)
     assert Accelerators([label, "File"]).removed(label).text == label
+
+
+def test_a_lone_line_has_an_accelerator_in_a_capitalised_word_of_the_vocabulary(trained_run):
+    lines = ["Th_e dog sleeps", "The dog sleeps", "Zq_e dog sleeps", "The d_og sleeps"]
+    marked, plain, unknown, lower_case = transformer.load(trained_run).translate(lines)
+    assert marked.count("_") == 1 and marked.replace("_", "") == plain and "Hund" in plain
+    assert "Zq_e" in unknown and "d_og" in lower_case
 
 
 def formatted(message, language, **values):

@@ -5,7 +5,7 @@ Qt, wxWidgets and Windows mark the key with &, and GTK with _. A doubled mark is
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import regex
@@ -37,12 +37,15 @@ class Accelerators:
     """Tells accelerators from other uses of their marks, as in "R&D" or "user_id".
 
     A mark such as that of "_Open" or "E&xit" is unmistakable. One such as that of "fol_der" counts
-    only in a catalogue that has unmistakable ones too.
+    only in a catalogue that has unmistakable ones too. One such as that of "Cl_ear", in a label's
+    capitalised word, also counts if `is_word` knows the whole word.
     """
 
-    def __init__(self, catalogue: Iterable[str] = ()) -> None:
+    def __init__(
+        self, catalogue: Iterable[str] = (), is_word: Callable[[str], bool] = lambda word: False
+    ) -> None:
         """Takes all source messages of a catalogue, or none for a message that comes alone."""
-        messages = list(catalogue)
+        messages, self._is_word = list(catalogue), is_word
         self._marks = {
             word["mark"]
             for message in messages
@@ -66,10 +69,12 @@ class Accelerators:
         """Judges a word whose mark divides it into the halves `left` and `right`."""
         if _is_unmistakable(word):
             return True
-        if word["mark"] not in self._marks:
-            return False
         left, right = word["left"], word["right"]
         whole = left + right
+        may_be_label = _is_label(word.string) and _PARTS_OF_NAMES.isdisjoint((left.lower(), right))
+        if word["mark"] not in self._marks:
+            is_capitalised = left.istitle() and right.islower() and len(whole) > 2
+            return may_be_label and is_capitalised and self._is_word(whole)
         if word["mark"] == "&" and len(left) == len(right) == 1 and whole.isupper():  # "R&D"
             return False
         if not left or whole.lower() in self._words:  # The catalogue has the word unmarked too.
@@ -80,7 +85,7 @@ class Accelerators:
         is_known = [len(half) > 2 and half.lower() in self._words for half in (left, right)]
         if word["mark"] == "&":
             return not all(is_known)
-        if not _is_label(word.string) or not _PARTS_OF_NAMES.isdisjoint((left.lower(), right)):
+        if not may_be_label:
             return False
         return left.istitle() or (not any(is_known) and min(len(left), len(right)) <= 3)
 

@@ -12,8 +12,6 @@ from transformer.translation.job import Job
 from transformer.translation.lines import Line, Part
 from transformer.translation.results import Hypothesis
 
-_ALONE = Accelerators()
-
 
 def translate_by_sentences(lines: list[Line], job: Job) -> list[Line]:
     """Passes the plain sentences of each message through all stages. Its line needs no parts."""
@@ -45,6 +43,15 @@ def translate_by_sentences(lines: list[Line], job: Job) -> list[Line]:
     return lines
 
 
+def _accelerators(job: Job) -> Accelerators:
+    """Returns a judge of marks for lone lines, whose dictionary is the model's vocabulary."""
+
+    def is_one_token(word: str) -> bool:
+        return 1 in map(job.requester.token_count, (word, word.lower()))
+
+    return Accelerators(is_word=is_one_token)
+
+
 def _language(job: Job) -> str | None:
     """Returns the code of the target language, which a prefix or a column may give by name."""
     name = job.target_language
@@ -55,7 +62,7 @@ def _sentences(message: str, job: Job) -> Sequence[str]:
     """Returns the distinct sentences of a message, or none if it is to be read as any line is."""
     sentences = dict[str, str]()
     is_valid = structure.translated(
-        message, lambda text: sentences.setdefault(text, text), _language(job), _ALONE
+        message, lambda text: sentences.setdefault(text, text), _language(job), _accelerators(job)
     )
     return list(sentences) if is_valid and message not in sentences else []
 
@@ -66,7 +73,7 @@ def _joined(message: str, job: Job, outputs: Mapping[str, Hypothesis]) -> Hypoth
     def translation(sentence: str) -> str:
         return outputs[sentence].text.rstrip() + sentence.removeprefix(sentence.rstrip())
 
-    text = structure.translated(message, translation, _language(job), _ALONE)
+    text = structure.translated(message, translation, _language(job), _accelerators(job))
     if not text:
         return None
     parts = list(outputs.values())
