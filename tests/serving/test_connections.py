@@ -123,12 +123,12 @@ def hang_up(clients, work):
 
 def test_the_queued_work_of_clients_that_hang_up_is_dropped(address, work):
     work.should_hold = lambda waiting: True
-    leaving = [send(address, [LONG] * 50) for _ in range(20)]
+    leaving = [send(address, f"{LONG}\n" * 50) for _ in range(20)]
     leaving += [send(address, f"<p>{LONG}</p>" * 3, format="html") for _ in range(10)]
-    with send(address, [DOG] * 3) as staying:
+    with send(address, f"{DOG}\n" * 3) as staying:
         wait_until(lambda: len(work.begun) == 31)
         hang_up(leaving, work)
-        assert receive(staying)[1]["translatedText"] == [HUND] * 3
+        assert receive(staying)[1]["translatedText"] == f"{HUND}\n" * 3
     assert translate(address, DOG) == HUND
     assert len(work.searched) == 4
 
