@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from flax.core import DenyList
 
-from transformer import losses, models
+from transformer import kernels, losses, models
 from transformer.config import Config
 from transformer.data.batching.packing import Batches
 from transformer.data.parallel import Parallel
@@ -154,6 +154,7 @@ class Validator:
             for corpus in plan.corpora
             if corpus.valid
         ]
+        kernels.install()  # A validation may come before the first step, which would install them.
         loss = _cross_entropy if config.model.is_causal else _training_loss
 
         def summed_loss(params: Tree, batch: Batch) -> tuple[jax.Array, jax.Array]:
