@@ -160,13 +160,13 @@ def test_broken_requests_and_clients_that_hang_up_disturb_no_other(server):
 def test_sigterm_finishes_what_is_under_way_and_what_waits(server):
     """It ends the server, so it is the last that uses it."""
     with ThreadPoolExecutor(9) as clients:
-        asked = [clients.submit(server.ask, [DOG] * 150) for _ in range(9)]
+        asked = [clients.submit(server.ask, [f"{DOG}\n" * 150]) for _ in range(9)]
         while not any(one.done() for one in asked):
             time.sleep(0.01)
         server.process.send_signal(signal.SIGTERM)
         answers = [one.result() for one in asked]
     assert {status for status, _ in answers} == {200}
-    assert all(x["translatedText"] == [HUND] * 150 for _, x in answers)
+    assert all(x["translatedText"] == [f"{HUND}\n" * 150] for _, x in answers)
     assert server.process.wait(60) == 0
 
 
