@@ -78,7 +78,7 @@ LONG_FORM = SHORT_FORM | {
     "tests": Part(
         "The tests that matter on a device",
         f"-m pytest -v --tb=short -p no:cacheprovider -m 'not slow' {_TESTS}",
-        "-k test_the_rotation",
+        "-k test_sinusoids_are_the_papers",
         ("pytest", "hypothesis"),
     ),
     "attention": Part(
