@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from transformer.data import language_codes
 from transformer.data.reading import catalogue_tables, po
-from transformer.data.reading.catalogues import Context, Message
+from transformer.data.reading.catalogues import Message, MessageContext
 from transformer.data.reading.text import MalformedError
 from transformer.documents import directives, review
 from transformer.documents.transcript import Paragraph, ParagraphLog
@@ -40,13 +40,13 @@ class Filler:
         self._accelerators = Accelerators(sources)
         self._source_counts = collections.Counter(sources)
         of_memory = paragraph_log.reviewer and paragraph_log.reviewer.memory_language
-        of_catalogue = catalogue_tables.standard_code(language or "")
+        of_catalogue = catalogue_tables.canonical_locale(language or "")
         self._is_other_region = bool(of_memory and of_catalogue and of_memory != of_catalogue)
 
     def message(
         self,
         source: str,
-        context: Context,
+        context: MessageContext,
         formats: set[str],
         fits: Callable[[str], bool] = lambda translation: True,
         example: int | None = None,
@@ -55,7 +55,7 @@ class Filler:
 
         For a plural form, `example` is a number that takes it.
         """
-        known, is_certain = self._memorys_entry((source,), context)
+        known, is_certain = self._memory_entry((source,), context)
         stored = known.targets[0] if known else ""
 
         def recall(message: str) -> str | None:
@@ -82,14 +82,19 @@ class Filler:
         return Suggestion(text, is_recalled, is_approved, lines, doubts)
 
     def plural(
-        self, singular: str, plural: str, context: Context, formats: set[str], forms: po.PluralForms
+        self,
+        singular: str,
+        plural: str,
+        context: MessageContext,
+        formats: set[str],
+        forms: po.PluralForms,
     ) -> Callable[[int], Suggestion]:
         """Returns a function that translates a plural message into the form of a given number."""
         sources = [plural] * forms.total
         is_only_for_one = forms.is_singular_only_for_one
         if forms.total > 1 and directives.fits_singular(singular, plural, formats, is_only_for_one):
             sources[forms.singular] = singular
-        known, is_certain = self._memorys_entry((singular, plural), context)
+        known, is_certain = self._memory_entry((singular, plural), context)
 
         def suggestion(form: int) -> Suggestion:
             source = sources[form]
@@ -106,8 +111,8 @@ class Filler:
 
         return suggestion
 
-    def _memorys_entry(
-        self, sources: tuple[str, ...], context: Context
+    def _memory_entry(
+        self, sources: tuple[str, ...], context: MessageContext
     ) -> tuple[Message | None, bool]:
         """Returns the memory's closest entry for a message, and whether it needs no review.
 

@@ -56,7 +56,7 @@ def _filled(entry: po.Entry, plurals: po.PluralForms | None, filler: filling.Fil
     forms = _open_forms(entry, form_count)
     if not forms:
         return entry.lines
-    flags, context = " ".join(fields.flags), catalogues.Context(fields.msgctxt or "")
+    flags, context = " ".join(fields.flags), catalogues.MessageContext(fields.msgctxt or "")
     formats = set(re.findall(r"(?<![\w-])(?!no-)(?:possible-)?([\w-]+)-format", flags))
     if plurals:
         in_form = filler.plural(fields.msgid, fields.msgid_plural, context, formats, plurals)

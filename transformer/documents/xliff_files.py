@@ -117,7 +117,7 @@ def _target_language(file: xliff.File, wanted: str | None, open_segments: list[S
 def _filled(segment: Segment, filler: filling.Filler) -> tuple[str, bool, list[str]] | None:
     """Returns the XML inside the target, whether it is approved, and its note, if there is one."""
     edits, suggestions, texts = [], [], []
-    context = catalogues.Context(segment.meaning, segment.name)
+    context = catalogues.MessageContext(segment.meaning, segment.name)
     for element, _ in segment._replace(target=None).sentences():
         source = xliff_codes.message(element)
         if not source.text.strip():

@@ -66,7 +66,7 @@ class Prose:
 
     def document_options(self, best: Mapping[str, Hypothesis]) -> dict[str, Any]:
         """Returns the options for `documents.rewrite`. `best` is to get each line's hypothesis."""
-        reviewer = Reviewer(best, self._options.get("memory"))
+        reviewer = EntryReviewer(best, self._options.get("memory"))
         return {
             "language": self._language,
             "direction": self._direction,
@@ -89,7 +89,7 @@ class Prose:
                 yield [hypotheses[0] for hypotheses in n_bests]
 
 
-class Reviewer:
+class EntryReviewer:
     """Judges a catalogue's entries by the `best` hypotheses of their lines, and by a memory."""
 
     def __init__(self, best: Mapping[str, Hypothesis], memory: Memory | None) -> None:

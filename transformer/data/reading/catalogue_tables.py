@@ -7,7 +7,7 @@ from typing import NamedTuple
 from transformer.config import DataConfig
 from transformer.data import language_codes
 from transformer.data.reading import catalogues, headings
-from transformer.data.reading.catalogues import Catalogue, Context, Pair
+from transformer.data.reading.catalogues import Catalogue, MessageContext, MessagePair
 from transformer.errors import InputError
 from transformer.runtime import files
 
@@ -21,7 +21,7 @@ class Selection(NamedTuple):
 
     source_language: str
     target_language: str
-    pairs: list[Pair]
+    pairs: list[MessagePair]
 
 
 def paths(path: str) -> list[str]:
@@ -49,7 +49,7 @@ def read(
     wanted = {}
     for side in ("source", "target"):
         given = getattr(config, f"{side}_column") or getattr(config, f"{side}_language")
-        wanted[side] = given or standard_code(known.get(side, ""))
+        wanted[side] = given or canonical_locale(known.get(side, ""))
     sources = sorted({each.source_language for each in found})
     targets = sorted({each.target_language for each in found} - set(sources)) or sources
 
@@ -82,12 +82,12 @@ def read(
 def answers(path: str, config: DataConfig, reference: Selection) -> list[str | None]:
     """Returns a catalogue's translation, approved or not, for each pair of a reference, or None."""
     known = {"source": reference.source_language, "target": reference.target_language}
-    by_key: dict[tuple[tuple[str, ...], Context | None], Pair] = {}
+    by_key: dict[tuple[tuple[str, ...], MessageContext | None], MessagePair] = {}
     for pair in read(path, config, known, with_drafts=True).pairs:
         sources, _, context, _ = pair.message
         by_key[sources, context] = by_key[sources, None] = pair
 
-    def answer(wanted: Pair) -> str | None:
+    def answer(wanted: MessagePair) -> str | None:
         sources, targets, context, _ = wanted.message
         pair = by_key.get((sources, context)) or by_key.get((sources, None))
         if pair is None or len(sources) == 1:
@@ -120,22 +120,24 @@ def _catalogues(path: str, config: DataConfig, with_drafts: bool) -> list[Catalo
                     "Give it a Language in its header, or in XLIFF a target language."
                 )
         found = [each for each in found if each.target_language]
-    targets = {standard_code(each.target_language) for each in found}
+    targets = {canonical_locale(each.target_language) for each in found}
     # gettext's sources are in English, unless the user or a file's own language says otherwise.
-    named = standard_code(config.source_language or config.source_column or "")
+    named = canonical_locale(config.source_language or config.source_column or "")
     usual = named if named and not _closest(named, targets) else "en"
     if usual == "en" and targets == {"en"}:
         usual = "source"
     return [
         each._replace(
-            source_language=standard_code(each.source_language) or usual,
-            target_language=standard_code(each.target_language) or each.target_language or "target",
+            source_language=canonical_locale(each.source_language) or usual,
+            target_language=canonical_locale(each.target_language)
+            or each.target_language
+            or "target",
         )
         for each in found
     ]
 
 
-def _pairs(found: Sequence[Catalogue], source: str, target: str) -> list[Pair]:
+def _pairs(found: Sequence[Catalogue], source: str, target: str) -> list[MessagePair]:
     """Returns the pairs of two languages, each of which may be the catalogues' source or a target.
 
     Where a catalogue translates into the source language, as when the messages are only keys, its
@@ -155,11 +157,11 @@ def _pairs(found: Sequence[Catalogue], source: str, target: str) -> list[Pair]:
             domain = _domain(each)
             for pair in each.pairs():
                 if other := in_source.get((domain, pair.message.context, pair.source)):
-                    pairs.append(Pair.of(other.target, pair.target, pair.message.context))
+                    pairs.append(MessagePair.of(other.target, pair.target, pair.message.context))
                 elif each.source_language == source:
                     pairs.append(pair)
     return pairs or [
-        Pair.of(pair.target, pair.source, pair.message.context)
+        MessagePair.of(pair.target, pair.source, pair.message.context)
         for each in found
         if (each.source_language, each.target_language) == (target, source)
         for pair in each.pairs()
@@ -173,7 +175,7 @@ def _domain(catalogue: Catalogue) -> tuple[str, ...]:
     return tuple(re.findall(r"[^\W_]+", re.sub(locale, "", catalogue.path)))
 
 
-def standard_code(name: str) -> str:
+def canonical_locale(name: str) -> str:
     """Returns one code for all spellings of a locale, such as de and de_DE, or "" if it is none."""
     import langcodes
 
@@ -195,7 +197,7 @@ def standard_code(name: str) -> str:
 
 
 def _closest(wanted: str, codes: Iterable[str]) -> list[str]:
-    return language_codes.closest(standard_code(wanted) or wanted, sorted(codes))
+    return language_codes.closest(canonical_locale(wanted) or wanted, sorted(codes))
 
 
 def _choice_error(

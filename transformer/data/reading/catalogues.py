@@ -17,7 +17,7 @@ _MAX_COPIED_WORDS = 3  # "OK" may be its own translation, but a sentence is not.
 _LOCALE = r"([a-z]{2,3})(?:[-_][A-Z][a-z]{3})?(?:[-_](?:[A-Z]{2}|\d{3}))?(?:@\w+)?"
 
 
-class Context(NamedTuple):
+class MessageContext(NamedTuple):
     """What tells an entry from others with the same source."""
 
     meaning: str = ""  # A PO entry's msgctxt, or the meaning that Angular notes in XLIFF.
@@ -29,11 +29,11 @@ class Message(NamedTuple):
 
     sources: tuple[str, ...]  # The message, followed by its plural if it has one.
     targets: tuple[str, ...]  # The translation, or that of each plural form.
-    context: Context | None  # It is None for a pair of a plain table, which cannot tell.
+    context: MessageContext | None  # It is None for a pair of a plain table, which cannot tell.
     plurals: po.PluralForms | None = None
 
 
-class Pair(NamedTuple):
+class MessagePair(NamedTuple):
     """A row of the table, and the entry that it comes from."""
 
     source: str
@@ -41,7 +41,7 @@ class Pair(NamedTuple):
     message: Message
 
     @classmethod
-    def of(cls, source: str, target: str, context: Context | None) -> "Pair":
+    def of(cls, source: str, target: str, context: MessageContext | None) -> "MessagePair":
         return cls(source, target, Message((source,), (target,), context))
 
 
@@ -51,7 +51,7 @@ class Catalogue(NamedTuple):
     path: str
     source_language: str
     target_language: str
-    pairs: Callable[[], list[Pair]]  # A PO file is parsed only when its language is wanted.
+    pairs: Callable[[], list[MessagePair]]  # A PO file is parsed only when its language is wanted.
 
 
 def read(
@@ -62,11 +62,11 @@ def read(
     content = re.sub(r"\r\n?", "\n", content.removeprefix("\ufeff"))
 
     def catalogue(
-        source: str, target: str, pairs: Callable[[str, bool], Iterator[Pair]]
+        source: str, target: str, pairs: Callable[[str, bool], Iterator[MessagePair]]
     ) -> Catalogue:
         language = _target_language(path, target)
 
-        def translated_pairs() -> list[Pair]:
+        def translated_pairs() -> list[MessagePair]:
             with text.naming_faults(path):
                 found = list(pairs(language, with_drafts))
             return found if with_drafts else _without_untranslated(found)
@@ -108,7 +108,7 @@ def _target_language(path: str, declared: str) -> str:
     return ""
 
 
-def _po_pairs(content: str, language: str, with_drafts: bool) -> Iterator[Pair]:
+def _po_pairs(content: str, language: str, with_drafts: bool) -> Iterator[MessagePair]:
     plurals = po.PluralForms.parse(po.header(content))
     for entry in po.entries(content):
         # Weblate exports the translations that a glossary forbids with such a flag.
@@ -116,9 +116,9 @@ def _po_pairs(content: str, language: str, with_drafts: bool) -> Iterator[Pair]:
         if entry.is_header or entry.fields.obsolete or (is_rejected and not with_drafts):
             continue
         sources, targets = (tuple(map(_unescaped, side)) for side in (entry.sources, entry.targets))
-        context = Context(entry.fields.msgctxt or "")
+        context = MessageContext(entry.fields.msgctxt or "")
         if len(sources) == 1:
-            yield Pair.of(sources[0], targets[0], context)
+            yield MessagePair.of(sources[0], targets[0], context)
         else:
             yield from _plural_pairs(
                 Message(sources, targets, context, plurals or _plurals_of(language))
@@ -135,7 +135,7 @@ def _unescaped(message: str) -> str:
     return ""
 
 
-def _xliff_pairs(file: xliff.File, language: str, with_drafts: bool) -> Iterator[Pair]:
+def _xliff_pairs(file: xliff.File, language: str, with_drafts: bool) -> Iterator[MessagePair]:
     for group, grouped in itertools.groupby(file.segments, lambda each: each.gettext_plural):
         segments = list(grouped)
         if not group:
@@ -145,15 +145,17 @@ def _xliff_pairs(file: xliff.File, language: str, with_drafts: bool) -> Iterator
         forms = [next(_segment_pairs(segment, with_drafts), None) for segment in segments]
         sources = tuple(xliff_codes.message(segments[index].source).plain for index in (0, -1))
         targets = tuple(form.target if form else "" for form in forms)
-        yield from _plural_pairs(Message(sources, targets, Context(), _plurals_of(language)))
+        yield from _plural_pairs(Message(sources, targets, MessageContext(), _plurals_of(language)))
 
 
-def _segment_pairs(segment: xliff.Segment, with_drafts: bool) -> Iterator[Pair]:
+def _segment_pairs(segment: xliff.Segment, with_drafts: bool) -> Iterator[MessagePair]:
     for source, target in (
         xliff_codes.messages(segment) if with_drafts or segment.is_approved else ()
     ):
-        message = Message((source.text,), (target.text,), Context(segment.meaning, segment.name))
-        yield Pair(source.plain, target.plain, message)
+        message = Message(
+            (source.text,), (target.text,), MessageContext(segment.meaning, segment.name)
+        )
+        yield MessagePair(source.plain, target.plain, message)
 
 
 @functools.cache
@@ -161,7 +163,7 @@ def _plurals_of(language: str) -> po.PluralForms | None:
     return po.PluralForms.parse(po.plural_rule(language))
 
 
-def _plural_pairs(message: Message) -> Iterator[Pair]:
+def _plural_pairs(message: Message) -> Iterator[MessagePair]:
     """Pairs the singular with the form for 1, and the plural with the other forms.
 
     The form that most numbers take comes last. Any other must have its source's placeholders,
@@ -170,25 +172,28 @@ def _plural_pairs(message: Message) -> Iterator[Pair]:
     (singular, plural), targets, _, plurals = message
     if plurals is None or plurals.total != len(targets):  # Then only two forms explain themselves.
         if len(targets) == 2:
-            yield from (Pair(singular, targets[0], message), Pair(plural, targets[1], message))
+            yield from (
+                MessagePair(singular, targets[0], message),
+                MessagePair(plural, targets[1], message),
+            )
         if plurals is None or len(targets) <= 2:
             return
     general = statistics.mode(plurals.of_number)
     for form, target in enumerate(targets):
         if form == plurals.singular:
             if plurals.is_singular_only_for_one or _items(singular) == _items(target):
-                yield Pair(singular, target, message)
+                yield MessagePair(singular, target, message)
         elif form != general and _items(plural) == _items(target):
-            yield Pair(plural, target, message)
+            yield MessagePair(plural, target, message)
     if general < len(targets):
-        yield Pair(plural, targets[general], message)
+        yield MessagePair(plural, targets[general], message)
 
 
 def _items(message: str) -> set[str]:
     return {item[0] for item in protected_items.find(message)}
 
 
-def _without_untranslated(pairs: list[Pair]) -> list[Pair]:
+def _without_untranslated(pairs: list[MessagePair]) -> list[MessagePair]:
     mostly_copies = are_mostly_copies(pair[:2] for pair in pairs)
     return [
         pair

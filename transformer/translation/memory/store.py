@@ -14,7 +14,7 @@ import regex
 from transformer.config import DataConfig
 from transformer.data import protected_items
 from transformer.data.reading import catalogue_tables, tables, text
-from transformer.data.reading.catalogues import Message, Pair
+from transformer.data.reading.catalogues import Message, MessagePair
 from transformer.data.reading.columns import as_line
 from transformer.errors import InputError
 from transformer.runtime import files
@@ -102,12 +102,12 @@ class Memory:
     def _of_catalogues(cls, selection: catalogue_tables.Selection, name: str) -> "Memory":
         """Returns a memory in which a line gets its general translation, if it has several."""
 
-        def is_general(pair: Pair) -> bool:
+        def is_general(pair: MessagePair) -> bool:
             return not (pair.message.context and pair.message.context.meaning)
 
         pairs = sorted(selection.pairs, key=is_general)
         memory = cls(((as_line(pair.source), as_line(pair.target)) for pair in pairs), name)
-        memory.catalogue_language = catalogue_tables.standard_code(selection.target_language)
+        memory.catalogue_language = catalogue_tables.canonical_locale(selection.target_language)
         for _, _, message in pairs:
             memory._entries.setdefault(tuple(map(_key, message.sources)), []).append(message)
         return memory

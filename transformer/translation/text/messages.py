@@ -44,7 +44,7 @@ def translate_by_sentences(lines: list[Line], job: Job) -> list[Line]:
 
 
 def _accelerators(job: Job) -> Accelerators:
-    """Returns a judge of marks for lone lines, whose dictionary is the model's vocabulary."""
+    """Returns the accelerator detector for single lines. Its dictionary is the vocabulary."""
 
     def is_one_token(word: str) -> bool:
         return 1 in map(job.requester.token_count, (word, word.lower()))
